@@ -1,0 +1,1 @@
+//! The `#[offload]` attribute. Use it through `offload-runtime`.

@@ -1,0 +1,175 @@
+//! The one error type.
+
+use std::borrow::Cow;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use offload_sink::wire::message::{Failure, Status};
+
+/// The result of an operation of this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The function panicked. The sink lives on.
+    Panicked,
+    /// The function returned an error of its own, which travelled as text.
+    Returned,
+    /// The sink crashed, exited, was killed or could no longer be reached.
+    ProcessDied,
+    /// A time limit passed, and the sink was killed.
+    TimedOut,
+    /// The call was cancelled, or something that it needed had failed.
+    Cancelled,
+    /// A value could not cross unchanged.
+    Encoding,
+    /// A sink could not be started.
+    Launch,
+    /// The card executable was built from other sources than this one.
+    StaleImage,
+    /// A value or a request is larger than a limit.
+    Limit,
+    /// The program broke a rule of this API.
+    Misuse,
+}
+
+/// Why a call or another operation failed. Its text names the cause and, if there is one, the remedy.
+///
+/// ```
+/// use offload::{ErrorKind, offload};
+///
+/// #[offload]
+/// fn quit(code: i32) {
+///     std::process::exit(code)
+/// }
+///
+/// let error = quit_call(3).run().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::ProcessDied);
+/// assert_eq!(error.exit_status().unwrap().code(), Some(3));
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    text: Cow<'static, str>,
+    exit_status: Option<ExitStatus>,
+    /// Where in `text` a panic's own message starts.
+    panic_message: usize,
+}
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// How the sink ended, if it did and the link could tell.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.0.exit_status
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
+        Self::with_status(kind, text, None)
+    }
+
+    #[cold]
+    pub(crate) fn with_status(
+        kind: ErrorKind,
+        text: impl Into<Cow<'static, str>>,
+        exit_status: Option<ExitStatus>,
+    ) -> Self {
+        Self(Arc::new(Details { kind, text: text.into(), exit_status, panic_message: 0 }))
+    }
+
+    #[cold]
+    pub(crate) fn misuse(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::Misuse, text)
+    }
+
+    /// The same failure, with `context` before its text.
+    #[cold]
+    pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
+        Self::with_status(self.kind(), format!("{context}: {self}"), self.exit_status())
+    }
+
+    /// The same failure, as that of a call to `function`.
+    #[cold]
+    pub(crate) fn in_call(&self, function: &str) -> Self {
+        self.context(format_args!("`{function}` failed"))
+    }
+
+    /// The error for a reply to `function` whose status is not `Done`.
+    #[cold]
+    pub(crate) fn from_reply(function: &str, status: Status, text: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(text);
+        let kind = match status {
+            Status::Panicked => return Self::panicked(function, &text),
+            Status::Done | Status::Encoding => ErrorKind::Encoding,
+            Status::Misuse => ErrorKind::Misuse,
+            Status::Limit => ErrorKind::Limit,
+            Status::Cancelled => ErrorKind::Cancelled,
+            Status::Launch => ErrorKind::Launch,
+        };
+        Self::new(kind, text.into_owned()).in_call(function)
+    }
+
+    fn panicked(function: &str, report: &str) -> Self {
+        let (location, message) = report.split_once('\n').unwrap_or(("", report));
+        let at = if location.is_empty() { "" } else { " at " };
+        let text = format!("`{function}` panicked{at}{location}: {message}");
+        let panic_message = text.len() - message.len();
+        let kind = ErrorKind::Panicked;
+        Self(Arc::new(Details { kind, text: text.into(), exit_status: None, panic_message }))
+    }
+
+    /// The message with which the function panicked, or else the whole text.
+    pub(crate) fn panic_message(&self) -> &str {
+        &self.0.text[self.0.panic_message..]
+    }
+
+    /// This error as the outcome of a run function.
+    #[cold]
+    pub(crate) fn into_failure(self) -> Failure {
+        let status = match self.kind() {
+            ErrorKind::Misuse => Status::Misuse,
+            ErrorKind::Limit => Status::Limit,
+            ErrorKind::Launch => Status::Launch,
+            ErrorKind::Cancelled => Status::Cancelled,
+            _ => Status::Encoding,
+        };
+        Failure::new(status, self.0.text.clone())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
+    }
+}
+
+/// Shows the text unescaped, because `unwrap` and a `main` that returns an error print this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The [`Error`] stays reachable, through [`io::Error::get_ref`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Encoding => io::ErrorKind::InvalidData,
+            ErrorKind::Misuse => io::ErrorKind::InvalidInput,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,126 @@
+//! A lane: requests to one thread of the sink, and their replies, in order.
+
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+
+use offload_sink::wire::message::Status;
+use offload_sink::wire::scratch::Scratch;
+
+use crate::Result;
+
+/// The sink is dead, and the link's [`Life`](super::Life) has ended.
+#[derive(Debug)]
+pub(crate) struct Lost;
+
+/// A queue of requests, each of which gets one reply. Dropping it ends the sink's thread; that
+/// happens only with no request in flight, or after the sink's death.
+///
+/// A lane that gets garbage from the sink kills it, and then reports it [`Lost`].
+pub(crate) trait Lane: Send {
+    /// How many requests may be in flight at once.
+    fn window(&self) -> usize;
+
+    /// Sends a request, copying all of it. It waits for the sink only if `request.blocking`.
+    ///
+    /// An error means that nothing was sent. A dead sink is no error here: receiving reports it.
+    fn send(&mut self, request: &Request<'_>) -> Result<()>;
+
+    /// Takes the oldest reply, if it has come. Replies that came before a death are still given.
+    fn poll(&mut self) -> Result<Option<Reply>, Lost>;
+
+    /// Waits for the oldest reply.
+    fn wait(&mut self) -> Result<Reply, Lost>;
+
+    /// Has the oldest reply ring the link's bell, at once if it is here. [`Lane::wait`] may undo this.
+    fn arm(&mut self);
+
+    /// Gives back memory that was kept warm. Called with nothing in flight, after a quiet second.
+    fn trim(&mut self) {}
+}
+
+/// A call, as a link carries it.
+pub(crate) struct Request<'a> {
+    /// The function's index in the sink.
+    pub(crate) function: u32,
+    /// Passed to the sink's `Runner`.
+    pub(crate) cancellable: bool,
+    /// Whether the caller will wait for the reply anyway.
+    pub(crate) blocking: bool,
+    pub(crate) misc: &'a [u8],
+    pub(crate) parts: &'a [&'a [u8]],
+    /// The parts that come back, changed, in a reply whose status is `Done`.
+    pub(crate) returning: &'a [&'a [u8]],
+    pub(crate) buffers: &'a [BufferUse],
+}
+
+/// A buffer, as a call or a transfer names it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BufferUse {
+    /// Never reused. It is also the buffer's offset in the source's shared file.
+    pub(crate) id: u64,
+    /// The whole buffer's size in bytes, which may be zero.
+    pub(crate) len: u64,
+    pub(crate) writes: bool,
+}
+
+/// The answer to a request. It does not borrow its lane.
+pub(crate) struct Reply {
+    pub(crate) status: Status,
+    /// A private copy, which the sink cannot change while it is decoded.
+    pub(crate) misc: Bytes,
+    /// If the status is `Done`, the request's returning parts and then the reply's own.
+    pub(crate) parts: Vec<Box<dyn Received>>,
+}
+
+/// A part of a reply. It may lie in memory that a faulty sink still writes, so it is only copied.
+pub(crate) trait Received: Send {
+    fn len(&self) -> usize;
+
+    /// Fills all of `into`, which has this part's length.
+    fn copy_to(&self, into: &mut [u8]);
+
+    /// Initializes all of `into`, which has this part's length.
+    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]);
+}
+
+impl<T: AsRef<[u8]> + Send> Received for T {
+    fn len(&self) -> usize {
+        self.as_ref().len()
+    }
+
+    fn copy_to(&self, into: &mut [u8]) {
+        into.copy_from_slice(self.as_ref());
+    }
+
+    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
+        into.write_copy_of_slice(self.as_ref());
+    }
+}
+
+/// Owned bytes that need no allocation when they are few.
+pub(crate) enum Bytes {
+    Inline { bytes: [u8; Bytes::INLINE], len: u8 },
+    Heap(Scratch),
+}
+
+impl Bytes {
+    pub(crate) const INLINE: usize = 56;
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Heap(bytes.into())
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Inline { bytes, len } => &bytes[..usize::from(*len)],
+            Self::Heap(bytes) => bytes,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Links: the ways to reach a sink. An engine launches a sink and returns one.
+//!
+//! A link opens lanes, moves buffer ranges, kills and reaps. It knows nothing of events, order or
+//! coherence, which [`crate::schedule`] provides for all links alike.
+
+mod lane;
+mod launch;
+mod life;
+
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::handshake::Welcome;
+
+pub(crate) use lane::{BufferUse, Bytes, Lane, Lost, Received, Reply, Request};
+pub(crate) use launch::Launch;
+pub(crate) use life::{Death, Life};
+
+use crate::Result;
+
+/// A sink that has answered the handshake.
+pub(crate) struct Connection {
+    pub(crate) link: Box<dyn Link>,
+    pub(crate) welcome: Welcome,
+    /// Set unless the sink runs this very executable: what to run if its functions do not match.
+    pub(crate) rebuild: Option<String>,
+}
+
+/// The connection to one sink. Dropping it kills a sink that still lives.
+pub(crate) trait Link: Send + Sync {
+    /// Opens a lane, with a new thread of the sink behind it. It does not wait for the sink.
+    fn open_lane(&self, thread: &ThreadSpec) -> Result<Box<dyn Lane>>;
+
+    /// Blocks until a lane that was [armed](Lane::arm) may have a reply, or the sink is dead.
+    ///
+    /// A ring since the last return counts. It may return early. Only one thread calls it.
+    fn wait_for_bell(&self);
+
+    /// The sink's own copies of buffers, or `None` if it maps the source's.
+    fn memory(&self) -> Option<&dyn RemoteMemory>;
+
+    /// Lets the sink release a buffer that no call uses any more. It does not block.
+    fn forget_buffer(&self, id: u64);
+
+    /// Asks the sink to exit with code zero, whatever its lanes are doing. It does not block.
+    fn close(&self);
+
+    /// Kills the sink and its children. It does not block: [`Link::life`] tells when they are gone.
+    fn kill(&self);
+
+    /// Ends once the sink has been reaped and its output forwarded. By then the link has woken its
+    /// lanes and its bell, and it frees its threads and descriptors without waiting to be dropped.
+    fn life(&self) -> &Life;
+}
+
+/// Buffers in a sink that cannot map the source's memory.
+///
+/// The sink's copy of a buffer begins as zeros when a write, a read or a call first names it. Both
+/// methods block until the bytes have arrived, and calls on lanes go on meanwhile. The scheduler
+/// never moves a range that a running call may write, nor writes one that a call may read.
+pub(crate) trait RemoteMemory: Send + Sync {
+    /// Overwrites the sink's copy from byte `at`.
+    fn write(&self, buffer: BufferUse, at: u64, data: &[u8]) -> Result<()>;
+
+    /// Fills `into` from the sink's copy, from byte `at`.
+    fn read(&self, buffer: BufferUse, at: u64, into: &mut [u8]) -> Result<()>;
+}

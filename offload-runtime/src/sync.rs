@@ -1,0 +1,43 @@
+//! Locks that ignore poisoning, and the runtime's own threads.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use offload_sink::process::cpus;
+
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) trait Lock<T> {
+    /// Locks. No user code runs under the runtime's locks, so a poisoned one is still consistent.
+    fn locked(&self) -> MutexGuard<'_, T>;
+}
+
+impl<T> Lock<T> for Mutex<T> {
+    #[inline]
+    fn locked(&self) -> MutexGuard<'_, T> {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Sleeps while `pending` holds, for at most `limit`. `Duration::MAX` is no limit.
+pub(crate) fn wait_while<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    limit: Duration,
+    pending: impl FnMut(&mut T) -> bool,
+) -> MutexGuard<'a, T> {
+    changed.wait_timeout_while(guard, limit, pending).unwrap_or_else(PoisonError::into_inner).0
+}
+
+/// Starts a thread of the runtime, on all the process's CPUs even if the caller is pinned.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let body = move || {
+        let _ = cpus::confine_thread(&cpus::of_the_process());
+        body();
+    };
+    thread::Builder::new().name(format!("offload-{name}")).spawn(body).map_err(|error| {
+        let text = format!("cannot start a thread: {error}; raise `ulimit -u`, or use fewer sinks");
+        Error::new(ErrorKind::Limit, text)
+    })
+}

@@ -1,0 +1,192 @@
+//! The run function: COI's seven-parameter entry point, with a safe view on either side of it.
+//!
+//! [`RunFunction::call`] lowers an [`Incoming`] to the seven parameters, and `run` raises them
+//! again. The parts and buffers of a call are COI's buffers. The return area holds a
+//! [`ReturnArea`], so that a result can be of any size.
+
+use std::ffi::c_void;
+use std::panic::{self, AssertUnwindSafe};
+use std::{mem, ptr, slice};
+
+use crate::process::panics;
+use crate::wire::message::{Failure, Layout, MISC_LIMIT, Message, Status};
+
+/// The C type of a COI run function.
+pub type CoiFunction = unsafe extern "C" fn(
+    buffer_count: u32,
+    buffers: *mut *mut c_void,
+    buffer_lengths: *mut u64,
+    misc: *mut c_void,
+    misc_len: u16,
+    return_area: *mut c_void,
+    return_len: u16,
+);
+
+/// The safe body of a run function. Its type must be zero-sized: a `fn` item or a bare closure.
+pub trait Serve: Fn(Incoming<'_>, &mut Message<'static>) -> Result<(), Failure> + Copy {}
+
+impl<F: Fn(Incoming<'_>, &mut Message<'static>) -> Result<(), Failure> + Copy> Serve for F {}
+
+/// The memory of one `Buffer`, for the length of a call.
+pub enum BufferBytes<'a> {
+    /// The call may read it.
+    Read(&'a [u8]),
+    /// The call may write it.
+    Write(&'a mut [u8]),
+}
+
+/// A request, as the callee sees it.
+pub struct Incoming<'a> {
+    /// The caller's layout.
+    pub caller: Layout,
+    /// The encoded arguments.
+    pub misc: &'a [u8],
+    /// The parts that only travel here.
+    pub parts: Vec<&'a [u8]>,
+    /// The parts that go back to the caller, as the function leaves them, if it succeeds.
+    pub returning: Vec<&'a mut [u8]>,
+    /// The buffers that the call named, in order. One that is only read may repeat.
+    pub buffers: Vec<BufferBytes<'a>>,
+}
+
+impl<'a> Incoming<'a> {
+    /// A request of misc data alone.
+    #[inline]
+    pub fn new(caller: Layout, misc: &'a [u8]) -> Self {
+        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), buffers: Vec::new() }
+    }
+}
+
+/// What one of the COI buffers of a call stands for.
+#[derive(Clone, Copy)]
+enum Role {
+    Misc,
+    Part,
+    Returning,
+    ReadBuffer,
+    WriteBuffer,
+}
+
+/// What the return area holds.
+struct ReturnArea<'a> {
+    caller: Layout,
+    roles: &'a [Role],
+    reply: &'a mut Message<'static>,
+    status: Status,
+}
+
+/// A run function that was made from a [`Serve`].
+#[derive(Clone, Copy, Debug)]
+pub struct RunFunction(CoiFunction);
+
+impl RunFunction {
+    /// The run function whose body is `F`.
+    ///
+    /// # Safety
+    /// It is sound to make a value of the zero-sized type `F` out of nothing.
+    pub(crate) const unsafe fn of<F: Serve>() -> Self {
+        const { assert!(size_of::<F>() == 0, "the body of a run function must capture nothing") };
+        Self(run::<F>)
+    }
+
+    /// Runs the function, and leaves its result or its failure in `reply`, which must be empty.
+    #[inline]
+    pub fn call(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
+        let Incoming { caller, mut misc, parts, returning, buffers } = request;
+        let (mut roles, mut pointers, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        let mut push = |role, bytes: *const [u8]| {
+            roles.push(role);
+            pointers.push(bytes.cast::<c_void>().cast_mut());
+            lengths.push(bytes.len() as u64);
+        };
+        if misc.len() > MISC_LIMIT {
+            push(Role::Misc, misc);
+            misc = &[];
+        }
+        parts.into_iter().for_each(|bytes| push(Role::Part, bytes));
+        returning.into_iter().for_each(|bytes| push(Role::Returning, ptr::from_mut(bytes)));
+        buffers.into_iter().for_each(|buffer| match buffer {
+            BufferBytes::Read(bytes) => push(Role::ReadBuffer, bytes),
+            BufferBytes::Write(bytes) => push(Role::WriteBuffer, ptr::from_mut(bytes)),
+        });
+        let mut area = ReturnArea { caller, roles: &roles, reply, status: Status::Done };
+        // SAFETY: the function is an instance of `run`, and these are the arguments that it needs.
+        unsafe {
+            (self.0)(
+                roles.len() as u32,
+                pointers.as_mut_ptr(),
+                lengths.as_mut_ptr(),
+                misc.as_ptr().cast_mut().cast(),
+                misc.len() as u16,
+                (&raw mut area).cast(),
+                size_of::<ReturnArea>() as u16,
+            );
+        }
+        area.status
+    }
+}
+
+/// # Safety
+/// The arguments come from [`RunFunction::call`], and `F` from [`RunFunction::of`].
+unsafe extern "C" fn run<F: Serve>(
+    _buffer_count: u32,
+    buffers: *mut *mut c_void,
+    buffer_lengths: *mut u64,
+    misc: *mut c_void,
+    misc_len: u16,
+    return_area: *mut c_void,
+    _return_len: u16,
+) {
+    // SAFETY: `call` passes a `ReturnArea` and a slice that it borrows until this returns, and `of`
+    // was promised that `F` can be made out of nothing.
+    let (area, misc, serve) = unsafe {
+        (
+            &mut *return_area.cast::<ReturnArea>(),
+            slice::from_raw_parts(misc.cast::<u8>(), misc_len.into()),
+            mem::zeroed::<F>(),
+        )
+    };
+    let mut request = Incoming::new(area.caller, misc);
+    if !area.roles.is_empty() {
+        // SAFETY: `call` made both arrays, with one entry for each role.
+        unsafe { raise(&mut request, area.roles, buffers, buffer_lengths) };
+    }
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| serve(request, area.reply)));
+    if let Err(failure) = outcome.unwrap_or_else(|payload| Err(panics::failure(payload))) {
+        area.status = fail(area.reply, &failure);
+    }
+}
+
+/// # Safety
+/// For each role, the arrays describe a slice that lives as long as `request`, and that is borrowed
+/// exclusively where the role writes.
+unsafe fn raise(
+    request: &mut Incoming<'_>,
+    roles: &[Role],
+    pointers: *const *mut c_void,
+    lengths: *const u64,
+) {
+    for (index, role) in roles.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (start, len) = (pointers.add(index).read(), lengths.add(index).read());
+            let bytes = ptr::slice_from_raw_parts_mut(start.cast::<u8>(), len as usize);
+            match role {
+                Role::Misc => request.misc = &*bytes,
+                Role::Part => request.parts.push(&*bytes),
+                Role::Returning => request.returning.push(&mut *bytes),
+                Role::ReadBuffer => request.buffers.push(BufferBytes::Read(&*bytes)),
+                Role::WriteBuffer => request.buffers.push(BufferBytes::Write(&mut *bytes)),
+            }
+        }
+    }
+}
+
+/// Replaces whatever `reply` holds by the failure's text, and returns its status.
+#[cold]
+pub fn fail(reply: &mut Message<'static>, failure: &Failure) -> Status {
+    reply.parts.clear();
+    reply.misc.clear();
+    reply.misc.extend_from_slice(failure.text.as_bytes());
+    failure.status
+}

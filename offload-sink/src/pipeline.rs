@@ -1,0 +1,149 @@
+//! The sink's pipeline threads, which every link feeds with requests.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::{io, thread};
+
+use crate::function::{Incoming, fail};
+use crate::process::{cpus, output, overflow};
+use crate::registry;
+use crate::wire::message::{Failure, Message, Status};
+
+/// A main thread's usual stack.
+const DEFAULT_STACK: usize = 8 << 20;
+
+/// How to make the thread behind a lane.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThreadSpec {
+    /// The lane's number, which is unique within its process.
+    pub lane: u32,
+    /// The CPUs that the thread may use. Empty means those of the process.
+    pub cpus: Vec<usize>,
+    /// The size of its stack, in bytes.
+    pub stack_size: Option<u64>,
+}
+
+impl ThreadSpec {
+    /// The bytes to send.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(&(self.lane, &self.cpus, self.stack_size))
+            .expect("postcard encodes numbers")
+    }
+
+    /// The inverse of [`encode`](Self::encode).
+    pub fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let (lane, cpus, stack_size) = postcard::from_bytes(bytes).map_err(io::Error::other)?;
+        Ok(Self { lane, cpus, stack_size })
+    }
+}
+
+/// Which of a lane's calls can still be withdrawn. Calls are numbered from zero, as they are sent.
+#[derive(Default)]
+struct Progress {
+    /// Every cancellable call before this one has started.
+    next: u64,
+    withdrawn: BTreeSet<u64>,
+}
+
+static LANES: Mutex<Vec<(u32, Weak<Mutex<Progress>>)>> = Mutex::new(Vec::new());
+
+/// Runs one lane's calls, in order.
+pub struct Runner {
+    calls: u64,
+    progress: Arc<Mutex<Progress>>,
+    /// Set if the thread could not be made as asked. Every call then fails with it.
+    refusal: Option<Failure>,
+}
+
+impl Runner {
+    /// For a lane whose thread exists already. A link calls this before it sees a later request of
+    /// any lane, so that [`withdraw`] finds the lane.
+    pub fn new(lane: u32) -> Self {
+        let progress = Arc::default();
+        let mut lanes = lock(&LANES);
+        lanes.retain(|(_, progress)| progress.strong_count() > 0);
+        lanes.push((lane, Arc::downgrade(&progress)));
+        Self { calls: 0, progress, refusal: None }
+    }
+
+    /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
+    ///
+    /// A link that cannot deliver a request passes the reason instead.
+    #[inline]
+    pub fn run(
+        &mut self,
+        function: u32,
+        cancellable: bool,
+        request: Result<Incoming<'_>, Failure>,
+        reply: &mut Message<'static>,
+    ) -> Status {
+        self.calls += 1;
+        reply.misc.clear();
+        reply.parts.clear();
+        if cancellable && !self.start(self.calls - 1) {
+            return fail(reply, &Failure::new(Status::Cancelled, "it was cancelled"));
+        }
+        match (&self.refusal, registry::functions().get(function as usize), request) {
+            (None, Some(function), Ok(request)) => {
+                output::flushing(|| function.run.call(request, reply))
+            }
+            (Some(refusal), ..) => fail(reply, refusal),
+            (.., Err(failure)) => fail(reply, &failure),
+            (_, None, _) => fail(reply, &Failure::new(Status::Encoding, "no such function")),
+        }
+    }
+
+    fn start(&self, call: u64) -> bool {
+        let mut progress = lock(&self.progress);
+        progress.next = call + 1;
+        progress.withdrawn.is_empty() || !progress.withdrawn.remove(&call)
+    }
+}
+
+/// Keeps a cancellable call from starting. Returns false if it has started.
+pub fn withdraw(lane: u32, call: u64) -> bool {
+    let found = lock(&LANES).iter().find(|(id, _)| *id == lane).and_then(|(_, p)| p.upgrade());
+    found.is_some_and(|progress| {
+        let mut progress = lock(&progress);
+        call >= progress.next && progress.withdrawn.insert(call)
+    })
+}
+
+/// Starts a pipeline thread, which runs `serve`.
+///
+/// If the thread cannot be as `spec` asks, an ordinary one answers every call with the reason. An
+/// error means that no thread can be started at all.
+pub fn spawn(spec: ThreadSpec, serve: impl FnOnce(Runner) + Send + 'static) -> io::Result<()> {
+    let mut runner = Runner::new(spec.lane);
+    let attempt = |stack_size: usize| {
+        let (hand_over, work) = mpsc::sync_channel::<Box<dyn FnOnce() + Send>>(1);
+        let builder = thread::Builder::new().name(format!("pipeline-{}", spec.lane));
+        builder.stack_size(stack_size).spawn(move || work.recv().map(|work| work()))?;
+        io::Result::Ok(hand_over)
+    };
+    let stack_size = spec.stack_size.map_or(DEFAULT_STACK, |n| n.try_into().unwrap_or(usize::MAX));
+    let hand_over = attempt(stack_size).or_else(|error| {
+        let text = format!(
+            "the sink cannot start a thread with a stack of {stack_size} bytes: {error}; \
+             ask for a smaller stack, or raise the memory limit"
+        );
+        runner.refusal = Some(Failure::new(Status::Limit, text));
+        attempt(64 << 10)
+    })?;
+    let work = move || {
+        let _report = overflow::Report::for_this_thread();
+        if let Err(error) = cpus::confine_thread(&spec.cpus) {
+            let text = format!(
+                "the sink cannot run a pipeline on CPUs {:?}: {error}; name CPUs that it may use",
+                spec.cpus
+            );
+            runner.refusal = Some(Failure::new(Status::Misuse, text));
+        }
+        serve(runner);
+    };
+    hand_over.send(Box::new(work)).map_err(|_| io::Error::other("a pipeline thread ended early"))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,92 @@
+//! Turning an executable into a sink, and what a sink must do for itself because `main` never runs.
+
+pub mod cpus;
+mod entry;
+pub(crate) mod output;
+pub(crate) mod overflow;
+pub(crate) mod panics;
+mod signals;
+
+use std::ffi::CString;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use rustix::process::{Resource, Rlimit, Signal};
+
+pub use entry::is_in_main_executable;
+pub use output::flush;
+
+use crate::registry;
+use crate::wire::handshake::{Hello, Welcome};
+use crate::wire::message::Layout;
+
+/// What this process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Role {
+    /// It makes calls.
+    Source,
+    /// It runs them.
+    Sink,
+    /// It was forked from a source that had started a sink, and owns none of its parent's links.
+    Forked,
+}
+
+static ROLE: AtomicU8 = AtomicU8::new(Role::Source as u8);
+
+/// What this process is.
+#[inline]
+pub fn role() -> Role {
+    match ROLE.load(Relaxed) {
+        0 => Role::Source,
+        1 => Role::Sink,
+        _ => Role::Forked,
+    }
+}
+
+/// From now on, children that this source forks have [`Role::Forked`].
+pub fn watch_forks() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| entry::in_forked_children(mark_forked));
+}
+
+extern "C" fn mark_forked() {
+    ROLE.store(Role::Forked as u8, Relaxed);
+}
+
+/// Sets this process up as the sink that `hello` asks for, and returns the answer.
+///
+/// A link calls this once, before it starts any thread.
+pub fn prepare(hello: &Hello) -> Welcome {
+    // CPUs that have gone since the source started are no reason to fail.
+    let _ = cpus::confine_thread(&hello.cpus);
+    if let Some(limit) = hello.memory_limit {
+        let maximum = rustix::process::getrlimit(Resource::Data).maximum;
+        let current = Some(limit.min(maximum.unwrap_or(u64::MAX)));
+        rustix::process::setrlimit(Resource::Data, Rlimit { current, maximum })
+            .expect("a soft limit can be set below the hard one");
+    }
+    let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
+    signals::survive_broken_pipes();
+    overflow::install_handler();
+    panics::record_locations();
+    let listed = registry::functions().iter().filter(|_| hello.wants_functions);
+    Welcome {
+        layout: Layout::NATIVE,
+        pid: std::process::id(),
+        functions: listed.map(|function| (function.key(), function.origin.signature)).collect(),
+    }
+}
+
+/// Ends the sink in order: flushes its output, runs C's exit handlers, and exits with code zero.
+pub fn exit() -> ! {
+    std::process::exit(0)
+}
+
+/// Ends the sink and its children at once, because the source is gone.
+pub fn abandon() -> ! {
+    let pid = rustix::process::getpid();
+    // The group exists only if this process leads one, so no stranger is hit.
+    let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+    let _ = rustix::process::kill_process(pid, Signal::KILL);
+    std::process::abort()
+}

@@ -1,0 +1,43 @@
+//! Getting a function's output out of the sink's buffers before its reply.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    fn __fpending(stream: *mut libc::FILE) -> usize;
+}
+
+/// Flushes Rust's and C's standard output.
+#[inline]
+pub fn flush() {
+    flush_c();
+    let _ = io::stdout().flush();
+}
+
+#[inline]
+fn flush_c() {
+    // SAFETY: `stdout` is a valid stream for the life of the process.
+    unsafe {
+        if __fpending(stdout) != 0 {
+            libc::fflush(stdout);
+        }
+    }
+}
+
+/// Runs a call, and flushes after it.
+///
+/// Rust writes whole lines by itself. An unfinished one is left to the last running call, because
+/// another call may hold the lock on standard output for as long as it likes.
+#[inline]
+pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
+    static RUNNING: AtomicUsize = AtomicUsize::new(0);
+    RUNNING.fetch_add(1, Relaxed);
+    let result = call();
+    if RUNNING.fetch_sub(1, Relaxed) == 1 {
+        flush()
+    } else {
+        flush_c()
+    }
+    result
+}

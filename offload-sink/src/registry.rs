@@ -1,0 +1,240 @@
+//! Every run function in this executable, numbered.
+//!
+//! A function that a `static` can name registers through `inventory`. A generic function or a
+//! method registers each instance in a linker section instead. Two processes that run the same
+//! executable number them alike; others match them by [`Function::key`].
+
+use std::any::{TypeId, type_name};
+use std::arch::{asm, global_asm};
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::function::{RunFunction, Serve};
+
+/// The side on which a function's body runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// `#[offload]`.
+    Sink,
+    /// `#[offload(source)]`.
+    Source,
+}
+
+/// Where a function was written. It tells functions apart between two builds of one crate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// The function's path, such as `app::kernels::saxpy`.
+    pub path: &'static str,
+    /// The version of its crate, or nothing.
+    pub version: &'static str,
+    /// The line of its definition.
+    pub line: u32,
+    /// The column of its definition.
+    pub column: u32,
+    /// A hash of its signature as written.
+    pub signature: u64,
+}
+
+/// One registered run function.
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    /// Where it was written.
+    pub origin: Origin,
+    /// Where its body runs.
+    pub side: Side,
+    /// Tells apart, within one executable, functions whose origins are equal.
+    serial: u64,
+    /// What every engine calls.
+    pub run: RunFunction,
+}
+
+inventory::collect!(Function);
+
+impl Function {
+    /// Describes a function, for `inventory::submit!`.
+    pub const fn new<F: Serve>(origin: Origin, serial: u64, side: Side, _serve: F) -> Self {
+        // SAFETY: `F` is `Copy`, and here is a value of it.
+        Self { origin, side, serial, run: unsafe { RunFunction::of::<F>() } }
+    }
+
+    /// The name to show to users.
+    pub fn name(&self) -> &'static str {
+        self.origin.path.trim_end_matches("::{{closure}}")
+    }
+
+    /// The name by which another executable knows this function.
+    pub fn key(&self) -> String {
+        let Origin { path, version, line, column, .. } = self.origin;
+        format!("{path}@{version}:{line}:{column}")
+    }
+}
+
+/// A function's position in [`functions`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionId(pub u32);
+
+impl FunctionId {
+    /// The function's name, for messages.
+    pub fn name(self) -> &'static str {
+        functions().get(self.0 as usize).map_or("an unknown function", Function::name)
+    }
+}
+
+/// Finds a function that was submitted to `inventory`, and remembers it.
+#[derive(Debug)]
+pub struct Lookup {
+    origin: Origin,
+    serial: u64,
+    found: AtomicU32,
+}
+
+impl Lookup {
+    const UNKNOWN: u32 = u32::MAX;
+
+    /// For the function that was made with this origin and serial.
+    pub const fn new(origin: Origin, serial: u64) -> Self {
+        Self { origin, serial, found: AtomicU32::new(Self::UNKNOWN) }
+    }
+
+    /// The function's id. There is none in a call from a constructor that runs before its own.
+    #[inline]
+    pub fn id(&self) -> Option<FunctionId> {
+        match self.found.load(Relaxed) {
+            Self::UNKNOWN => self.search(),
+            index => Some(FunctionId(index)),
+        }
+    }
+
+    #[cold]
+    fn search(&self) -> Option<FunctionId> {
+        let wanted = |f: &Function| f.serial == self.serial && f.origin == self.origin;
+        let index = functions().iter().position(wanted)? as u32;
+        self.found.store(index, Relaxed);
+        Some(FunctionId(index))
+    }
+}
+
+/// What an entry of the linker section points at.
+type Describe = extern "C" fn(&mut Option<(TypeId, Function)>);
+
+extern "C" fn describe<
+    F: Serve,
+    const LINE: u32,
+    const COLUMN: u32,
+    const SIGNATURE: u64,
+    const IN_SOURCE: bool,
+>(
+    description: &mut Option<(TypeId, Function)>,
+) {
+    let (path, signature) = (type_name::<F>(), SIGNATURE);
+    let origin = Origin { path, version: "", line: LINE, column: COLUMN, signature };
+    let side = if IN_SOURCE { Side::Source } else { Side::Sink };
+    // SAFETY: `F` is `Copy`, and this instance exists only because `instance` takes a value of it.
+    let run = unsafe { RunFunction::of::<F>() };
+    *description = Some((typeid::of::<F>(), Function { origin, side, serial: 0, run }));
+}
+
+/// Registers this instance of a generic function or method at link time, and returns its id.
+#[inline]
+pub fn instance<
+    F: Serve,
+    const LINE: u32,
+    const COLUMN: u32,
+    const SIGNATURE: u64,
+    const IN_SOURCE: bool,
+>(
+    _serve: F,
+) -> Option<FunctionId> {
+    // SAFETY: this emits data into another section, and no instruction.
+    unsafe {
+        asm!(
+            ".pushsection offload_instances,\"awR\"",
+            ".balign {word}",
+            ".dc.a {describe}",
+            ".popsection",
+            word = const size_of::<usize>(),
+            describe = sym describe::<F, LINE, COLUMN, SIGNATURE, IN_SOURCE>,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    table().instances.get(&typeid::of::<F>()).copied()
+}
+
+// Weak, because an executable may have no instance. Hidden, so that a cdylib sees only its own.
+global_asm!(
+    ".weak __start_offload_instances",
+    ".hidden __start_offload_instances",
+    ".weak __stop_offload_instances",
+    ".hidden __stop_offload_instances",
+    // An empty section, so that the bounds are defined and position-independent code can reach them.
+    ".pushsection offload_instances,\"awR\"",
+    ".balign 8",
+    ".dc.a 0",
+    ".popsection",
+);
+
+fn described() -> impl Iterator<Item = (TypeId, Function)> {
+    unsafe extern "C" {
+        static __start_offload_instances: [Option<Describe>; 0];
+        static __stop_offload_instances: [Option<Describe>; 0];
+    }
+    let start = (&raw const __start_offload_instances).expose_provenance();
+    let stop = (&raw const __stop_offload_instances).addr();
+    (start..stop).step_by(size_of::<usize>()).filter_map(|address| {
+        // SAFETY: the section holds only `Describe` pointers and zeros.
+        let describe = unsafe { *std::ptr::with_exposed_provenance::<Option<Describe>>(address) }?;
+        let mut description = None;
+        describe(&mut description);
+        description
+    })
+}
+
+/// A `TypeId` is already a hash.
+#[derive(Default)]
+struct Unhashed(u64);
+
+impl Hasher for Unhashed {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 ^= hash;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+struct Table {
+    functions: Vec<Function>,
+    instances: HashMap<TypeId, FunctionId, BuildHasherDefault<Unhashed>>,
+}
+
+#[inline]
+fn table() -> &'static Table {
+    static TABLE: OnceLock<Table> = OnceLock::new();
+    TABLE.get_or_init(|| {
+        let functions = inventory::iter::<Function>().copied().collect();
+        let mut table = Table { functions, instances: HashMap::default() };
+        // Inlining repeats entries.
+        for (type_id, function) in described() {
+            table.instances.entry(type_id).or_insert_with(|| {
+                table.functions.push(function);
+                FunctionId(table.functions.len() as u32 - 1)
+            });
+        }
+        table
+    })
+}
+
+/// Every run function, by id.
+#[inline]
+pub fn functions() -> &'static [Function] {
+    &table().functions
+}

@@ -1,0 +1,11 @@
+//! The sink's end of each link.
+
+use std::ffi::OsStr;
+
+/// Serves the link that the marker names, after calling `initialize` to finish the program's
+/// constructors.
+pub(crate) fn serve(link: &OsStr, initialize: &dyn Fn()) -> ! {
+    let _ = initialize;
+    eprintln!("offload: unknown link {link:?} in OFFLOAD_SINK; unset that variable");
+    std::process::exit(2)
+}

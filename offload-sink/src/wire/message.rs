@@ -1,0 +1,109 @@
+//! The content of a request and of its reply, whatever link carries them.
+//!
+//! A message is *misc data*, a byte string with no alignment, and any number of *parts*: large
+//! arrays that links carry without looking inside and deliver aligned to [`PART_ALIGN`].
+
+use std::borrow::Cow;
+
+use super::scratch::Scratch;
+
+/// COI's limit on misc data. More than this reaches a run function as one more buffer.
+pub const MISC_LIMIT: usize = 32_768;
+
+/// The alignment at which every link delivers a part.
+pub const PART_ALIGN: usize = 64;
+
+/// The bytes of a part, on the side that sends it.
+pub enum Part<'a> {
+    /// An argument that the caller lent.
+    Borrowed(&'a [u8]),
+    /// A value that was moved into the message.
+    Owned(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl Part<'_> {
+    /// The bytes to send.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Owned(owner) => (**owner).as_ref(),
+        }
+    }
+
+    /// Ends the borrow, by copying.
+    pub fn into_owned(self) -> Part<'static> {
+        match self {
+            Self::Borrowed(bytes) => Part::Owned(Box::new(bytes.to_vec())),
+            Self::Owned(owner) => Part::Owned(owner),
+        }
+    }
+}
+
+/// A message being written.
+#[derive(Default)]
+pub struct Message<'a> {
+    /// The encoded values.
+    pub misc: Scratch,
+    /// The arrays that travel beside them, in order.
+    pub parts: Vec<Part<'a>>,
+}
+
+/// How a call ended. For every status but `Done`, the reply's misc data is the reason, as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Status {
+    /// The function returned.
+    Done,
+    /// The function panicked. The text is its location, a newline, and its message.
+    Panicked,
+    /// A value could not be encoded or decoded.
+    Encoding,
+    /// The function broke a rule of the API.
+    Misuse,
+    /// The sink ran out of something.
+    Limit,
+    /// The call was withdrawn before it started.
+    Cancelled,
+    /// Something that the sink needs could not be started or loaded.
+    Launch,
+}
+
+impl Status {
+    /// The status whose discriminant is `code`.
+    #[inline]
+    pub fn from_code(code: u8) -> Option<Self> {
+        use Status::*;
+        [Done, Panicked, Encoding, Misuse, Limit, Cancelled, Launch].get(usize::from(code)).copied()
+    }
+}
+
+/// Why a run function has no result.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    /// Anything but [`Status::Done`].
+    pub status: Status,
+    /// The reason, for the user.
+    pub text: Cow<'static, str>,
+}
+
+impl Failure {
+    /// A failure of this kind, for this reason.
+    pub fn new(status: Status, text: impl Into<Cow<'static, str>>) -> Self {
+        Self { status, text: text.into() }
+    }
+}
+
+/// How an executable lays out numbers. Each side sends its own layout, and the callee converts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// Whether the most significant byte comes first.
+    pub big_endian: bool,
+    /// The size of `usize`, in bytes.
+    pub word: u8,
+}
+
+impl Layout {
+    /// This executable's layout.
+    pub const NATIVE: Self =
+        Self { big_endian: cfg!(target_endian = "big"), word: size_of::<usize>() as u8 };
+}

@@ -1,0 +1,5 @@
+//! What crosses between source and sink, and the transports that carry it.
+
+pub mod handshake;
+pub mod message;
+pub mod scratch;
