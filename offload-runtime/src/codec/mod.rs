@@ -2,6 +2,7 @@
 
 mod handle;
 mod prepared;
+pub(crate) mod value;
 
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub use prepared::{Arguments, Prepared, WriteBack};
