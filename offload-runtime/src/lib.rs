@@ -1,5 +1,6 @@
 //! Call a Rust function in another process, on a card or on another machine.
 
+mod api;
 mod codec;
 mod error;
 mod link;
@@ -7,4 +8,5 @@ mod sync;
 
 pub use bytemuck::Pod;
 
+pub use api::engine::Engine;
 pub use error::{Error, ErrorKind, Result};

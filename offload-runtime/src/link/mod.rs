@@ -3,6 +3,7 @@
 //! A link opens lanes, moves buffer ranges, kills and reaps. It knows nothing of events, order or
 //! coherence, which [`crate::schedule`] provides for all links alike.
 
+pub(crate) mod engines;
 mod lane;
 mod launch;
 mod life;

@@ -1,0 +1,81 @@
+//! The grammar of `OFFLOAD_ENGINES`.
+
+use super::Kind;
+use super::remote::{Carrier, Destination, slurm};
+use crate::{Error, ErrorKind, Result};
+
+const FORMS: &str = "local, emulate:TRIPLE, ssh://[user@]host[:port], exec:COMMAND, slurm or coi";
+
+/// The engines in `list`, of which there must be at least one.
+pub(crate) fn parse_list(list: &str) -> Result<Vec<Kind>> {
+    let mut engines = Vec::new();
+    for item in items(list) {
+        let bad = |why| Error::new(ErrorKind::Launch, format!("bad engine `{item}`: {why}"));
+        engines.extend(parse_item(item).map_err(bad)?);
+    }
+    if engines.is_empty() {
+        let text = format!("the list names no engine; write {FORMS}");
+        return Err(Error::new(ErrorKind::Launch, text));
+    }
+    Ok(engines)
+}
+
+/// Splits at the commas and line breaks that a shell would not see as quoted.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    let (mut quote, mut escaped) = (None, false);
+    let ends_item = move |c| {
+        match (c, quote) {
+            _ if escaped => escaped = false,
+            ('\\', None | Some('"')) => escaped = true,
+            ('\'' | '"', None) => quote = Some(c),
+            (',' | '\n', None) => return true,
+            _ if quote == Some(c) => quote = None,
+            _ => {}
+        }
+        false
+    };
+    list.split(ends_item).map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn parse_item(item: &str) -> Result<Vec<Kind>, String> {
+    if item.contains('\0') {
+        return Err("remove its NUL character".into());
+    }
+    let (keyword, rest) = item.split_once(':').unwrap_or((item, ""));
+    let on_node = |node| Kind::Remote(Carrier::Slurm(node));
+    let kind = match (keyword.trim().to_ascii_lowercase().as_str(), rest.trim()) {
+        ("local", "") => Kind::Local,
+        ("emulate", triple) => Kind::Emulate(parse_triple(triple)?),
+        ("ssh", address) => Kind::Remote(Carrier::Ssh(Destination::parse(address)?)),
+        ("exec", command) => Kind::Remote(Carrier::Exec(parse_command(command)?)),
+        ("slurm", "") => return Ok(slurm::nodes()?.into_iter().map(on_node).collect()),
+        ("slurm", node) if is_name(node) => on_node(node.to_owned()),
+        ("slurm", _) => return Err("write `slurm` for every node, or `slurm:NODE` for one".into()),
+        ("coi", "") => Kind::Coi(None),
+        ("coi", card) => {
+            Kind::Coi(Some(card.parse().map_err(|_| "give the card's number, as in `coi:0`")?))
+        }
+        _ => return Err(format!("write {FORMS}, with commas between engines")),
+    };
+    Ok(vec![kind])
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn parse_triple(text: &str) -> Result<String, &'static str> {
+    if is_name(text) && text.contains('-') {
+        return Ok(text.to_ascii_lowercase());
+    }
+    Err("give a target triple, as in `emulate:aarch64-unknown-linux-gnu`")
+}
+
+fn parse_command(text: &str) -> Result<Vec<String>, &'static str> {
+    let words = shlex::split(text).ok_or("close its quote, or remove its last backslash")?;
+    if words.first().is_none_or(String::is_empty) {
+        return Err("give a command, as in `exec:docker exec -i NAME`");
+    }
+    Ok(words)
+}

@@ -1,0 +1,50 @@
+//! Engines: the kinds of place where a sink can run, and how each one launches it.
+
+mod list;
+mod remote;
+
+use std::fmt;
+
+pub(crate) use list::parse_list;
+
+use super::{Connection, Launch};
+use crate::{Error, ErrorKind, Result};
+
+/// One item of an engine list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Local,
+    /// Holds the target triple.
+    Emulate(String),
+    Remote(remote::Carrier),
+    /// Holds the card's number, if the item gave one.
+    Coi(Option<u32>),
+}
+
+impl Kind {
+    /// Starts a sink, and returns once it has answered the handshake.
+    pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
+        let missing = || Err(Error::new(ErrorKind::Launch, format!("cannot launch `{self}`")));
+        match self {
+            Self::Local => missing(),
+
+            Self::Emulate(_triple) => missing(),
+
+            Self::Remote(_carrier) => missing(),
+
+            Self::Coi(_card) => missing(),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local => f.write_str("local"),
+            Self::Emulate(triple) => write!(f, "emulate:{triple}"),
+            Self::Remote(carrier) => carrier.fmt(f),
+            Self::Coi(None) => f.write_str("coi"),
+            Self::Coi(Some(card)) => write!(f, "coi:{card}"),
+        }
+    }
+}
