@@ -7,6 +7,7 @@ pub(crate) mod engines;
 mod lane;
 mod launch;
 mod life;
+mod stream;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::Welcome;
