@@ -4,6 +4,7 @@
 //! coherence, which [`crate::schedule`] provides for all links alike.
 
 pub(crate) mod engines;
+pub(crate) mod image;
 mod lane;
 mod launch;
 mod life;

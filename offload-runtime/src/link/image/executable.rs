@@ -1,0 +1,57 @@
+//! A path that starts an image.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::{DumpableBehavior, dumpable_behavior};
+
+use super::contents::Contents;
+
+/// A path for `Command::new` or for an emulator, which stays valid while this value lives.
+#[derive(Debug)]
+pub(crate) struct Executable {
+    path: PathBuf,
+    _open: Option<Arc<File>>,
+}
+
+impl Executable {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn at(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), _open: None }
+    }
+
+    /// Names a descriptor in this process's own folder of `/proc`, so that no child need inherit it.
+    pub(super) fn of_open(file: Arc<File>) -> io::Result<Self> {
+        if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
+            // Then the folder is closed to children. They have their own copy until they `exec`,
+            // which must lie above the numbers that they overwrite.
+            let file = File::from(fcntl_dupfd_cloexec(&file, 16)?);
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+            return Ok(Self { path, _open: Some(Arc::new(file)) });
+        }
+        // Not `getpid`, because `/proc` may belong to another PID namespace.
+        let own = Path::new("/proc").join(fs::read_link("/proc/self")?);
+        Ok(Self { path: own.join(format!("fd/{}", file.as_raw_fd())), _open: Some(file) })
+    }
+}
+
+/// Copies an image into a sealed file that has no name on any disk.
+pub(super) fn in_memory(contents: Contents) -> io::Result<Arc<File>> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let mut file = File::from(match memfd_create("offload-card", flags | MemfdFlags::EXEC) {
+        // Before Linux 6.3 there is no such flag, and every such file is executable.
+        Err(Errno::INVAL) => memfd_create("offload-card", flags),
+        made => made,
+    }?);
+    io::copy(&mut io::BufReader::with_capacity(1 << 16, contents), &mut file)?;
+    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+    Ok(Arc::new(file))
+}
