@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 /// The bytes of an image. They stay those of one build when its file is replaced, and each clone
@@ -15,12 +15,16 @@ pub(crate) struct Contents {
     position: u64,
 }
 
+/// Equal only for the same range of a file that has not changed in between.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp([u64; 4], [i64; 2]);
+
 impl Contents {
     pub(super) fn new(file: Arc<File>, start: u64, len: u64) -> Self {
         Self { file, start, len, position: 0 }
     }
 
-    pub(super) fn whole(file: File) -> io::Result<Self> {
+    pub(crate) fn whole(file: File) -> io::Result<Self> {
         let len = file.metadata()?.len();
         Ok(Self::new(Arc::new(file), 0, len))
     }
@@ -28,6 +32,11 @@ impl Contents {
     /// The whole size, however much has been read.
     pub(crate) fn len(&self) -> u64 {
         self.len
+    }
+
+    pub(crate) fn stamp(&self) -> io::Result<Stamp> {
+        let file = self.file.metadata()?;
+        Ok(Stamp([file.dev(), file.ino(), self.start, self.len], [file.ctime(), file.ctime_nsec()]))
     }
 
     /// Reads a range, which must lie inside.

@@ -18,7 +18,7 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use choose::select;
-pub(crate) use contents::Contents;
+pub(crate) use contents::{Contents, Stamp};
 pub(crate) use executable::Executable;
 pub(crate) use libraries::{GlibcVersion, Library};
 pub(crate) use platform::Platform;
