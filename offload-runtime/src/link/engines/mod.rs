@@ -30,7 +30,7 @@ impl Kind {
 
             Self::Emulate(_triple) => missing(),
 
-            Self::Remote(_carrier) => missing(),
+            Self::Remote(carrier) => remote::launch(carrier, launch),
 
             Self::Coi(_card) => missing(),
         }

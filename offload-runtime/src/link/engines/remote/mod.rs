@@ -1,32 +1,61 @@
 //! The engines that reach a POSIX shell through a command: `ssh://`, `exec:` and `slurm`.
+//!
+//! Over one connection, the shell tells its CPU, stores the files that its cache lacks, and then
+//! replaces itself with the sink. From there on the connection is a plain stream link.
 
+mod advice;
+mod cache;
+mod carrier;
+mod dialogue;
+mod digest;
+mod environment;
+mod libraries;
+mod parcel;
+mod progress;
 mod shell;
 pub(super) mod slurm;
 mod ssh;
+mod turns;
 
-use std::fmt;
+use std::ffi::OsStr;
 
+pub(super) use carrier::Carrier;
 pub(super) use ssh::Destination;
 
-/// The command that carries a sink's stream.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Carrier {
-    Ssh(Destination),
-    /// Holds a program and its arguments.
-    Exec(Vec<String>),
-    /// Holds a node's name.
-    Slurm(String),
+use crate::link::image::{self, Platform};
+use crate::link::{Connection, Launch, stream};
+use crate::{Error, ErrorKind, Result};
+use advice::Stage;
+use cache::{Cache, CacheSettings};
+use environment::Environment;
+use libraries::Installed;
+use parcel::Parcel;
+
+/// Starts a sink at the far end of `carrier`.
+pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
+    let settings = CacheSettings::from_env()?;
+    environment::check(launch)?;
+    let (mut far, probe) = carrier.connect(Launch::time_limit()?)?;
+    let platform = Platform::from_probe(&probe.machine, &probe.cpu_flags);
+    let image = image::select(&platform, launch).map_err(|error| error.context(carrier))?;
+    let environment = Environment::new(carrier, &probe, launch);
+
+    let mut cache = Cache::open(&mut far, carrier, settings)?;
+    let installed = Installed::new(cache.install(&mut far, &Parcel::of_image(&image)?)?);
+    let libraries = image.libraries(launch)?;
+    let has_our_libc = platform.arch() == std::env::consts::ARCH && image.glibc()?.is_some();
+    let installed =
+        installed.complete(&mut far, &mut cache, &environment, libraries, has_our_libc)?;
+
+    let mut command = installed.command(&environment, "stream");
+    command.extend(launch.args.iter().cloned());
+    let words: Vec<_> = command.iter().map(|word| word as &dyn AsRef<OsStr>).collect();
+    let (child, noise) = far.hand_over(&words).map_err(|e| Stage::Start.failed(carrier, &e))?;
+    let hello = launch.hello(!image.is_this_executable());
+    stream::connect(child, &hello, image.rebuild_command(), &carrier.to_string())
+        .map_err(|error| advice::for_start(&error, &noise, &platform))
 }
 
-impl fmt::Display for Carrier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ssh(destination) => write!(f, "ssh://{destination}"),
-            Self::Exec(words) => {
-                let line = shell::join(words);
-                write!(f, "exec:{}", String::from_utf8_lossy(&line))
-            }
-            Self::Slurm(node) => write!(f, "slurm:{node}"),
-        }
-    }
+fn refusal(text: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Launch, text.into())
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::num::NonZeroU16;
+use std::process::Command;
 
 const FORM: &str = "write `ssh://[user@]host[:port]`";
 
@@ -33,6 +34,30 @@ impl Destination {
         }
         let port = port.map(str::parse).transpose().map_err(|_| "give a port from 1 to 65535")?;
         Ok(Self { user: user.map(str::to_owned), host: host.to_owned(), port })
+    }
+
+    /// The `ssh` command that starts a shell there. It never prompts.
+    pub(super) fn command(&self) -> Command {
+        let mut ssh = Command::new("ssh");
+        // A jump host's `ssh` does not inherit batch mode.
+        ssh.env("SSH_ASKPASS_REQUIRE", "never").args(["-T", "-x", "-o", "BatchMode=yes"]);
+        // Settings meant for the user's own logins would open ports or replace our command.
+        ssh.args(["-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none"]);
+        // A shared connection may be used but not made, or killing one sink would cut off others.
+        ssh.args(["-o", "ControlMaster=no"]);
+        if let Some(user) = &self.user {
+            ssh.args(["-l", user]);
+        }
+        if let Some(port) = self.port {
+            ssh.args(["-p", &port.to_string()]);
+        }
+        // These two words mean the same to every login shell.
+        ssh.args(["--", &self.host, "exec sh"]);
+        ssh
+    }
+
+    pub(super) fn host(&self) -> &str {
+        &self.host
     }
 }
 
