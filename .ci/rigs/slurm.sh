@@ -1,0 +1,55 @@
+# slurm_rig: a Slurm cluster whose nodes, n1 and n2, are both this machine and claim four CPUs each.
+slurm_rig() {
+  need_servers slurmctld slurmd slurm-client munge
+  # Slurm binds to whatever this machine's name resolves to.
+  [[ $(getent ahostsv4 "$(hostname)") == 127.0.0.1\ * ]] || fail "$(hostname) is not 127.0.0.1"
+  local dir node port=$((24000 + $$ % 1000 * 4))
+  new_folder dir slurm
+  mkdir "$dir"/{state,n1,n2}
+  unset "${!SLURM_@}"
+  export SLURM_CONF=$dir/slurm.conf OFFLOAD_CACHE=$dir
+  cat >"$SLURM_CONF" <<END
+ClusterName=rig
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort=$port
+SlurmUser=root
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket=$dir/munge.sock
+StateSaveLocation=$dir/state
+SlurmctldPidFile=$dir/ctld.pid
+SlurmdSpoolDir=$dir/%n
+SlurmdPidFile=$dir/%n.pid
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=100
+SlurmdParameters=config_overrides
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[$((port + 1))-$((port + 2))] CPUs=4 RealMemory=1000
+PartitionName=all Nodes=ALL Default=YES
+END
+  chmod go+x "$dir"
+  mungekey -c -k "$dir/munge.key"
+  serve "$dir/munge.log" munged -F --key-file="$dir/munge.key" --socket="$dir/munge.sock" \
+    --pid-file="$dir/munge.pid" --seed-file="$dir/munge.seed"
+  await "$dir/munge.log" test -S "$dir/munge.sock"
+  serve "$dir/ctld.log" slurmctld -D
+  for node in n1 n2; do serve "$dir/$node.log" slurmd -D -N $node; done
+  # A job's steps would outlive slurmd.
+  at_exit "scancel --partition=all; (await /dev/null slurm_is_idle)"
+  await "$dir/ctld.log" slurm_is_idle
+}
+
+slurm_is_idle() { [[ $(sinfo -h -t idle -o %D) == 2 ]]; }
+
+# allocate SALLOC-OPTION...: puts the rest of this shell inside an allocation, which lasts as long.
+allocate() {
+  local dir
+  new_folder dir job
+  serve "$dir/log" salloc --kill-command "$@" \
+    bash -c 'declare -px "${!SLURM_@}" >"$0.new"; mv "$0.new" "$0"; exec sleep infinity' "$dir/variables"
+  await "$dir/log" test -e "$dir/variables"
+  source <(sed 's/^declare -x/export/' "$dir/variables")
+}
