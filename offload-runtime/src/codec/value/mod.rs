@@ -1,44 +1,177 @@
 //! How one serde value becomes bytes, and back.
+//!
+//! The data is always in postcard's format, which holds no names or kinds. That is enough only if
+//! the receiver's `Deserialize` asks for exactly what `Serialize` wrote. So the sender proves it,
+//! once for each shape of value: it notes every serde call as a tag, and rehearses the receiver's
+//! `Deserialize` against the tags. Proven shapes travel plain. Others travel with their tags, and
+//! are read by name, as JSON would be.
+//!
+//! ```text
+//! value = PLAIN data | TAGGED varint(length of tags) tags data
+//! ```
 
-use std::marker::PhantomData;
+mod bytes;
+mod depth;
+mod fault;
+mod plain;
+mod proofs;
+mod shape;
+mod tagged;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::hash::{DefaultHasher, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
+use self::bytes::{Input, Output};
+pub use self::fault::Fault;
+use self::plain::PlainReader;
+use self::proofs::{Habit, Receiver};
+use self::tagged::{Manner, TaggedReader};
+use self::write::{Doubt, Notes, Transcript, Writer};
 use crate::{Error, ErrorKind, Result};
+
+const PLAIN: u8 = 0;
+const TAGGED: u8 = 1;
 
 /// Reads the type that the receiver will decode, such as `Vec<T>` for a `[T]`.
 pub type Rehearse = fn(&mut Rehearsal<'_>) -> Result<(), Fault>;
 
 /// A trial of the receiver's `Deserialize`, in the sender.
-pub struct Rehearsal<'de>(PhantomData<&'de [u8]>);
-
-/// Why a value could not be written or read.
-#[derive(Debug)]
-pub struct Fault(());
+pub struct Rehearsal<'de>(TaggedReader<'de>);
 
 impl<'de> Rehearsal<'de> {
     /// Reads the value as a `T`, and drops it.
     pub fn read<T: Deserialize<'de>>(&mut self) -> Result<(), Fault> {
-        Ok(())
+        T::deserialize(&mut self.0).map(drop)
     }
 }
 
-/// Appends `value` to `out`.
+/// Appends `value` to `out`. After an error or a panic, `out` is as it was.
 pub(crate) fn encode(
     value: &(impl Serialize + ?Sized),
-    _rehearse: Rehearse,
+    rehearse: Rehearse,
     out: &mut Vec<u8>,
 ) -> Result<()> {
-    postcard::to_io(value, out).map(drop).map_err(failed)
+    encode_with(&|writer| writer.write(value), &|writer| writer.write(value), rehearse, out)
+}
+
+/// One run of a value's `Serialize`.
+type Run<'a, N> = &'a dyn Fn(&mut Writer<'_, N>) -> Result<(), Fault>;
+
+/// The part of `encode` that is the same for every type.
+fn encode_with(
+    quickly: Run<'_, Doubt>,
+    with_tags: Run<'_, Transcript>,
+    rehearse: Rehearse,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let receiver = Receiver::of(rehearse);
+    let habit = receiver.habit();
+    let mut first_run = None;
+    if habit == Habit::Plain {
+        let mut writer = Writer::new(out, receiver, Doubt::default());
+        run(quickly, &mut writer)?;
+        if !writer.notes.raised {
+            writer.out.keep();
+            return Ok(());
+        }
+        first_run = Some(digest(data(&writer.out)));
+    }
+    encode_unproven(with_tags, rehearse, habit, first_run, out)
+}
+
+#[inline(never)]
+fn encode_unproven(
+    with_tags: Run<'_, Transcript>,
+    rehearse: Rehearse,
+    habit: Habit,
+    first_run: Option<u64>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let receiver = Receiver::of(rehearse);
+    let mut writer = Writer::new(out, receiver, Transcript::new(habit != Habit::Tagged));
+    run(with_tags, &mut writer)?;
+    let Writer { mut out, notes, .. } = writer;
+    // The first run may have drained an iterator, and then this one is not the user's value.
+    if first_run.is_some_and(|first| first != digest(data(&out))) {
+        receiver.adopt(Habit::Tagged);
+        let text = "a value changed while it was being serialized; send a copy that holds still";
+        return Err(Error::new(ErrorKind::Encoding, text));
+    }
+    if habit == Habit::Tagged || !prove(rehearse, &notes, data(&out)) {
+        out.replace_first_byte(TAGGED, notes.tags.bytes());
+    }
+    out.keep();
+    Ok(())
+}
+
+#[inline]
+fn run<N: Notes>(serialize: Run<'_, N>, writer: &mut Writer<'_, N>) -> Result<()> {
+    writer.out.byte(PLAIN);
+    let outcome = serialize(writer);
+    writer.depth.conclude(outcome, "serialized")
+}
+
+fn data<'a>(out: &'a Output<'_>) -> &'a [u8] {
+    &out.written()[1..]
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+/// Whether the receiver will read `data` rightly without tags. Remembers what it finds out.
+fn prove(rehearse: Rehearse, transcript: &Transcript, data: &[u8]) -> bool {
+    let receiver = Receiver::of(rehearse);
+    if transcript.irregular {
+        receiver.adopt(Habit::Tagged);
+        return false;
+    }
+    let reader = TaggedReader::new(transcript.tags.bytes(), data, Manner::Strict);
+    let mut rehearsal = Rehearsal(reader);
+    // A value that fails or panics here is sent all the same. The receiver then reports it, as it
+    // does for a value whose shape is proven.
+    let outcome = catch_unwind(AssertUnwindSafe(|| rehearse(&mut rehearsal)));
+    if rehearsal.0.needs_tags() {
+        receiver.adopt(Habit::Tagged);
+        return false;
+    }
+    let proven = outcome.is_ok_and(|outcome| rehearsal.0.conclude(outcome).is_ok());
+    if proven {
+        receiver.record(&transcript.unproven);
+    }
+    proven
 }
 
 /// Takes one value off the front of `input`.
 pub(crate) fn decode<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<T> {
-    let (value, rest) = postcard::take_from_bytes(input).map_err(failed)?;
-    *input = rest;
-    Ok(value)
+    let [PLAIN, data @ ..] = *input else { return decode_tagged(input) };
+    let mut reader = PlainReader::new(data);
+    let outcome = T::deserialize(&mut reader);
+    *input = reader.rest();
+    reader.conclude(outcome)
 }
 
-fn failed(error: postcard::Error) -> Error {
-    Error::new(ErrorKind::Encoding, error.to_string())
+#[inline(never)]
+fn decode_tagged<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<T> {
+    let (tags, data) = split_tagged(input).map_err(|fault| fault.into_error("deserialized"))?;
+    let mut reader = TaggedReader::new(tags, data, Manner::ByName);
+    let outcome = reader.whole(|reader| T::deserialize(reader));
+    *input = reader.rest();
+    reader.conclude(outcome)
+}
+
+fn split_tagged(value: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
+    let mut input = Input::new(value);
+    if input.byte()? != TAGGED {
+        return Err(Fault::damaged("an unknown format"));
+    }
+    Ok((input.bytes()?, input.rest()))
 }

@@ -1,0 +1,198 @@
+//! Writing the values that have parts.
+
+use serde::Serialize;
+use serde::ser::{
+    SerializeMap, SerializeSeq, SerializeStruct, SerializeStructVariant, SerializeTuple,
+    SerializeTupleStruct, SerializeTupleVariant,
+};
+
+use super::super::Fault;
+use super::super::shape::{Shape, Site};
+use super::super::tags::Tag;
+use super::{ENUM, Notes, Place, Writer};
+
+/// A sequence or a map. Each element's shape is proven apart.
+pub(super) struct Collection<'a, 'out, N> {
+    writer: &'a mut Writer<'out, N>,
+    site: Site,
+    /// The shapes of the last element or key, and of the last value. A repeat needs no check.
+    last: [Shape; 2],
+    promised: Option<usize>,
+    count: usize,
+    start: usize,
+}
+
+impl<'a, 'out, N: Notes> Collection<'a, 'out, N> {
+    #[inline]
+    pub(super) fn begin(
+        Place { writer, site, .. }: Place<'a, 'out, N>,
+        tag: Tag,
+        promised: Option<usize>,
+    ) -> Result<Self, Fault> {
+        writer.depth.enter()?;
+        writer.notes.tag(tag);
+        if let Some(length) = promised {
+            writer.out.varint(length as u64);
+        }
+        let (last, start) = ([Shape::of(Tag::End); 2], writer.out.position());
+        Ok(Self { writer, site, last, promised, count: 0, start })
+    }
+
+    #[inline]
+    fn part<T: Serialize + ?Sized>(&mut self, side: usize, value: &T) -> Result<(), Fault> {
+        let site = self.site.numbered(side);
+        let shape = self.writer.child(site, value)?;
+        if shape != self.last[side] {
+            self.last[side] = shape;
+            self.writer.check(site, shape);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(self, kind: Tag) -> Result<Shape, Fault> {
+        // The plain reader refuses more elements than bytes, or a damaged length could keep it
+        // reading empty elements for years.
+        let bytes = self.writer.out.position() - self.start;
+        if self.promised != Some(self.count) || bytes < self.count {
+            self.writer.notes.irregular();
+        }
+        self.writer.notes.tag(Tag::End);
+        self.writer.depth.leave();
+        Ok(Shape::of(kind))
+    }
+}
+
+impl<N: Notes> SerializeSeq for Collection<'_, '_, N> {
+    type Ok = Shape;
+    type Error = Fault;
+
+    #[inline]
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+        self.count += 1;
+        self.part(0, value)
+    }
+
+    #[inline]
+    fn end(self) -> Result<Shape, Fault> {
+        self.finish(Tag::Seq)
+    }
+}
+
+impl<N: Notes> SerializeMap for Collection<'_, '_, N> {
+    type Ok = Shape;
+    type Error = Fault;
+
+    #[inline]
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
+        self.count += 1;
+        self.part(0, key)
+    }
+
+    #[inline]
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+        self.part(1, value)
+    }
+
+    #[inline]
+    fn end(self) -> Result<Shape, Fault> {
+        self.finish(Tag::Map)
+    }
+}
+
+/// A tuple, a struct, or a variant like either. Its fields make one shape together.
+pub(super) struct Record<'a, 'out, N> {
+    writer: &'a mut Writer<'out, N>,
+    /// The site from which those of the fields are derived.
+    fields: Site,
+    count: usize,
+    shape: Shape,
+    /// Where the enum is, for a variant.
+    enum_site: Site,
+}
+
+impl<'a, 'out, N: Notes> Record<'a, 'out, N> {
+    #[inline]
+    pub(super) fn begin(
+        writer: &'a mut Writer<'out, N>,
+        tag: Tag,
+        fields: Site,
+    ) -> Result<Self, Fault> {
+        writer.depth.enter()?;
+        writer.notes.tag(tag);
+        Ok(Self { writer, fields, count: 0, shape: Shape::of(tag), enum_site: Site::ROOT })
+    }
+
+    #[inline]
+    pub(super) fn begin_variant(
+        Place { writer, site, owner }: Place<'a, 'out, N>,
+        tag: Tag,
+        index: u32,
+        name: &'static str,
+    ) -> Result<Self, Fault> {
+        // The extra step sets it apart from a newtype variant.
+        let shape = writer.variant(Tag::Variant, index, name).then(ENUM).then(Shape::of(tag));
+        Ok(Self { shape, enum_site: site, ..Self::begin(writer, tag, owner.named(name))? })
+    }
+
+    #[inline]
+    fn unnamed<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+        let field = self.writer.child(self.fields.numbered(self.count), value)?;
+        self.shape = self.shape.then(field);
+        self.count += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn named<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), Fault> {
+        self.writer.notes.name(name);
+        let field = self.writer.child(self.fields.named(name), value)?;
+        self.shape = self.shape.then_named(name, field);
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&mut self) -> Shape {
+        self.writer.notes.tag(Tag::End);
+        self.writer.depth.leave();
+        self.shape
+    }
+
+    #[inline]
+    fn finish_variant(&mut self) -> Shape {
+        let shape = self.finish();
+        self.writer.check(self.enum_site, shape);
+        ENUM
+    }
+}
+
+macro_rules! records {
+    ($($trait:ident::$method:ident($($name:ident)?) => $field:ident, $finish:ident;)*) => {$(
+        impl<N: Notes> $trait for Record<'_, '_, N> {
+            type Ok = Shape;
+            type Error = Fault;
+
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(
+                &mut self,
+                $($name: &'static str,)?
+                value: &T,
+            ) -> Result<(), Fault> {
+                self.$field($($name,)? value)
+            }
+
+            #[inline]
+            fn end(mut self) -> Result<Shape, Fault> {
+                Ok(self.$finish())
+            }
+        }
+    )*};
+}
+
+records! {
+    SerializeTuple::serialize_element() => unnamed, finish;
+    SerializeTupleStruct::serialize_field() => unnamed, finish;
+    SerializeTupleVariant::serialize_field() => unnamed, finish_variant;
+    SerializeStruct::serialize_field(name) => named, finish;
+    SerializeStructVariant::serialize_field(name) => named, finish_variant;
+}

@@ -1,0 +1,320 @@
+//! The `Serializer`. It writes postcard's format, and checks each shape against the proofs.
+
+mod compound;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use serde::{Serialize, Serializer};
+
+use self::compound::{Collection, Record};
+use super::Fault;
+use super::bytes::{Output, wide_zigzag, zigzag};
+use super::depth::Depth;
+use super::proofs::Receiver;
+use super::shape::{Shape, Site};
+use super::tags::{Tag, TagWriter};
+
+/// How many new shapes of one value are worth remembering.
+const MAX_NEW_SHAPES: usize = 2048;
+
+/// What a writer keeps beside the data.
+pub(super) trait Notes {
+    fn tag(&mut self, tag: Tag);
+    fn name(&mut self, name: &'static str);
+    fn unproven(&mut self, claim: u64);
+    /// The value cannot be read without tags, whatever its `Deserialize` does.
+    fn irregular(&mut self);
+}
+
+/// Notes only whether the data alone might be misread.
+#[derive(Default)]
+pub(super) struct Doubt {
+    pub(super) raised: bool,
+}
+
+impl Notes for Doubt {
+    #[inline]
+    fn tag(&mut self, _: Tag) {}
+
+    #[inline]
+    fn name(&mut self, _: &'static str) {}
+
+    #[inline]
+    fn unproven(&mut self, _: u64) {
+        self.raised = true;
+    }
+
+    #[inline]
+    fn irregular(&mut self) {
+        self.raised = true;
+    }
+}
+
+/// Notes all that a rehearsal, or reading by name, needs.
+pub(super) struct Transcript {
+    pub(super) tags: TagWriter,
+    pub(super) unproven: BTreeSet<u64>,
+    pub(super) irregular: bool,
+}
+
+impl Transcript {
+    pub(super) fn new(for_rehearsal: bool) -> Self {
+        Self { tags: TagWriter::new(), unproven: BTreeSet::new(), irregular: !for_rehearsal }
+    }
+}
+
+impl Notes for Transcript {
+    #[inline]
+    fn tag(&mut self, tag: Tag) {
+        self.tags.tag(tag);
+    }
+
+    #[inline]
+    fn name(&mut self, name: &'static str) {
+        self.tags.name(name);
+    }
+
+    fn unproven(&mut self, claim: u64) {
+        if !self.irregular && self.unproven.insert(claim) {
+            self.irregular = self.unproven.len() > MAX_NEW_SHAPES;
+        }
+    }
+
+    #[inline]
+    fn irregular(&mut self) {
+        self.irregular = true;
+    }
+}
+
+pub(super) struct Writer<'out, N> {
+    pub(super) out: Output<'out>,
+    pub(super) depth: Depth,
+    pub(super) notes: N,
+    receiver: Receiver,
+}
+
+impl<'out, N: Notes> Writer<'out, N> {
+    #[inline]
+    pub(super) fn new(out: &'out mut Vec<u8>, receiver: Receiver, notes: N) -> Self {
+        Self { out: Output::new(out), depth: Depth::default(), notes, receiver }
+    }
+
+    pub(super) fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+        let shape = self.child(Site::ROOT, value)?;
+        self.check(Site::ROOT, shape);
+        Ok(())
+    }
+
+    #[inline]
+    fn child<T: Serialize + ?Sized>(&mut self, site: Site, value: &T) -> Result<Shape, Fault> {
+        let outcome = value.serialize(Place { writer: self, site, owner: Site::of::<T>() });
+        outcome.map_err(|fault| self.depth.spoil(fault))
+    }
+
+    /// Writes a child that is one level down.
+    #[inline]
+    fn nested<T: Serialize + ?Sized>(&mut self, site: Site, value: &T) -> Result<Shape, Fault> {
+        self.depth.enter()?;
+        let shape = self.child(site, value)?;
+        self.depth.leave();
+        Ok(shape)
+    }
+
+    #[inline(never)]
+    fn check(&mut self, site: Site, shape: Shape) {
+        let claim = shape.at(site);
+        if !self.receiver.is_proven(claim) {
+            self.notes.unproven(claim);
+        }
+    }
+
+    /// Starts a variant, and returns its shape so far.
+    #[inline]
+    fn variant(&mut self, tag: Tag, index: u32, name: &'static str) -> Shape {
+        self.notes.tag(tag);
+        self.notes.name(name);
+        self.out.varint(index.into());
+        Shape::variant(index, name)
+    }
+}
+
+/// Where one value goes.
+struct Place<'a, 'out, N> {
+    writer: &'a mut Writer<'out, N>,
+    site: Site,
+    /// The Rust type of the value. Its name is not enough, since types share names.
+    owner: Site,
+}
+
+macro_rules! scalars {
+    ($($method:ident($value:ident: $type:ty) => $tag:ident, $write:ident($encoded:expr);)*) => {$(
+        #[inline]
+        fn $method(self, $value: $type) -> Result<Shape, Fault> {
+            self.writer.notes.tag(Tag::$tag);
+            self.writer.out.$write($encoded);
+            Ok(const { Shape::of(Tag::$tag) })
+        }
+    )*};
+}
+
+/// Both options have one shape, because a reader that takes one takes the other.
+const OPTION: Shape = Shape::of(Tag::Some);
+const ENUM: Shape = Shape::of(Tag::Variant);
+
+/// `is_human_readable` stays true, here and in the readers. The buffer behind `flatten` and
+/// `untagged` claims it whatever the format says, and only the readable form of an IPv6 socket
+/// address has its scope.
+impl<'a, 'out, N: Notes> Serializer for Place<'a, 'out, N> {
+    type Ok = Shape;
+    type Error = Fault;
+    type SerializeSeq = Collection<'a, 'out, N>;
+    type SerializeMap = Collection<'a, 'out, N>;
+    type SerializeTuple = Record<'a, 'out, N>;
+    type SerializeTupleStruct = Record<'a, 'out, N>;
+    type SerializeTupleVariant = Record<'a, 'out, N>;
+    type SerializeStruct = Record<'a, 'out, N>;
+    type SerializeStructVariant = Record<'a, 'out, N>;
+
+    scalars! {
+        serialize_bool(value: bool) => Bool, byte(value.into());
+        serialize_i8(value: i8) => I8, byte(value as u8);
+        serialize_i16(value: i16) => I16, varint(zigzag(value.into()));
+        serialize_i32(value: i32) => I32, varint(zigzag(value.into()));
+        serialize_i64(value: i64) => I64, varint(zigzag(value));
+        serialize_i128(value: i128) => I128, wide_varint(wide_zigzag(value));
+        serialize_u8(value: u8) => U8, byte(value);
+        serialize_u16(value: u16) => U16, varint(value.into());
+        serialize_u32(value: u32) => U32, varint(value.into());
+        serialize_u64(value: u64) => U64, varint(value);
+        serialize_u128(value: u128) => U128, wide_varint(value);
+        serialize_f32(value: f32) => F32, array(value.to_le_bytes());
+        serialize_f64(value: f64) => F64, array(value.to_le_bytes());
+        serialize_char(value: char) => Char, bytes(value.encode_utf8(&mut [0; 4]).as_bytes());
+        serialize_str(value: &str) => Str, bytes(value.as_bytes());
+        serialize_bytes(value: &[u8]) => Bytes, bytes(value);
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<Shape, Fault> {
+        self.writer.notes.tag(Tag::Str);
+        self.writer.out.display(&value).map(|()| Shape::of(Tag::Str))
+    }
+
+    #[inline]
+    fn serialize_unit(self) -> Result<Shape, Fault> {
+        self.writer.notes.tag(Tag::Unit);
+        Ok(Shape::of(Tag::Unit))
+    }
+
+    #[inline]
+    fn serialize_unit_struct(self, _: &'static str) -> Result<Shape, Fault> {
+        self.serialize_unit()
+    }
+
+    #[inline]
+    fn serialize_none(self) -> Result<Shape, Fault> {
+        self.writer.notes.tag(Tag::None);
+        self.writer.out.byte(0);
+        Ok(OPTION)
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Shape, Fault> {
+        self.writer.notes.tag(Tag::Some);
+        self.writer.out.byte(1);
+        let site = self.site.numbered(0);
+        let shape = self.writer.nested(site, value)?;
+        self.writer.check(site, shape);
+        Ok(OPTION)
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        value: &T,
+    ) -> Result<Shape, Fault> {
+        self.writer.nested(self.owner.named(name), value)
+    }
+
+    #[inline]
+    fn serialize_unit_variant(
+        self,
+        _: &'static str,
+        index: u32,
+        variant: &'static str,
+    ) -> Result<Shape, Fault> {
+        let shape = self.writer.variant(Tag::UnitVariant, index, variant);
+        self.writer.check(self.site, shape);
+        Ok(ENUM)
+    }
+
+    #[inline]
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        index: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Result<Shape, Fault> {
+        let start = self.writer.variant(Tag::Variant, index, variant);
+        let content = self.writer.nested(self.owner.named(variant), value)?;
+        self.writer.check(self.site, start.then(content));
+        Ok(ENUM)
+    }
+
+    #[inline]
+    fn serialize_seq(self, length: Option<usize>) -> Result<Self::SerializeSeq, Fault> {
+        Collection::begin(self, if length.is_some() { Tag::Seq } else { Tag::Tuple }, length)
+    }
+
+    #[inline]
+    fn serialize_map(self, length: Option<usize>) -> Result<Self::SerializeMap, Fault> {
+        Collection::begin(self, if length.is_some() { Tag::Map } else { Tag::UncountedMap }, length)
+    }
+
+    #[inline]
+    fn serialize_tuple(self, _: usize) -> Result<Self::SerializeTuple, Fault> {
+        Record::begin(self.writer, Tag::Tuple, self.site)
+    }
+
+    #[inline]
+    fn serialize_tuple_struct(
+        self,
+        name: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeTupleStruct, Fault> {
+        Record::begin(self.writer, Tag::Tuple, self.owner.named(name))
+    }
+
+    #[inline]
+    fn serialize_struct(
+        self,
+        name: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeStruct, Fault> {
+        Record::begin(self.writer, Tag::Struct, self.owner.named(name))
+    }
+
+    #[inline]
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        index: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeTupleVariant, Fault> {
+        Record::begin_variant(self, Tag::Tuple, index, variant)
+    }
+
+    #[inline]
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        index: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeStructVariant, Fault> {
+        Record::begin_variant(self, Tag::Struct, index, variant)
+    }
+}
