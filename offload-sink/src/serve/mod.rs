@@ -1,11 +1,15 @@
 //! The sink's end of each link.
 
+mod stream;
+
 use std::ffi::OsStr;
 
 /// Serves the link that the marker names, after calling `initialize` to finish the program's
 /// constructors.
 pub(crate) fn serve(link: &OsStr, initialize: &dyn Fn()) -> ! {
-    let _ = initialize;
+    if link == crate::wire::stream::LINK_NAME {
+        stream::serve(initialize);
+    }
     eprintln!("offload: unknown link {link:?} in OFFLOAD_SINK; unset that variable");
     std::process::exit(2)
 }

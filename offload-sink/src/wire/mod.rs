@@ -3,3 +3,4 @@
 pub mod handshake;
 pub mod message;
 pub mod scratch;
+pub mod stream;

@@ -1,5 +1,6 @@
 //! Engines: the kinds of place where a sink can run, and how each one launches it.
 
+mod emulate;
 mod list;
 mod remote;
 
@@ -28,7 +29,7 @@ impl Kind {
         match self {
             Self::Local => missing(),
 
-            Self::Emulate(_triple) => missing(),
+            Self::Emulate(triple) => emulate::launch(triple, launch),
 
             Self::Remote(carrier) => remote::launch(carrier, launch),
 

@@ -1,18 +1,164 @@
-//! The source's end of a byte stream to a sink.
+//! The source's end of a byte stream to a sink. [`offload_sink::wire::stream`] has the format.
+//!
+//! Callers write their own requests through the [`outbox`], and mostly read their own replies
+//! through the [`inbox`]. Each link has two threads: one stands by to read what no caller does, and
+//! the [`keeper`] sends what had to be queued, beats, and ends the link.
 
+mod carrier;
+mod handshake;
+mod inbox;
+mod keeper;
+mod lane;
+mod outbox;
+mod output;
+mod transfer;
+
+use std::io;
+use std::os::fd::OwnedFd;
 use std::process::Child;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::process::{Role, role};
 use offload_sink::wire::handshake::Hello;
+use offload_sink::wire::stream::{Frame, Inlet, Intake, Stop};
+use rustix::event::{EventfdFlags, eventfd};
 
-use super::Connection;
-use crate::Result;
+use self::carrier::Carrier;
+use self::inbox::Inbox;
+use self::keeper::Keeper;
+use self::lane::StreamLane;
+use self::outbox::Outbox;
+use self::output::Output;
+use super::launch::seconds_from_env;
+use super::{Connection, Lane, Life, Link, RemoteMemory};
+use crate::{Error, ErrorKind, Result};
 
 /// Shakes hands with the sink that `child` is about to run, and reaps `child` whatever happens.
+///
+/// `child` has all three standard streams piped, and leads a process group. `place` names the engine
+/// in errors, and `rebuild` is as in [`Connection`].
 pub(crate) fn connect(
-    _child: Child,
-    _hello: &Hello,
-    _rebuild: Option<String>,
-    _place: &str,
+    child: Child,
+    hello: &Hello,
+    rebuild: Option<String>,
+    place: &str,
 ) -> Result<Connection> {
-    todo!()
+    let cannot = |error: io::Error| {
+        let text = format!("cannot open a link to {place}: {error}; raise `ulimit -n`");
+        Error::new(ErrorKind::Limit, text)
+    };
+    let mut carrier = Carrier::new(child);
+    let (requests, replies) = carrier.take_stream().map_err(cannot)?;
+    let link_timeout = seconds_from_env("OFFLOAD_LINK_TIMEOUT", Duration::from_secs(30))?;
+    let setup = Frame::Setup { link_timeout, one_output: output::is_one_file() };
+    let greeting = [hello.encode(), setup.with_body(&[])].concat();
+    let (welcome, requests, replies) =
+        handshake::run(&mut carrier, requests, replies, &greeting, rebuild.as_deref(), place)?;
+
+    let wires = Arc::new(Wires::new(replies, link_timeout).map_err(cannot)?);
+    let shared = Arc::new(Shared {
+        place: place.to_owned(),
+        wires: Arc::downgrade(&wires),
+        outbox: Outbox::new(requests, &wires),
+        inbox: Inbox::default(),
+        output: Output::default(),
+        killed: AtomicBool::new(false),
+        read_error: OnceLock::new(),
+        life: Life::default(),
+    });
+    Keeper::start(shared.clone(), wires, carrier, link_timeout)?;
+    Ok(Connection { link: Box::new(StreamLink(shared)), welcome, rebuild })
+}
+
+/// What a link, its lanes and its threads share.
+struct Shared {
+    place: String,
+    /// The threads own these, so that they are closed at the sink's death.
+    wires: Weak<Wires>,
+    outbox: Outbox,
+    inbox: Inbox,
+    output: Output,
+    killed: AtomicBool,
+    /// Why the stream could not be read further.
+    read_error: OnceLock<io::Error>,
+    life: Life,
+}
+
+struct Wires {
+    inlet: Inlet,
+    stop: Arc<Stop>,
+    /// An eventfd that has the keeper look again.
+    nudge: OwnedFd,
+}
+
+impl Wires {
+    fn new(replies: OwnedFd, link_timeout: Duration) -> io::Result<Self> {
+        let stop = Arc::new(Stop::new()?);
+        let inlet = Inlet::new(Intake::new(replies, stop.clone(), link_timeout))?;
+        Ok(Self { inlet, stop, nudge: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)? })
+    }
+
+    fn nudge_keeper(&self) {
+        let _ = rustix::io::write(&self.nudge, &1u64.to_ne_bytes());
+    }
+}
+
+impl Shared {
+    /// Sends a frame with no body. A forked child's copy of a link must leave the stream alone.
+    fn tell(&self, frame: Frame) {
+        if role() != Role::Forked {
+            self.outbox.post_small(&mut [io::IoSlice::new(&frame.header(0))]);
+        }
+    }
+
+    /// Waits out the moment between the waking of the link's waiters and the end of its life.
+    fn death(&self) -> Error {
+        self.life.wait(Duration::MAX).cloned().unwrap_or_default().error()
+    }
+}
+
+struct StreamLink(Arc<Shared>);
+
+impl Link for StreamLink {
+    fn open_lane(&self, thread: &ThreadSpec) -> Result<Box<dyn Lane>> {
+        Ok(Box::new(StreamLane::open(self.0.clone(), thread)))
+    }
+
+    fn wait_for_bell(&self) {
+        if !self.0.inbox.wait_for_bell() {
+            self.0.death();
+        }
+    }
+
+    fn memory(&self) -> Option<&dyn RemoteMemory> {
+        Some(&*self.0)
+    }
+
+    fn forget_buffer(&self, id: u64) {
+        self.0.tell(Frame::Forget { id });
+    }
+
+    fn close(&self) {
+        self.0.tell(Frame::Exit);
+    }
+
+    fn kill(&self) {
+        self.0.killed.store(true, SeqCst);
+        if let Some(wires) = self.0.wires.upgrade() {
+            wires.nudge_keeper();
+        }
+    }
+
+    fn life(&self) -> &Life {
+        &self.0.life
+    }
+}
+
+impl Drop for StreamLink {
+    fn drop(&mut self) {
+        self.kill();
+    }
 }

@@ -1,0 +1,196 @@
+//! The incoming half of the stream: reading frames, and handing them to whoever waits.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use offload_sink::wire::message::Status;
+use offload_sink::wire::stream::{
+    Allocator, Frame, Header, Parts, Payload, Reader, malformed, read_body,
+};
+
+use super::Shared;
+use super::transfer::Transfers;
+use crate::link::{Received, Reply};
+use crate::sync::{Lock, wait_while};
+
+/// Whom a frame is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiter {
+    Lane(u32),
+    Transfer(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    state: Mutex<State>,
+    bell: Condvar,
+    pub(super) transfers: Transfers,
+    pub(super) allocator: Arc<Allocator>,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: HashMap<u32, Mailbox>,
+    rung: bool,
+    closed: bool,
+}
+
+struct Mailbox {
+    replies: Sender<Reply>,
+    /// How many replies the sink owes.
+    owed: usize,
+    armed: bool,
+}
+
+impl Inbox {
+    /// The replies of a new lane. They end when the link does.
+    pub(super) fn add_lane(&self, lane: u32) -> Receiver<Reply> {
+        let (replies, received) = mpsc::channel();
+        let mut state = self.state.locked();
+        if !state.closed {
+            state.lanes.insert(lane, Mailbox { replies, owed: 0, armed: false });
+        }
+        received
+    }
+
+    pub(super) fn remove_lane(&self, lane: u32) {
+        self.state.locked().lanes.remove(&lane);
+    }
+
+    pub(super) fn expect_reply(&self, lane: u32) {
+        self.state.locked().lanes.entry(lane).and_modify(|mailbox| mailbox.owed += 1);
+    }
+
+    /// For a request that could not be sent after all.
+    pub(super) fn expect_one_fewer(&self, lane: u32) {
+        let fewer = |mailbox: &mut Mailbox| mailbox.owed = mailbox.owed.saturating_sub(1);
+        self.state.locked().lanes.entry(lane).and_modify(fewer);
+    }
+
+    /// Has a lane's next reply ring the bell. It rings now if fewer are owed than are `in_flight`.
+    pub(super) fn arm(&self, lane: u32, in_flight: usize) {
+        let mut state = self.state.locked();
+        match state.lanes.get_mut(&lane) {
+            Some(mailbox) if mailbox.owed >= in_flight => mailbox.armed = true,
+            _ => self.ring(&mut state),
+        }
+    }
+
+    /// Returns false if the link has ended.
+    pub(super) fn wait_for_bell(&self) -> bool {
+        let is_quiet = |state: &mut State| !state.rung && !state.closed;
+        let mut state = wait_while(&self.bell, self.state.locked(), Duration::MAX, is_quiet);
+        state.rung = false;
+        !state.closed
+    }
+
+    /// Wakes every waiter for good. No thread may be reading the stream any more.
+    pub(super) fn close(&self) {
+        let mut state = self.state.locked();
+        state.closed = true;
+        state.lanes.clear();
+        self.ring(&mut state);
+        drop(state);
+        self.transfers.close();
+        self.allocator.trim();
+    }
+
+    fn ring(&self, state: &mut State) {
+        state.rung = true;
+        self.bell.notify_all();
+    }
+
+    fn deliver(&self, lane: u32, reply: Reply) -> io::Result<()> {
+        let mut state = self.state.locked();
+        let mailbox = state.lanes.get_mut(&lane).filter(|mailbox| mailbox.owed > 0);
+        let mailbox = mailbox.ok_or_else(|| malformed("a reply answers no call"))?;
+        mailbox.owed -= 1;
+        // A lane removes its mailbox before it drops the other end.
+        let _ = mailbox.replies.send(reply);
+        if std::mem::take(&mut mailbox.armed) {
+            self.ring(&mut state);
+        }
+        Ok(())
+    }
+
+    fn read_reply(
+        &self,
+        from: &mut Reader,
+        len: u64,
+        status: Status,
+        parts: u32,
+    ) -> io::Result<Reply> {
+        let Some(payload) = Payload::read(from, len, parts, 0, &self.allocator)? else {
+            let text = format!("the source has no memory for a result of {len} bytes; return less");
+            let misc = text.into_bytes().into();
+            return Ok(Reply { status: Status::Limit, misc, parts: Vec::new() });
+        };
+        let all = Arc::new(payload.parts);
+        let part = |index| Box::new(ReplyPart { all: all.clone(), index }) as Box<dyn Received>;
+        Ok(Reply {
+            status,
+            misc: payload.misc.into(),
+            parts: (0..parts as usize).map(part).collect(),
+        })
+    }
+}
+
+struct ReplyPart {
+    all: Arc<Parts>,
+    index: usize,
+}
+
+impl AsRef<[u8]> for ReplyPart {
+    fn as_ref(&self) -> &[u8] {
+        self.all.get(self.index)
+    }
+}
+
+impl Shared {
+    /// Reads one frame and passes it on. Returns whom it was for.
+    pub(super) fn read_frame(&self, reader: &mut Reader) -> io::Result<Option<Waiter>> {
+        let Header { frame, len } = reader.header()?;
+        Ok(match frame {
+            Frame::Beat => None,
+            Frame::Output { to, number } => {
+                self.output.forward(to, number, &read_body(reader, len)?, &self.killed);
+                None
+            }
+            Frame::Reply { lane, status, parts } => {
+                self.inbox.deliver(lane, self.inbox.read_reply(reader, len, status, parts)?)?;
+                Some(Waiter::Lane(lane))
+            }
+            Frame::Data { ticket } => {
+                self.inbox.transfers.read_piece(ticket, reader, len)?;
+                Some(Waiter::Transfer(ticket))
+            }
+            Frame::Done { ticket, refused } => {
+                self.inbox.transfers.finish(ticket, refused)?;
+                Some(Waiter::Transfer(ticket))
+            }
+            _ => return Err(malformed(format!("{frame:?} is not for a source"))),
+        })
+    }
+
+    /// Waits for what `waiter` is owed, by reading the stream if nobody else is. `None` means that
+    /// the link has ended, and that nothing reads any more.
+    pub(super) fn receive<T>(&self, waiter: Waiter, mail: &Receiver<T>) -> Option<T> {
+        let mut next = mail.try_recv();
+        if let (Err(TryRecvError::Empty), Some(wires)) = (&next, self.wires.upgrade()) {
+            wires.inlet.step_in(|reader| {
+                next = mail.try_recv();
+                while let Err(TryRecvError::Empty) = next {
+                    if self.read_frame(reader)?.is_some_and(|addressee| addressee != waiter) {
+                        break;
+                    }
+                    next = mail.try_recv();
+                }
+                Ok(())
+            });
+        }
+        next.or_else(|_| mail.recv()).ok()
+    }
+}

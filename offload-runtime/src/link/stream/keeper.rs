@@ -1,0 +1,146 @@
+//! The thread that looks after a link: it sends queued frames and beats, listens to the carrier,
+//! and takes the link down.
+//!
+//! Every end goes the same way. Closing the stream tells the sink's supervisor to kill, signals
+//! deal with a carrier that does not pass that on, and the trailer tells how the sink ended.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use offload_sink::wire::stream::{Frame, beat_interval};
+use rustix::event::{PollFd, PollFlags};
+
+use super::carrier::{Carrier, quote};
+use super::{Shared, Wires};
+use crate::link::Death;
+use crate::{Result, sync};
+
+/// After the trailer, a stream that is this quiet has no more to give. It may never end, if some
+/// other process of the far side has it open.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub(super) struct Keeper {
+    link: Arc<Shared>,
+    wires: Arc<Wires>,
+    carrier: Carrier,
+    link_timeout: Duration,
+}
+
+impl Keeper {
+    /// Starts both of the link's threads.
+    pub(super) fn start(
+        link: Arc<Shared>,
+        wires: Arc<Wires>,
+        carrier: Carrier,
+        link_timeout: Duration,
+    ) -> Result<()> {
+        let (reading_link, reading_wires) = (link.clone(), wires.clone());
+        let standby = sync::spawn("reader", move || {
+            let error =
+                reading_wires.inlet.stand_by(|from| reading_link.read_frame(from).map(drop));
+            let _ = reading_link.read_error.set(error);
+            reading_wires.nudge_keeper();
+        })?;
+        let stop = wires.stop.clone();
+        let keeper = Self { link, wires, carrier, link_timeout };
+        sync::spawn("keeper", move || keeper.run(standby)).inspect_err(|_| stop.pull())?;
+        Ok(())
+    }
+
+    fn run(mut self, standby: JoinHandle<()>) {
+        self.serve();
+        self.linger();
+        let was_killed = self.link.killed.load(SeqCst);
+        self.wires.stop.pull();
+        self.link.outbox.close();
+        let carrier_status = self.carrier.reap();
+        let _ = standby.join();
+
+        let death = self.explain(was_killed, carrier_status);
+        let Self { link, wires, mut carrier, .. } = self;
+        let mut last_output = carrier.trailer.take().map_or(Vec::new(), |trailer| trailer.output);
+        drop((wires, carrier));
+        last_output.retain(|&(_, number, _)| !link.output.has_seen(number));
+        for (to, number, bytes) in last_output {
+            link.output.forward(to, number, &bytes, &link.killed);
+        }
+        link.inbox.close();
+        link.life.end(death);
+    }
+
+    fn serve(&mut self) {
+        let interval = beat_interval(self.link_timeout);
+        let mut next_beat = Instant::now() + interval;
+        while !self.is_over() && self.carrier.trailer.is_none() {
+            if Instant::now() >= next_beat {
+                // Queued bytes are as good as a beat.
+                if self.link.outbox.is_idle() {
+                    self.link.tell(Frame::Beat);
+                }
+                next_beat = Instant::now() + interval;
+            }
+            let full_pipe = self.link.outbox.pump();
+            self.wait(full_pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::OUT)), next_beat);
+        }
+    }
+
+    /// Lets the replies and the output that were on their way arrive.
+    fn linger(&mut self) {
+        let mut is_flowing = true;
+        while is_flowing && !self.is_over() {
+            let before = (self.wires.inlet.progress(), self.link.output.is_writing());
+            let deadline = Instant::now() + LINGER;
+            while !self.is_over() && Instant::now() < deadline {
+                self.wait(None, deadline);
+            }
+            is_flowing = before != (self.wires.inlet.progress(), false)
+                || self.link.output.is_writing()
+                || !self.wires.inlet.is_drained();
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.link.killed.load(SeqCst) || self.link.read_error.get().is_some()
+    }
+
+    fn wait(&mut self, room: Option<PollFd<'_>>, deadline: Instant) {
+        let nudge = PollFd::new(&self.wires.nudge, PollFlags::IN);
+        self.carrier.listen(&[nudge].into_iter().chain(room).collect::<Vec<_>>(), Some(deadline));
+        let _ = rustix::io::read(&self.wires.nudge, &mut [0; 8]);
+    }
+
+    fn explain(&self, was_killed: bool, carrier_status: Option<ExitStatus>) -> Death {
+        let place = &self.link.place;
+        let ending = self.carrier.trailer.as_ref().map(|trailer| trailer.ending);
+        let status = ending.map(|ending| ending.status);
+        let printed = || quote(&[self.carrier.said()]);
+        let reason = match (self.link.read_error.get().map(|error| (error.kind(), error)), ending) {
+            (Some((io::ErrorKind::InvalidData, error)), _) => {
+                format!("the sink on {place} sent garbage, and was killed: {error}")
+            }
+            (Some((io::ErrorKind::TimedOut, _)), _) => format!(
+                "the link to {place} was silent for {:?}, and was closed; \
+                 if it is only slow, raise OFFLOAD_LINK_TIMEOUT{}",
+                self.link_timeout,
+                printed()
+            ),
+            (_, Some(ending)) if ending.over_memory_limit => {
+                "the sink was killed for passing its memory limit".to_owned()
+            }
+            (_, Some(_)) => return Death { status, reason: None },
+            _ if was_killed => {
+                return Death { status: Some(ExitStatus::from_raw(libc::SIGKILL)), reason: None };
+            }
+            _ => {
+                let how = carrier_status.map(|status| format!(": its command ended with {status}"));
+                format!("{place} disconnected{}{}", how.unwrap_or_default(), printed())
+            }
+        };
+        Death { status, reason: Some(reason) }
+    }
+}

@@ -1,0 +1,106 @@
+//! The thread that writes what no lane does: output, beats, and the answers to transfers.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+
+use super::buffers::Buffer;
+use super::capture::BOTH;
+use super::outlet::Outlet;
+use crate::process;
+use crate::wire::stream::{END_MARK, Frame, PIECE, poll_until};
+
+/// Small, because a stack counts against the sink's memory limit.
+const STACK: usize = 256 << 10;
+
+pub(super) enum Errand {
+    /// Send these frames.
+    Send(Vec<u8>),
+    /// Send this range of a buffer, and then say that it is done.
+    Read { ticket: u32, buffer: Buffer, range: Range<usize> },
+}
+
+pub(super) struct Courier {
+    errands: mpsc::Sender<Errand>,
+    bell: Arc<OwnedFd>,
+}
+
+impl Courier {
+    pub(super) fn start(outlet: Arc<Outlet>, beat_interval: Duration) -> io::Result<Self> {
+        let (errands, received) = mpsc::channel();
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let heard = bell.clone();
+        thread::Builder::new().name("offload-courier".into()).stack_size(STACK).spawn(
+            move || {
+                let _ = run(&outlet, &received, &heard, beat_interval);
+                process::abandon()
+            },
+        )?;
+        Ok(Self { errands, bell })
+    }
+
+    /// It does not block.
+    pub(super) fn hand(&self, errand: Errand) {
+        // The courier lives as long as the process.
+        let _ = self.errands.send(errand);
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+}
+
+fn run(
+    outlet: &Outlet,
+    received: &mpsc::Receiver<Errand>,
+    bell: &OwnedFd,
+    beat_interval: Duration,
+) -> io::Result<()> {
+    let mut errands = VecDeque::new();
+    let mut next_beat = Instant::now() + beat_interval;
+    loop {
+        let [out, err] = BOTH.map(|pipe| outlet.capture.readiness(pipe));
+        let mut fds = [out, err, PollFd::new(bell, PollFlags::IN)];
+        poll_until(&mut fds, Some(if errands.is_empty() { next_beat } else { Instant::now() }))?;
+        let [out, err, rung] = fds.map(|fd| !fd.revents().is_empty());
+        if out || err {
+            outlet.send_after_output(&mut []);
+        }
+        if rung {
+            rustix::io::read(bell, &mut [0; 8])?;
+            errands.extend(received.try_iter());
+        }
+        // An unfinished errand goes to the back, so that a short one does not wait for a long one.
+        let unfinished = errands.pop_front().and_then(|errand| advance(errand, outlet));
+        errands.extend(unfinished);
+        if Instant::now() >= next_beat {
+            outlet.send(&mut [IoSlice::new(&Frame::Beat.header(0))]);
+            next_beat = Instant::now() + beat_interval;
+        }
+    }
+}
+
+/// Does the next step of an errand, and returns what is left of it.
+fn advance(errand: Errand, outlet: &Outlet) -> Option<Errand> {
+    match errand {
+        Errand::Send(frames) => {
+            outlet.send(&mut [IoSlice::new(&frames)]);
+            None
+        }
+        Errand::Read { ticket, buffer, range } => {
+            let end = range.start + range.len().min(PIECE);
+            // SAFETY: the source moves no range that a call or another transfer may be writing.
+            let piece = unsafe { buffer.bytes(range.start..end) };
+            let header = Frame::Data { ticket }.header(piece.len() as u64);
+            let done = Frame::Done { ticket, refused: false }.header(0);
+            let mut frames = [&header, piece, &END_MARK, &done].map(IoSlice::new);
+            let first = if piece.is_empty() { 3 } else { 0 };
+            let last = if end == range.end { 3 } else { 2 };
+            outlet.send(&mut frames[first..=last]);
+            (end < range.end).then_some(Errand::Read { ticket, buffer, range: end..range.end })
+        }
+    }
+}

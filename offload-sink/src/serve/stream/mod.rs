@@ -1,0 +1,88 @@
+//! The sink's end of a byte stream. [`crate::wire::stream`] has the format.
+//!
+//! The process that the carrier starts forks, and stays behind as the [`supervisor`]. The child is
+//! the sink. Its first thread stands by to read requests, each lane's thread writes its own
+//! replies, and a [`courier`] writes everything else. A thread that is reading never writes, so
+//! the source's requests are always drained.
+
+mod buffers;
+mod capture;
+mod courier;
+mod outlet;
+mod requests;
+mod supervisor;
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::stdio;
+
+use self::capture::Capture;
+use self::courier::Courier;
+use self::outlet::Outlet;
+use self::requests::Server;
+use crate::process;
+use crate::wire::handshake::{Hello, Welcome};
+use crate::wire::message::Layout;
+use crate::wire::stream::{
+    Frame, Header, Inlet, Intake, SINK_PATIENCE, Stop, beat_interval, malformed, write_all,
+};
+
+/// How long a sink waits for the handshake, which the source sends at once.
+const HELLO_PATIENCE: Duration = Duration::from_secs(1800);
+
+/// Serves the source on standard input and output.
+pub(super) fn serve(initialize: &dyn Fn()) -> ! {
+    let server = start(initialize).unwrap_or_else(|error| {
+        eprintln!("offload: this sink cannot start: {error}");
+        std::process::exit(2)
+    });
+    let error = server.stand_by();
+    if error.kind() == io::ErrorKind::InvalidData {
+        // Not `eprintln!`: a function may hold that lock.
+        let text = format!("offload: the sink received garbage: {error}\n");
+        let _ = rustix::io::write(stdio::stderr(), text.as_bytes());
+    }
+    process::abandon()
+}
+
+fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
+    let stop = Arc::new(Stop::new()?);
+    let mut greeting = Intake::new(private_copy(stdio::stdin())?, stop.clone(), HELLO_PATIENCE);
+    let hello = Hello::read(&mut greeting).inspect_err(|error| {
+        if error.kind() == io::ErrorKind::Unsupported {
+            // Any welcome tells the source our version, and it knows what to rebuild.
+            let welcome = Welcome { layout: Layout::NATIVE, pid: 0, functions: Vec::new() };
+            let _ = write_all(stdio::stdout(), &mut [IoSlice::new(&welcome.encode())], &stop);
+        }
+    })?;
+    let Frame::Setup { link_timeout, one_output } = Header::read(&mut greeting)?.frame else {
+        return Err(malformed("the source sent no settings"));
+    };
+    drop(greeting);
+
+    let capture = Capture::new()?;
+    supervisor::fork(&capture, hello.memory_limit)?;
+
+    let (requests, replies) = (private_copy(stdio::stdin())?, private_copy(stdio::stdout())?);
+    stdio::dup2_stdin(File::open("/dev/null")?)?;
+    capture.redirect(one_output)?;
+    initialize();
+    let welcome = process::prepare(&hello);
+
+    let outlet = Arc::new(Outlet::new(replies, capture, stop.clone()));
+    outlet.send(&mut [IoSlice::new(&welcome.encode())]);
+    let courier = Courier::start(outlet.clone(), beat_interval(link_timeout))?;
+    let inlet =
+        Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
+    Ok(Server::new(&hello, inlet, outlet, courier))
+}
+
+/// A copy that functions do not use by accident, and that their children do not inherit.
+fn private_copy(fd: std::os::fd::BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    Ok(fcntl_dupfd_cloexec(fd, 3)?)
+}

@@ -1,0 +1,82 @@
+//! The outgoing half of the stream, which threads write to in the order in which they ask.
+
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Instant;
+
+use super::capture::{BOTH, Capture};
+use crate::process;
+use crate::wire::stream::{Frame, Stop, poll_until, write_all};
+
+pub(super) struct Outlet {
+    fd: OwnedFd,
+    pub(super) capture: Capture,
+    stop: Arc<Stop>,
+    /// A plain mutex is not fair: the pieces of a buffer would keep every reply out.
+    line: Mutex<Line>,
+    line_moved: Condvar,
+    output_frames: AtomicU64,
+}
+
+#[derive(Default)]
+struct Line {
+    joined: u64,
+    served: u64,
+}
+
+impl Outlet {
+    pub(super) fn new(fd: OwnedFd, capture: Capture, stop: Arc<Stop>) -> Self {
+        let (line, line_moved, output_frames) = Default::default();
+        Self { fd, capture, stop, line, line_moved, output_frames }
+    }
+
+    /// Writes whole frames.
+    pub(super) fn send(&self, frames: &mut [IoSlice<'_>]) {
+        self.in_turn(|| write_all(&self.fd, frames, &self.stop));
+    }
+
+    /// Writes all that has been printed so far, and then whole frames.
+    pub(super) fn send_after_output(&self, frames: &mut [IoSlice<'_>]) {
+        self.in_turn(|| {
+            self.forward_output()?;
+            write_all(&self.fd, frames, &self.stop)
+        });
+    }
+
+    /// Takes only what is there now, so that a thread that prints for ever holds up no reply.
+    fn forward_output(&self) -> io::Result<()> {
+        let mut pipes = BOTH.map(|pipe| self.capture.readiness(pipe));
+        if !poll_until(&mut pipes, Some(Instant::now()))? {
+            return Ok(());
+        }
+        for to in BOTH {
+            let mut left = self.capture.waiting(to)?;
+            while left > 0 {
+                let number = self.output_frames.fetch_add(1, Relaxed) + 1;
+                let batch = self.capture.take(to, number)?;
+                let frame = Frame::Output { to, number }.with_body(&batch);
+                write_all(&self.fd, &mut [IoSlice::new(&frame)], &self.stop)?;
+                left = left.saturating_sub(batch.len());
+            }
+        }
+        Ok(())
+    }
+
+    fn in_turn(&self, write: impl FnOnce() -> io::Result<()>) {
+        let lock = || self.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut line = lock();
+        let ticket = line.joined;
+        line.joined += 1;
+        drop(self.line_moved.wait_while(line, |line| line.served != ticket));
+        if write().is_err() {
+            process::abandon();
+        }
+        let mut line = lock();
+        line.served += 1;
+        if line.served != line.joined {
+            self.line_moved.notify_all();
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The sink's parent, which does what a crashed, stopped or spinning sink cannot.
+//!
+//! - When the carrier hangs up or a signal says to end, it kills the sink. It sees the hang-up
+//!   without reading the stream, so that works with requests still unread.
+//! - When the sink has ended, it kills the sink's process group and sends the [`Trailer`].
+//! - Where the kernel does not get to enforce the memory limit, as under qemu-user, it does.
+//!
+//! If the supervisor itself is killed, the kernel kills the sink.
+
+use std::ffi::c_int;
+use std::io::{self, IoSlice};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, mem, ptr};
+
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::stdio;
+
+use super::capture::Capture;
+use crate::wire::stream::{Ending, Stop, Trailer, write_all};
+
+const WATCHED: [c_int; 5] =
+    [libc::SIGCHLD, libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
+
+const MEMORY_CHECK_NANOS: i32 = 20_000_000;
+
+static TOLD_TO_END: AtomicBool = AtomicBool::new(false);
+
+/// Forks, and returns in the child, which leads a process group of its own.
+pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<()> {
+    let supervisor = process::getpid();
+    let memory = memory_limit.and_then(MemoryWatch::if_needed);
+    set_blocked(&WATCHED);
+    set_handler(on_signal as *const () as libc::sighandler_t);
+    // SAFETY: the program's own code has not run yet, so no other thread holds a lock.
+    let sink = unsafe { libc::fork() };
+    if sink < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if let Some(sink) = Pid::from_raw(sink) {
+        // Both do this, so that the group exists whichever runs first.
+        let _ = process::setpgid(Some(sink), Some(sink));
+        supervise(sink, capture, memory);
+    }
+    process::setpgid(None, None)?;
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if process::getppid() != Some(supervisor) {
+        crate::process::abandon();
+    }
+    set_handler(libc::SIG_DFL);
+    set_blocked(&[]);
+    Ok(())
+}
+
+fn supervise(sink: Pid, capture: &Capture, memory: Option<MemoryWatch>) -> ! {
+    let _ = rustix::thread::set_name(c"offload-watch");
+    // An unreaped sink keeps its id from being reused, so the signals below hit no stranger.
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let mut over_memory_limit = false;
+    while matches!(process::waitid(WaitId::Pid(sink), peek), Ok(None))
+        && !TOLD_TO_END.load(Relaxed)
+        && !over_memory_limit
+        && !wait_for_hang_up(memory.is_some())
+    {
+        over_memory_limit = memory.as_ref().is_some_and(|memory| memory.is_exceeded_by(sink));
+    }
+    let _ = process::kill_process_group(sink, Signal::KILL);
+    // A function may have moved the sink to another group.
+    let _ = process::kill_process(sink, Signal::KILL);
+    let reaped = process::waitpid(Some(sink), WaitOptions::empty()).ok().flatten();
+    let status = ExitStatus::from_raw(reaped.map_or(libc::SIGKILL, |(_, status)| status.as_raw()));
+
+    let ending = Ending { status, over_memory_limit };
+    let trailer = Trailer { output: capture.leftovers(), ending }.encode();
+    // If nobody takes the trailer, a second signal ends the wait.
+    set_handler(libc::SIG_DFL);
+    set_blocked(&[]);
+    let _ = Stop::new()
+        .and_then(|stop| write_all(stdio::stderr(), &mut [IoSlice::new(&trailer)], &stop));
+    let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+    // SAFETY: this only skips the exit handlers, which are the sink's to run.
+    unsafe { libc::_exit(code) }
+}
+
+/// Returns false if a signal comes first, or the time for a look at the sink's memory.
+fn wait_for_hang_up(watches_memory: bool) -> bool {
+    // Hang-ups and errors are reported unasked, except for a socket that is only half closed.
+    let mut fds = [(libc::STDIN_FILENO, libc::POLLRDHUP), (libc::STDOUT_FILENO, 0)]
+        .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
+    // SAFETY: all zeros is a valid `timespec`, and each pointer is null or to a local of its type.
+    unsafe {
+        let mut interval: libc::timespec = mem::zeroed();
+        interval.tv_nsec = MEMORY_CHECK_NANOS.into();
+        let limit = if watches_memory { &raw const interval } else { ptr::null() };
+        // Signals are let in only here, so none slips between a check and the wait.
+        libc::ppoll(fds.as_mut_ptr(), 2, limit, &signal_set(&[])) > 0
+    }
+}
+
+extern "C" fn on_signal(signal: c_int) {
+    TOLD_TO_END.fetch_or(signal != libc::SIGCHLD, Relaxed);
+}
+
+fn set_handler(handler: libc::sighandler_t) {
+    for signal in WATCHED {
+        // SAFETY: the handler is the default or `on_signal`, which is async-signal-safe.
+        unsafe { libc::signal(signal, handler) };
+    }
+}
+
+fn set_blocked(signals: &[c_int]) {
+    // SAFETY: the set is valid, and the old one is not asked for.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(signals), ptr::null_mut()) };
+}
+
+fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    // SAFETY: the set is initialized before it is added to.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        for &signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+/// A memory limit that is enforced by looking.
+struct MemoryWatch {
+    /// The limit, and what the emulator had used before the sink began.
+    allowed: u64,
+}
+
+impl MemoryWatch {
+    /// qemu-user accepts a limit on data and drops it, because it would bind the emulator too.
+    fn if_needed(limit: u64) -> Option<Self> {
+        let before = process::getrlimit(Resource::Data);
+        let probe = Rlimit { current: Some(before.current.unwrap_or(1 << 31) - 1), ..before };
+        let _ = process::setrlimit(Resource::Data, probe);
+        let is_enforced = process::getrlimit(Resource::Data) != before;
+        let _ = process::setrlimit(Resource::Data, before);
+        let allowed = limit.saturating_add(private_memory(process::getpid())?);
+        (!is_enforced).then_some(Self { allowed })
+    }
+
+    fn is_exceeded_by(&self, sink: Pid) -> bool {
+        private_memory(sink).is_some_and(|used| used > self.allowed)
+    }
+}
+
+/// The bytes of private memory that a process has touched.
+fn private_memory(pid: Pid) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    let sizes = status.lines().filter_map(|line| {
+        let size = line.strip_prefix("RssAnon:").or_else(|| line.strip_prefix("VmSwap:"))?;
+        size.trim_end_matches("kB").trim().parse::<u64>().ok()
+    });
+    Some(sizes.sum::<u64>() << 10)
+}

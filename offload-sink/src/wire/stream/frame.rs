@@ -1,0 +1,274 @@
+//! Frame headers.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use super::{BufferName, OUTPUT_PIECE, PIECE};
+use crate::wire::message::Status;
+
+/// What follows every body that is not empty.
+pub const END_MARK: [u8; 4] = *b"\xfe\xf5\0\xfb";
+
+/// The most bytes in the description of a lane's thread.
+const LONGEST_SPEC: u64 = 64 << 20;
+
+/// One of the two streams that a function prints to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stdio {
+    /// Standard output.
+    Out,
+    /// Standard error.
+    Err,
+}
+
+/// What a frame says, apart from its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Frame {
+    /// From either side: it is still there.
+    Beat,
+
+    /// The source's first frame. `one_output` says that its two outputs are the same file, so that
+    /// the order between them shows.
+    Setup { link_timeout: Duration, one_output: bool },
+    /// Start a lane. The body is a `ThreadSpec`.
+    Open,
+    /// End a lane's thread.
+    Close { lane: u32 },
+    /// Run a function. The last `returning` of the `parts` come back in the reply.
+    Call { lane: u32, function: u32, cancellable: bool, parts: u32, returning: u32, buffers: u32 },
+    /// Store the body in a buffer, from byte `at`. The `last` piece of a transfer is answered.
+    Write { ticket: u32, buffer: BufferName, at: u64, last: bool },
+    /// Send a buffer's bytes from `at`. The body is how many, as a `u64`.
+    Read { ticket: u32, buffer: BufferName, at: u64 },
+    /// Release a buffer.
+    Forget { id: u64 },
+    /// Release the memory that was kept for the next large request.
+    Trim,
+    /// Exit with code zero.
+    Exit,
+
+    /// The answer to a lane's oldest call.
+    Reply { lane: u32, status: Status, parts: u32 },
+    /// The body was printed. These frames are numbered from one.
+    Output { to: Stdio, number: u64 },
+    /// The body is the next piece that a `Read` asked for.
+    Data { ticket: u32 },
+    /// A transfer has ended, or is `refused` because the sink has no memory for the buffer.
+    Done { ticket: u32, refused: bool },
+    /// The end of the trailer, with the sink's `wait` status.
+    Ended { status: i32, over_memory_limit: bool },
+}
+
+/// The start of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// What the frame says.
+    pub frame: Frame,
+    /// The length of its body.
+    pub len: u64,
+}
+
+impl Frame {
+    /// The header of this frame with a body of `len` bytes.
+    pub fn header(self, len: u64) -> [u8; Header::SIZE] {
+        let (kind, code, id, [a, b, c]): (u8, u8, u32, [u64; 3]) = match self {
+            Self::Beat => (1, 0, 0, [0; 3]),
+            Self::Setup { link_timeout: limit, one_output } => {
+                (2, one_output.into(), limit.subsec_nanos(), [limit.as_secs(), 0, 0])
+            }
+            Self::Open => (3, 0, 0, [0; 3]),
+            Self::Close { lane } => (4, 0, lane, [0; 3]),
+            Self::Call { lane, function, cancellable, parts, returning, buffers } => {
+                let counts = u64::from(parts) | u64::from(returning) << 32;
+                (5, cancellable.into(), lane, [function.into(), counts, buffers.into()])
+            }
+            Self::Write { ticket, buffer, at, last } => {
+                (6, last.into(), ticket, [buffer.id, buffer.len, at])
+            }
+            Self::Read { ticket, buffer, at } => (7, 0, ticket, [buffer.id, buffer.len, at]),
+            Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
+            Self::Trim => (9, 0, 0, [0; 3]),
+            Self::Exit => (10, 0, 0, [0; 3]),
+            Self::Reply { lane, status, parts } => (11, status as u8, lane, [parts.into(), 0, 0]),
+            Self::Output { to, number } => (12, to as u8, 0, [number, 0, 0]),
+            Self::Data { ticket } => (13, 0, ticket, [0; 3]),
+            Self::Done { ticket, refused } => (14, refused.into(), ticket, [0; 3]),
+            Self::Ended { status, over_memory_limit } => {
+                (15, over_memory_limit.into(), status.cast_unsigned(), [0; 3])
+            }
+        };
+        let words = [u64::from(kind) | u64::from(code) << 8 | u64::from(id) << 32, len, a, b, c];
+        let mut header = [0; Header::SIZE];
+        for (to, word) in
+            header.as_chunks_mut().0.iter_mut().zip(words.iter().chain([&hash(&words)]))
+        {
+            *to = word.to_le_bytes();
+        }
+        header
+    }
+
+    /// This frame and its body, as bytes.
+    pub fn with_body(self, body: &[u8]) -> Vec<u8> {
+        let end_mark: &[u8] = if body.is_empty() { &[] } else { &END_MARK };
+        [&self.header(body.len() as u64), body, end_mark].concat()
+    }
+
+    fn allows_body(self, len: u64) -> bool {
+        match self {
+            Self::Call { parts, returning, .. } => returning <= parts,
+            Self::Reply { .. } => true,
+            Self::Open => len <= LONGEST_SPEC,
+            Self::Write { .. } | Self::Data { .. } => len <= PIECE as u64,
+            Self::Read { .. } => len == 8,
+            Self::Output { .. } => len <= OUTPUT_PIECE as u64,
+            _ => len == 0,
+        }
+    }
+}
+
+impl Header {
+    /// The length of every header.
+    pub const SIZE: usize = 48;
+
+    /// The inverse of [`Frame::header`]. Any other bytes give `None`.
+    pub fn parse(bytes: &[u8; Self::SIZE]) -> Option<Self> {
+        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+        let (kind, code, id) = (bytes[0], bytes[1], (word(0) >> 32) as u32);
+        let (flag, len, a, b, c) = (code != 0, word(1), word(2), word(3), word(4));
+        let buffer = BufferName { id: a, len: b };
+        let frame = match kind {
+            1 => Frame::Beat,
+            2 if id < 1_000_000_000 => {
+                Frame::Setup { link_timeout: Duration::new(a, id), one_output: flag }
+            }
+            3 => Frame::Open,
+            4 => Frame::Close { lane: id },
+            5 => Frame::Call {
+                lane: id,
+                function: a as u32,
+                cancellable: flag,
+                parts: b as u32,
+                returning: (b >> 32) as u32,
+                buffers: c as u32,
+            },
+            6 => Frame::Write { ticket: id, buffer, at: c, last: flag },
+            7 => Frame::Read { ticket: id, buffer, at: c },
+            8 => Frame::Forget { id: a },
+            9 => Frame::Trim,
+            10 => Frame::Exit,
+            11 => Frame::Reply { lane: id, status: Status::from_code(code)?, parts: a as u32 },
+            12 => Frame::Output { to: if flag { Stdio::Err } else { Stdio::Out }, number: a },
+            13 => Frame::Data { ticket: id },
+            14 => Frame::Done { ticket: id, refused: flag },
+            15 => Frame::Ended { status: id.cast_signed(), over_memory_limit: flag },
+            _ => return None,
+        };
+        // Encoding it again checks the hash, and every bit that was dropped above.
+        (frame.allows_body(len) && frame.header(len) == *bytes).then_some(Self { frame, len })
+    }
+
+    /// Reads exactly one header.
+    pub fn read(from: &mut impl Read) -> io::Result<Self> {
+        let mut bytes = [0; Self::SIZE];
+        from.read_exact(&mut bytes)?;
+        Self::parse(&bytes).ok_or_else(|| {
+            malformed(format!("\"{}\" is not the start of a frame", bytes.escape_ascii()))
+        })
+    }
+}
+
+fn hash(words: &[u64]) -> u64 {
+    words.iter().fold(0x6f66_666c_6f61_6421, |hash, word| {
+        (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+    })
+}
+
+/// The error for bytes that break the format.
+#[cold]
+pub fn malformed(what: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.into())
+}
+
+/// Reads what ends a body of `len` bytes.
+pub fn read_end_mark(from: &mut impl Read, len: u64) -> io::Result<()> {
+    let mut mark = END_MARK;
+    if len != 0 {
+        from.read_exact(&mut mark)?;
+    }
+    if mark == END_MARK { Ok(()) } else { Err(malformed("a frame does not end where it should")) }
+}
+
+/// Reads a whole body. Memory grows only as the bytes arrive.
+pub fn read_body(from: &mut impl Read, len: u64) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    from.take(len).read_to_end(&mut body)?;
+    read_end_mark(from, len)?;
+    Ok(body)
+}
+
+/// Reads `len` bytes and drops them.
+pub fn skip(from: &mut impl Read, len: u64) -> io::Result<()> {
+    let skipped = io::copy(&mut from.take(len), &mut io::sink())?;
+    if skipped == len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUFFER: BufferName = BufferName { id: u64::MAX, len: 5 << 30 };
+
+    const EXAMPLES: [(Frame, u64); 15] = [
+        (Frame::Beat, 0),
+        (Frame::Setup { link_timeout: Duration::MAX, one_output: true }, 0),
+        (Frame::Open, 9),
+        (Frame::Close { lane: u32::MAX }, 0),
+        (
+            Frame::Call {
+                lane: 1,
+                function: 2,
+                cancellable: true,
+                parts: 5,
+                returning: 4,
+                buffers: 3,
+            },
+            5 << 30,
+        ),
+        (Frame::Write { ticket: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
+        (Frame::Read { ticket: 7, buffer: BUFFER, at: 3 }, 8),
+        (Frame::Forget { id: 1 << 40 }, 0),
+        (Frame::Trim, 0),
+        (Frame::Exit, 0),
+        (Frame::Reply { lane: 3, status: Status::Limit, parts: 2 }, 5 << 30),
+        (Frame::Output { to: Stdio::Err, number: 9 }, 1),
+        (Frame::Data { ticket: 7 }, 1),
+        (Frame::Done { ticket: 7, refused: true }, 0),
+        (Frame::Ended { status: -1, over_memory_limit: true }, 0),
+    ];
+
+    #[test]
+    fn every_header_comes_back() {
+        for (frame, len) in EXAMPLES {
+            assert_eq!(Header::parse(&frame.header(len)), Some(Header { frame, len }));
+        }
+    }
+
+    #[test]
+    fn a_header_with_any_bit_changed_is_refused() {
+        for (frame, len) in EXAMPLES {
+            for bit in 0..Header::SIZE * 8 {
+                let mut bytes = frame.header(len);
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                assert_eq!(Header::parse(&bytes), None, "bit {bit} of {frame:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_body_that_is_too_long_for_its_kind_is_refused() {
+        for frame in [Frame::Beat, Frame::Open, Frame::Output { to: Stdio::Out, number: 1 }] {
+            assert_eq!(Header::parse(&frame.header(1 << 40)), None);
+        }
+    }
+}

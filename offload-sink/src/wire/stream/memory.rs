@@ -1,0 +1,164 @@
+//! Memory that bytes are received into.
+
+use std::mem;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::wire::message::PART_ALIGN;
+
+/// From this size, a block is a mapping of its own.
+const SMALLEST_MAPPED: u64 = 128 << 10;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The most bytes that are kept for reuse.
+const MOST_KEPT: usize = 512 << 20;
+
+/// Private pages, which begin as zeros and cost nothing until they are touched.
+pub struct Mapping(NonNull<[u8]>);
+
+// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(len: u64) -> Option<Self> {
+        let len = isize::try_from(len).ok()?.cast_unsigned();
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused address.
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), len.max(1), access, MapFlags::PRIVATE) };
+        let start = NonNull::new(start.ok()?)?;
+        if len >= HUGE_PAGE {
+            // SAFETY: this advice changes no content. A kernel without huge pages refuses it.
+            let _ = unsafe { mm::madvise(start.as_ptr(), len, Advice::LinuxHugepage) };
+        }
+        Some(Self(NonNull::slice_from_raw_parts(start.cast(), len)))
+    }
+
+    /// The bytes, for an owner that knows who else is using them.
+    pub fn as_ptr(&self) -> *mut [u8] {
+        self.0.as_ptr()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` mapped, and nothing borrows it.
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len().max(1)) };
+    }
+}
+
+/// Hands out memory, and keeps large blocks warm for the next message.
+#[derive(Default)]
+pub struct Allocator {
+    spare: Mutex<Vec<Mapping>>,
+    limit: Option<u64>,
+}
+
+impl Allocator {
+    /// For a process with this memory limit. Under one, nothing is kept: functions may need it.
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { spare: Mutex::default(), limit }
+    }
+
+    /// Zeros, aligned to a page, or `None` if there is no room for them.
+    pub fn map(&self, len: u64) -> Option<Mapping> {
+        self.allows(len).then(|| Mapping::new(len))?
+    }
+
+    /// Gives back the memory that was kept.
+    pub fn trim(&self) {
+        let spare = mem::take(&mut *self.spare());
+        drop(spare);
+    }
+
+    pub(super) fn allows(&self, len: u64) -> bool {
+        self.limit.is_none_or(|limit| len <= limit)
+    }
+
+    /// At least `len` bytes of any content, aligned for a part.
+    pub(super) fn block(self: &Arc<Self>, len: u64) -> Option<Block> {
+        if len < SMALLEST_MAPPED {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(len as usize + PART_ALIGN).ok()?;
+            bytes.resize(len as usize + PART_ALIGN, 0);
+            let start = bytes.as_ptr().addr().wrapping_neg() % PART_ALIGN;
+            return Some(Block::Small { bytes, start });
+        }
+        let mapping = self.reuse(len).or_else(|| {
+            self.trim();
+            self.map(len)
+        })?;
+        Some(Block::Large { mapping: Some(mapping), home: Arc::clone(self) })
+    }
+
+    fn reuse(&self, len: u64) -> Option<Mapping> {
+        let mut spare = self.spare();
+        // A far larger one would stay pinned for as long as a small reply is unread.
+        let fits =
+            |mapping: &Mapping| (len..=len.saturating_mul(4)).contains(&(mapping.0.len() as u64));
+        let index = spare.iter().rposition(fits)?;
+        Some(spare.swap_remove(index))
+    }
+
+    fn keep(&self, mapping: Mapping) {
+        let mut spare = self.spare();
+        let kept: usize = spare.iter().map(|mapping| mapping.0.len()).sum();
+        if self.limit.is_none() && mapping.0.len() <= MOST_KEPT - kept {
+            spare.push(mapping);
+        }
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Vec<Mapping>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The memory of one message's parts.
+#[derive(Default)]
+pub(super) enum Block {
+    #[default]
+    Empty,
+    Small {
+        bytes: Vec<u8>,
+        start: usize,
+    },
+    Large {
+        mapping: Option<Mapping>,
+        home: Arc<Allocator>,
+    },
+}
+
+impl Block {
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Small { bytes, start } => &bytes[*start..],
+            // SAFETY: the block alone has this mapping, whose bytes are all initialized.
+            Self::Large { mapping: Some(mapping), .. } => unsafe { mapping.0.as_ref() },
+            _ => &[],
+        }
+    }
+
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Small { bytes, start } => &mut bytes[*start..],
+            // SAFETY: as in `bytes`.
+            Self::Large { mapping: Some(mapping), .. } => unsafe { mapping.0.as_mut() },
+            _ => &mut [],
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Self::Large { mapping, home } = self
+            && let Some(mapping) = mapping.take()
+        {
+            home.keep(mapping);
+        }
+    }
+}
