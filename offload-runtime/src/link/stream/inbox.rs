@@ -12,6 +12,8 @@ use offload_sink::wire::stream::{
 };
 
 use super::Shared;
+use super::credit::Credit;
+use super::outbox::Outbox;
 use super::transfer::Transfers;
 use crate::link::{Received, Reply};
 use crate::sync::{Lock, wait_while};
@@ -40,9 +42,17 @@ struct State {
 
 struct Mailbox {
     replies: Sender<Reply>,
-    /// How many replies the sink owes.
-    owed: usize,
+    credit: Credit,
     armed: bool,
+}
+
+impl Mailbox {
+    /// Runs under the inbox's lock, so that no later request overtakes these.
+    fn send_held(&mut self, outbox: &Outbox) {
+        while let Some(request) = self.credit.release() {
+            outbox.post_copy(request);
+        }
+    }
 }
 
 impl Inbox {
@@ -51,7 +61,7 @@ impl Inbox {
         let (replies, received) = mpsc::channel();
         let mut state = self.state.locked();
         if !state.closed {
-            state.lanes.insert(lane, Mailbox { replies, owed: 0, armed: false });
+            state.lanes.insert(lane, Mailbox { replies, credit: Credit::default(), armed: false });
         }
         received
     }
@@ -60,21 +70,24 @@ impl Inbox {
         self.state.locked().lanes.remove(&lane);
     }
 
-    pub(super) fn expect_reply(&self, lane: u32) {
-        self.state.locked().lanes.entry(lane).and_modify(|mailbox| mailbox.owed += 1);
+    /// Expects a reply to a request of `len` bytes, if that may be sent now.
+    pub(super) fn admit(&self, lane: u32, len: u64) -> bool {
+        self.state.locked().lanes.get_mut(&lane).is_none_or(|mailbox| mailbox.credit.spend(len))
     }
 
-    /// For a request that could not be sent after all.
-    pub(super) fn expect_one_fewer(&self, lane: u32) {
-        let fewer = |mailbox: &mut Mailbox| mailbox.owed = mailbox.owed.saturating_sub(1);
-        self.state.locked().lanes.entry(lane).and_modify(fewer);
+    /// Sends a request as soon as it may go.
+    pub(super) fn hold(&self, lane: u32, request: Vec<u8>, outbox: &Outbox) {
+        if let Some(mailbox) = self.state.locked().lanes.get_mut(&lane) {
+            mailbox.credit.hold(request);
+            mailbox.send_held(outbox);
+        }
     }
 
     /// Has a lane's next reply ring the bell. It rings now if fewer are owed than are `in_flight`.
     pub(super) fn arm(&self, lane: u32, in_flight: usize) {
         let mut state = self.state.locked();
         match state.lanes.get_mut(&lane) {
-            Some(mailbox) if mailbox.owed >= in_flight => mailbox.armed = true,
+            Some(mailbox) if mailbox.credit.owed() >= in_flight => mailbox.armed = true,
             _ => self.ring(&mut state),
         }
     }
@@ -103,11 +116,12 @@ impl Inbox {
         self.bell.notify_all();
     }
 
-    fn deliver(&self, lane: u32, reply: Reply) -> io::Result<()> {
+    fn deliver(&self, lane: u32, reply: Reply, outbox: &Outbox) -> io::Result<()> {
         let mut state = self.state.locked();
-        let mailbox = state.lanes.get_mut(&lane).filter(|mailbox| mailbox.owed > 0);
+        let mailbox = state.lanes.get_mut(&lane);
+        let mailbox = mailbox.and_then(|mailbox| mailbox.credit.answer().then_some(mailbox));
         let mailbox = mailbox.ok_or_else(|| malformed("a reply answers no call"))?;
-        mailbox.owed -= 1;
+        mailbox.send_held(outbox);
         // A lane removes its mailbox before it drops the other end.
         let _ = mailbox.replies.send(reply);
         if std::mem::take(&mut mailbox.armed) {
@@ -160,7 +174,8 @@ impl Shared {
                 None
             }
             Frame::Reply { lane, status, parts } => {
-                self.inbox.deliver(lane, self.inbox.read_reply(reader, len, status, parts)?)?;
+                let reply = self.inbox.read_reply(reader, len, status, parts)?;
+                self.inbox.deliver(lane, reply, &self.outbox)?;
                 Some(Waiter::Lane(lane))
             }
             Frame::Data { ticket } => {

@@ -1,6 +1,5 @@
 //! A lane on a stream.
 
-use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
@@ -11,23 +10,19 @@ use offload_sink::wire::stream::{BufferName, Frame, Outgoing};
 
 use super::Shared;
 use super::inbox::Waiter;
+use super::outbox;
 use crate::link::{Lane, Lost, Reply, Request};
 use crate::{Error, ErrorKind, Result};
 
 /// Enough calls to fill a link whose round trip is long.
 const WINDOW: usize = 1024;
 
-/// The sink takes in all that is sent, and may have far less memory than the source. With this many
-/// bytes in flight, the window closes to the running call and the next.
-const BYTES_IN_FLIGHT: u64 = 64 << 20;
-
 pub(super) struct StreamLane {
     link: Arc<Shared>,
     id: u32,
     replies: Receiver<Reply>,
-    /// The size of each request whose reply has not been taken, and their sum.
-    in_flight: VecDeque<u64>,
-    bytes_in_flight: u64,
+    /// How many requests have a reply that has not been taken.
+    in_flight: usize,
     /// Whether either side may have kept memory for this lane's parts.
     is_warm: bool,
 }
@@ -36,8 +31,7 @@ impl StreamLane {
     pub(super) fn open(link: Arc<Shared>, thread: &ThreadSpec) -> Self {
         let replies = link.inbox.add_lane(thread.lane);
         link.outbox.post_small(&mut [IoSlice::new(&Frame::Open.with_body(&thread.encode()))]);
-        let in_flight = VecDeque::new();
-        Self { link, id: thread.lane, replies, in_flight, bytes_in_flight: 0, is_warm: false }
+        Self { link, id: thread.lane, replies, in_flight: 0, is_warm: false }
     }
 
     fn took(&mut self, reply: Option<Reply>) -> Result<Reply, Lost> {
@@ -45,7 +39,7 @@ impl StreamLane {
             self.link.death();
             return Err(Lost);
         };
-        self.bytes_in_flight -= self.in_flight.pop_front().unwrap_or(0);
+        self.in_flight -= 1;
         self.is_warm |= !reply.parts.is_empty();
         Ok(reply)
     }
@@ -53,7 +47,7 @@ impl StreamLane {
 
 impl Lane for StreamLane {
     fn window(&self) -> usize {
-        if self.bytes_in_flight < BYTES_IN_FLIGHT { WINDOW } else { self.in_flight.len().max(2) }
+        WINDOW
     }
 
     fn send(&mut self, request: &Request<'_>) -> Result<()> {
@@ -77,14 +71,12 @@ impl Lane for StreamLane {
         let len = slices.iter().map(|slice| slice.len() as u64).sum();
 
         let Shared { inbox, outbox, .. } = &*self.link;
-        inbox.expect_reply(self.id);
-        if request.blocking {
+        if (request.blocking || len <= outbox::SMALL as u64) && inbox.admit(self.id, len) {
             outbox.send(&mut slices);
         } else {
-            outbox.post(&mut slices).inspect_err(|_| inbox.expect_one_fewer(self.id))?;
+            inbox.hold(self.id, outbox::copy(&slices)?, outbox);
         }
-        self.in_flight.push_back(len);
-        self.bytes_in_flight += len;
+        self.in_flight += 1;
         self.is_warm |= !request.parts.is_empty() || !request.returning.is_empty();
         Ok(())
     }
@@ -102,7 +94,7 @@ impl Lane for StreamLane {
     }
 
     fn arm(&mut self) {
-        self.link.inbox.arm(self.id, self.in_flight.len());
+        self.link.inbox.arm(self.id, self.in_flight);
     }
 
     fn trim(&mut self) {

@@ -5,6 +5,7 @@
 //! the [`keeper`] sends what had to be queued, beats, and ends the link.
 
 mod carrier;
+mod credit;
 mod handshake;
 mod inbox;
 mod keeper;

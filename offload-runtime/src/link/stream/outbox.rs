@@ -20,7 +20,7 @@ use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
 
 /// Up to this size, copying a frame costs less than waiting for a turn.
-const SMALL: usize = 32 << 10;
+pub(super) const SMALL: usize = 32 << 10;
 
 pub(super) struct Outbox {
     state: Mutex<State>,
@@ -46,21 +46,9 @@ impl Outbox {
         Self { state: Mutex::new(state), moved: Condvar::new(), wires: Arc::downgrade(wires) }
     }
 
-    /// Sends a frame without waiting for the sink.
-    pub(super) fn post(&self, frame: &mut [IoSlice<'_>]) -> Result<()> {
-        let len = total(frame);
-        if len <= SMALL {
-            self.post_small(frame);
-            return Ok(());
-        }
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len).map_err(|_| {
-            let text = format!("no memory to queue a request of {len} bytes; `run` makes no copy");
-            Error::new(ErrorKind::Limit, text)
-        })?;
-        frame.iter().for_each(|slice| bytes.extend_from_slice(slice));
-        self.push_copy(&mut self.state.locked(), bytes);
-        Ok(())
+    /// Has the keeper send a frame.
+    pub(super) fn post_copy(&self, frame: Vec<u8>) {
+        self.push_copy(&mut self.state.locked(), frame);
     }
 
     /// Sends a short frame without waiting for the sink.
@@ -172,6 +160,17 @@ impl Outbox {
         state.queue = VecDeque::new();
         self.moved.notify_all();
     }
+}
+
+/// A frame's bytes, for sending later.
+pub(super) fn copy(frame: &[IoSlice<'_>]) -> Result<Vec<u8>> {
+    let (mut bytes, len) = (Vec::new(), total(frame));
+    bytes.try_reserve_exact(len).map_err(|_| {
+        let text = format!("no memory to queue a request of {len} bytes; `run` makes no copy");
+        Error::new(ErrorKind::Limit, text)
+    })?;
+    frame.iter().for_each(|slice| bytes.extend_from_slice(slice));
+    Ok(bytes)
 }
 
 fn total(frame: &[IoSlice<'_>]) -> usize {
