@@ -1,1 +1,34 @@
-//! The `#[offload]` attribute. Use it through `offload-runtime`.
+//! The attributes of offload. Use them through `offload-runtime`, which documents them.
+//!
+//! `ast` parses an item, `valid` refuses what cannot work, and `expand` writes the code. A refused
+//! item goes to `fallback`, which keeps its callers compiling.
+
+mod ast;
+mod attr;
+mod expand;
+mod fallback;
+mod hook;
+mod runtime;
+mod tokens;
+mod types;
+mod valid;
+
+use proc_macro::TokenStream;
+
+/// This attribute is defined in `offload-macros`, and used through `offload-runtime`.
+#[proc_macro_attribute]
+pub fn offload(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::item(options.into(), item.into()).into()
+}
+
+/// This attribute is defined in `offload-macros`, and used through `offload-runtime`.
+#[proc_macro_attribute]
+pub fn on_start(options: TokenStream, item: TokenStream) -> TokenStream {
+    hook::expand("Start", options.into(), item.into()).into()
+}
+
+/// This attribute is defined in `offload-macros`, and used through `offload-runtime`.
+#[proc_macro_attribute]
+pub fn on_stop(options: TokenStream, item: TokenStream) -> TokenStream {
+    hook::expand("Stop", options.into(), item.into()).into()
+}

@@ -1,5 +1,8 @@
 //! Call a Rust function in another process, on a card or on another machine.
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
 mod api;
 mod codec;
 mod error;
@@ -11,5 +14,6 @@ mod sync;
 
 pub use bytemuck::Pod;
 
+pub use api::attributes::{is_sink, offload, on_start, on_stop};
 pub use api::engine::Engine;
 pub use error::{Error, ErrorKind, Result};

@@ -1,3 +1,5 @@
 //! The public types.
 
+pub(crate) mod attributes;
 pub(crate) mod engine;
+pub(crate) mod hooks;

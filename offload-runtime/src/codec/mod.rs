@@ -1,8 +1,43 @@
 //! How arguments and results become messages, and back.
+//!
+//! `select` picks a carrier for each parameter and result. Generated code hands the carriers to a
+//! `Builder` in the caller, and to a `Request` and its `Answer` in the callee.
 
+mod arrays;
+mod block_on;
+mod by_handle;
+mod callee;
+mod carrier;
+mod element;
+mod fallible;
 mod handle;
+mod number;
+mod plain;
 mod prepared;
+mod raw;
+mod refused;
+mod response;
+mod select;
 pub(crate) mod value;
+mod write_back;
 
+pub use block_on::block_on;
+pub use callee::Request;
+pub(crate) use element::Element;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
-pub use prepared::{Arguments, Prepared, WriteBack};
+pub(crate) use prepared::Unpack;
+pub use prepared::{Arguments, Builder, Prepared};
+pub use select::{probe, probe_of};
+pub use write_back::WriteBack;
+
+use crate::{Error, ErrorKind};
+
+/// The error for a message that the other side's encoder cannot have written.
+#[cold]
+fn malformed() -> Error {
+    Error::new(
+        ErrorKind::Encoding,
+        "the message does not match the function's signature; build both sides from the same \
+         sources and features, and check the sink for memory corruption",
+    )
+}

@@ -3,8 +3,12 @@
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::Message;
 
-use crate::Result;
+use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
+use super::response::unpack;
+use super::value::Rehearse;
+use super::write_back::{Slot, WriteBack};
 use crate::link::Reply;
+use crate::{Error, Result};
 
 /// The encoded arguments of one call. They borrow its large shared slices for `'args`.
 pub struct Arguments<'args> {
@@ -12,13 +16,11 @@ pub struct Arguments<'args> {
     pub(crate) message: Message<'args>,
 }
 
-/// The `&mut` arguments of one call.
-pub trait WriteBack {
-    /// Appends the arrays that travel as returning parts, in order.
-    fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>);
-
-    /// Whether any of them is a plain value, which `enqueue` could not write back.
-    fn has_plain(&self) -> bool;
+impl Arguments<'_> {
+    #[inline]
+    pub(crate) fn new(function: FunctionId) -> Self {
+        Self { function, message: Message::default() }
+    }
 }
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
@@ -30,4 +32,102 @@ pub struct Prepared<'args, R, W> {
     pub(crate) arguments: Result<Arguments<'args>>,
     pub(crate) write_back: W,
     pub(crate) unpack: Unpack<R>,
+}
+
+/// Encodes the arguments of a call in order, up to the first that fails.
+pub struct Builder<'args>(Result<Arguments<'args>>);
+
+impl<'args> Builder<'args> {
+    /// Starts a call to `function`, which is `None` if it is not registered.
+    #[inline]
+    pub fn new(function: Option<FunctionId>) -> Self {
+        Self(function.map(Arguments::new).ok_or_else(unregistered))
+    }
+
+    /// Adds a `T`.
+    #[inline]
+    pub fn by_value<'de, C: ByValue<'de>>(
+        &mut self,
+        name: &str,
+        _: Route<C>,
+        value: C::Target,
+        rehearse: Rehearse,
+    ) {
+        self.add(name, |to| C::send_value(value, rehearse, to));
+    }
+
+    /// Adds a `&T`.
+    #[inline]
+    pub fn by_ref<'de, C: ByRef<'de>>(
+        &mut self,
+        name: &str,
+        _: Route<C>,
+        value: &'args C::Target,
+        rehearse: Rehearse,
+    ) {
+        self.add(name, |to| C::send_ref(value, rehearse, to));
+    }
+
+    /// Adds the references in an `Option`, a `Vec` or a slice.
+    pub fn each<'de, C: ByRef<'de, Target: 'args>>(
+        &mut self,
+        name: &str,
+        _: Route<C>,
+        values: &[&'args C::Target],
+        rehearse: Rehearse,
+    ) {
+        self.add(name, |to| {
+            for value in values {
+                to.message.misc.push(true.into());
+                C::send_ref(value, rehearse, to)?;
+            }
+            to.message.misc.push(false.into());
+            Ok(())
+        });
+    }
+
+    /// Adds a `&mut T`, and returns what writes it back.
+    #[inline]
+    pub fn by_mut<'out, C: ByMut>(
+        &mut self,
+        name: &str,
+        _: Route<C>,
+        target: &'out mut C::Target,
+    ) -> Slot<'out, C> {
+        self.add(name, |to| C::send_mut(target, to));
+        Slot(target)
+    }
+
+    /// Ends the arguments of a function whose result travels by `C`.
+    #[inline]
+    pub fn finish<C: Returned, W>(
+        self,
+        _: Route<C>,
+        write_back: W,
+    ) -> Prepared<'args, C::Target, W> {
+        let unpack: Unpack<C::Target> = |reply, write_back| unpack(reply, write_back, C::receive);
+        Prepared { arguments: self.0, write_back, unpack }
+    }
+
+    #[inline]
+    fn add(&mut self, name: &str, send: impl FnOnce(&mut Arguments<'args>) -> Result<()>) {
+        if let Ok(arguments) = &mut self.0
+            && let Err(error) = send(arguments)
+        {
+            self.0 = Err(unsendable(arguments.function, name, &error));
+        }
+    }
+}
+
+#[cold]
+fn unsendable(function: FunctionId, argument: &str, error: &Error) -> Error {
+    error.context(format_args!("cannot send `{argument}`")).in_call(function.name())
+}
+
+#[cold]
+fn unregistered() -> Error {
+    Error::misuse(
+        "an offloaded function was called before it was registered; \
+         call it from `main` or later, and not from a static constructor",
+    )
 }

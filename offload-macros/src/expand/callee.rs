@@ -1,0 +1,88 @@
+//! The callee's half: the closure that the runtime makes a run function of.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+
+use super::{Expansion, Home, local};
+use crate::tokens;
+use crate::types::{Container, Passing};
+
+impl Expansion<'_> {
+    /// A closure that decodes the arguments, runs the body and encodes the reply. It captures only
+    /// probes, which have no size.
+    pub(super) fn serve(&self) -> TokenStream {
+        let private = &self.private;
+        let [mut receive, mut arguments, mut settle] = [const { Vec::new() }; 3];
+        for (index, parameter) in self.function.parameters.iter().enumerate() {
+            let (cfg, pick) = (&parameter.cfg, self.route(index));
+            let (route, held) = (local("route", index), local("held", index));
+            let (method, argument) = lend(&parameter.passing, &route, &held);
+            receive.push(quote_spanned! {Span::mixed_site()=>
+                #cfg let #route = #pick;
+                #cfg let mut #held = __request.#method(#route)?;
+            });
+            arguments.push(quote!(#cfg #argument));
+            if !matches!(parameter.passing, Passing::Value) {
+                settle.push(
+                    quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held)?;),
+                );
+            }
+        }
+        let mut call = self.call_body(&arguments);
+        if self.function.signature.asyncness.is_some() {
+            call = quote!(#private::block_on(#call));
+        }
+        let result = self.result_route();
+        quote_spanned! {Span::mixed_site()=>
+            move |__incoming, __reply| {
+                let mut __request = #private::Request::new(__incoming);
+                #(#receive)*
+                __request.finish(__reply)?.send(#result, #call, |__answer| {
+                    #(#settle)*
+                    ::core::result::Result::Ok(())
+                })
+            }
+        }
+    }
+
+    /// The name of the nested function that holds the body.
+    pub(super) fn nested_name(&self) -> Ident {
+        Ident::new("__offloaded", tokens::generated(self.function.signature.ident.span()))
+    }
+
+    /// Calls the function that holds the body.
+    pub(super) fn call_body(&self, arguments: &[TokenStream]) -> TokenStream {
+        // This hygiene skips a parameter that is named like the function.
+        let mut name = self.function.signature.ident.clone();
+        name.set_span(name.span().resolved_at(Span::mixed_site()));
+        let generics = self.function.generic_names();
+        let call = match &self.home {
+            Home::Nested => {
+                let name = self.nested_name();
+                quote!(#name(#(#arguments),*))
+            }
+            Home::Free => quote!(#name::<#(#generics),*>(#(#arguments),*)),
+            Home::Associated(owner) => quote!(#owner::#name::<#(#generics),*>(#(#arguments),*)),
+        };
+        // The stub and the sibling are `unsafe` too, so their caller has made the promise.
+        if self.function.is_unsafe() { quote!(unsafe { #call }) } else { call }
+    }
+}
+
+/// The method that receives and settles a parameter, and the argument made from what it holds.
+fn lend(passing: &Passing, route: &Ident, held: &Ident) -> (TokenStream, TokenStream) {
+    match passing {
+        Passing::Value => (quote!(by_value), quote!(#held)),
+        Passing::Ref => (quote!(by_ref), quote!(#route.lend(&#held))),
+        Passing::Mut => (quote!(by_mut), quote!(#route.lend_mut(&mut #held))),
+        Passing::Each { container, borrowed } => {
+            let borrow = borrowed.then(|| quote!(&));
+            let all = match container {
+                Container::Option => quote!(#route.lend_each(&#held).pop()),
+                Container::List => quote!(#route.lend_each(&#held)),
+                Container::Array => quote!(#route.lend_array(&#held)?),
+            };
+            (quote!(each), quote!(#borrow #all))
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The caller's half, which the stub and the sibling share: encoding the arguments.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
+
+use super::{Expansion, Home, local};
+use crate::ast::Parameter;
+use crate::types::{Container, Passing};
+
+impl Expansion<'_> {
+    /// An expression that consumes the parameters and gives a `Prepared`.
+    pub(super) fn prepare(&self) -> TokenStream {
+        let private = &self.private;
+        let parameters = || self.function.parameters.iter().enumerate();
+        let witnesses = parameters().map(|(index, parameter)| self.witness(index, parameter));
+        let arguments = parameters().map(|(index, parameter)| self.send(index, parameter));
+        let (id, result) = (self.id(), self.result_route());
+        quote_spanned! {Span::mixed_site()=>
+            {
+                #(#witnesses)*
+                let mut __call = #private::Builder::new(#id);
+                let __write_back = ();
+                #(#arguments)*
+                __call.finish(#result, __write_back)
+            }
+        }
+    }
+
+    /// Takes the probe of an `impl Trait` from the argument.
+    fn witness(&self, index: usize, parameter: &Parameter) -> Option<TokenStream> {
+        let Parameter { cfg, name, .. } = parameter;
+        let (private, witness) = (&self.private, local("witness", index));
+        let deref = (!matches!(parameter.passing, Passing::Value)).then(|| quote!(*));
+        parameter
+            .is_unnamed()
+            .then(|| quote!(#cfg let #witness = #private::probe_of(&#deref #name);))
+    }
+
+    fn send(&self, index: usize, parameter: &Parameter) -> TokenStream {
+        let Parameter { cfg, name, .. } = parameter;
+        let (label, route) = (name.unraw().to_string(), self.route(index));
+        let rehearse = if parameter.is_unnamed() {
+            quote!(#route.rehearse_owned())
+        } else {
+            quote_spanned!(Span::mixed_site()=> |__rehearsal| #route.rehearse(__rehearsal))
+        };
+        let (method, value) = match parameter.passing {
+            Passing::Value => (quote!(by_value), quote!(#name)),
+            Passing::Ref => (quote!(by_ref), quote!(#name)),
+            Passing::Each { container: Container::Option, .. } => {
+                (quote!(each), quote!(#name.as_slice()))
+            }
+            Passing::Each { .. } => (quote!(each), quote!(&#name[..])),
+            Passing::Mut => {
+                return quote_spanned! {Span::mixed_site()=>
+                    #cfg let __write_back = (__write_back, __call.by_mut(#label, #route, #name));
+                };
+            }
+        };
+        quote_spanned!(Span::mixed_site()=> #cfg __call.#method(#label, #route, #value, #rehearse);)
+    }
+
+    /// An expression that gives the function's id. For a body in the stub, it also registers.
+    fn id(&self) -> TokenStream {
+        let Self { private, signature, in_source, .. } = self;
+        if let Home::Nested = self.home {
+            let identity = self.identity();
+            return quote!({
+                static __LOOKUP: #private::Lookup = #private::Lookup::new(#identity);
+                __LOOKUP.id()
+            });
+        }
+        let serve = self.serve();
+        quote! {
+            #private::instance::<
+                _, { ::core::line!() }, { ::core::column!() }, #signature, #in_source,
+            >(#serve)
+        }
+    }
+}

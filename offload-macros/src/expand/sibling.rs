@@ -1,0 +1,93 @@
+//! The sibling: `name_call`, which returns a `Call` instead of making it.
+
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::{FnArg, Lifetime, ReceiverKind, Signature, Type, parse_quote};
+
+use super::{Expansion, bare_parameter, with_generated_name};
+use crate::ast::Parameter;
+use crate::types::{self, Passing};
+use crate::{attr, tokens};
+
+impl Expansion<'_> {
+    pub(super) fn sibling(&self) -> TokenStream {
+        let Self { function, root, .. } = self;
+        let mut signature = Signature {
+            ident: function.sibling_name(),
+            asyncness: None,
+            abi: None,
+            ..function.signature.clone()
+        };
+        let out = self.declare(&mut signature, "'call_out", |p| matches!(p, Passing::Mut));
+        let args = self.declare(&mut signature, "'call_args", |passing| {
+            matches!(passing, Passing::Ref | Passing::Each { .. })
+        });
+        signature.inputs.clear();
+        for parameter in &function.parameters {
+            let written_back = matches!(parameter.passing, Passing::Mut);
+            signature
+                .inputs
+                .push(with_lifetime(parameter, if written_back { &out } else { &args }));
+            // With a binder, a bound that is false is an error only where the sibling is used.
+            if written_back && !parameter.is_unnamed() && parameter.cfg.is_empty() {
+                let target = &parameter.target;
+                let bound = parse_quote!(for<'call> #target: ::core::marker::Send);
+                signature.generics.make_where_clause().predicates.push(bound);
+            }
+        }
+        let result = function.result();
+        signature.output = parse_quote!(-> #root::Call<#args, #out, #result>);
+
+        let mut docs = format!(
+            "Prepares a call of `{}`, which can be placed, ordered, limited in time, or run \
+             without waiting.",
+            function.name()
+        );
+        if function.is_unsafe() {
+            docs += &format!("\n\n# Safety\n\nAs for `{}`.", function.name());
+        }
+        let attributes = attr::for_sibling(&function.attributes);
+        let (head, prepared) = (with_generated_name(function, &signature), self.prepare());
+        quote!(#[doc = #docs] #attributes #head { #root::Call::__new(#prepared) })
+    }
+
+    /// Adds a lifetime to `signature` if a parameter needs it, and otherwise returns `'static`.
+    fn declare(
+        &self,
+        signature: &mut Signature,
+        name: &str,
+        needs: fn(&Passing) -> bool,
+    ) -> Lifetime {
+        if !self.function.parameters.iter().any(|parameter| needs(&parameter.passing)) {
+            return Lifetime::new("'static", Span::call_site());
+        }
+        let lifetime = Lifetime::new(name, Span::call_site());
+        signature.generics.params.insert(0, parse_quote!(#lifetime));
+        lifetime
+    }
+}
+
+fn with_lifetime(parameter: &Parameter, lifetime: &Lifetime) -> FnArg {
+    let mut bare = bare_parameter(parameter);
+    let ty = match &mut bare {
+        FnArg::Typed(typed) => &mut typed.ty,
+        FnArg::Receiver(receiver) => match &mut receiver.kind {
+            ReceiverKind::Typed(_, ty) => ty,
+            ReceiverKind::Reference(_, slot, _) => {
+                *slot = Some(lifetime.clone());
+                return bare;
+            }
+            _ => return bare,
+        },
+    };
+    types::set_lifetime(ty, &parameter.passing, lifetime);
+    // A `where` clause cannot name an `impl Trait`.
+    if let (Passing::Mut, Type::Reference(reference)) = (&parameter.passing, types::peel(ty))
+        && parameter.is_unnamed()
+    {
+        let sendable = quote! { impl ::core::marker::Send + };
+        let target = tokens::replace_word(&parameter.target, "impl", &sendable);
+        *reference.elem = parse_quote!((#target));
+    }
+    bare
+}

@@ -1,0 +1,136 @@
+//! The stub: the function under the user's own name and signature.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::{FnArg, Pat, PatType, Signature, parse_quote};
+
+use super::{Expansion, Home, bare_parameter, with_generated_name};
+use crate::ast::{Function, Parameter};
+use crate::{attr, tokens};
+
+impl Expansion<'_> {
+    pub(super) fn stub(&self) -> TokenStream {
+        match self.home {
+            Home::Nested => self.stub_with_nested_body(),
+            Home::Free | Home::Associated(_) => self.stub_with_own_body(),
+        }
+    }
+
+    fn stub_with_nested_body(&self) -> TokenStream {
+        let Function { attributes, visibility, signature, parameters, body } = self.function;
+        let private = &self.private;
+        let outer = self.signature_with(bare_parameter);
+        // The sibling does not use the stub, so a stub may be unused in a program that is right.
+        let (outer, braces) = if self.in_source {
+            (quote!(#visibility #outer), body.span())
+        } else {
+            (with_generated_name(self.function, &outer), tokens::generated(body.span()))
+        };
+        let nested = Signature { ident: self.nested_name(), abi: None, ..signature.clone() };
+        let hints = attr::named(attributes, &["inline", "cold", "track_caller"]);
+        let side = if self.in_source { quote!(Source) } else { quote!(Sink) };
+        let (identity, serve, leave) = (self.identity(), self.serve(), self.leave());
+        let arguments: Vec<_> =
+            parameters.iter().map(|Parameter { cfg, name, .. }| quote!(#cfg #name)).collect();
+        let call = self.call_body(&arguments);
+        let wait = signature.asyncness.map(|_| quote!(.await));
+        let statements = quote! {
+            #hints #nested #body
+            #private::submit! { #private::Function::new(#identity, #private::Side::#side, #serve) }
+            #leave
+            (#call) #wait
+        };
+        quote_spanned!(braces=> #(#attributes)* #outer { #statements })
+    }
+
+    fn stub_with_own_body(&self) -> TokenStream {
+        let Function { attributes, visibility, parameters, body, .. } = self.function;
+        let signature = self.signature_with(|parameter| {
+            if parameter.renamed { bare_parameter(parameter) } else { parameter.syntax.clone() }
+        });
+        let patterns = parameters.iter().filter_map(|parameter| {
+            let (PatType { attrs, pat, .. }, name) = (renamed(parameter)?, &parameter.name);
+            Some(quote!(#(#attrs)* let #pat = #name;))
+        });
+        let (marker, check) = matches!(self.home, Home::Free).then(|| self.free_check()).unzip();
+        let leave = self.leave();
+        // The label keeps the braces from being reported as unnecessary.
+        let statements =
+            quote_spanned!(Span::mixed_site()=> #check #leave #(#patterns)* '__body: #body);
+        quote_spanned!(body.span()=> #(#attributes)* #visibility #signature { #statements } #marker)
+    }
+
+    /// The user's signature with other parameters. Documentation still shows the user's patterns.
+    fn signature_with(&self, convert: impl Fn(&Parameter) -> FnArg) -> Signature {
+        let mut signature = self.function.signature.clone();
+        signature.inputs.clear();
+        for parameter in &self.function.parameters {
+            let converted = convert(parameter);
+            if let Some(PatType { pat, ty, .. }) = documented_pattern(parameter) {
+                let (cfg, pat) = (&parameter.cfg, tokens::as_generated(pat));
+                signature.inputs.push(parse_quote!(#[cfg(doc)] #cfg #pat: #ty));
+                signature.inputs.push(parse_quote!(#[cfg(not(doc))] #converted));
+            } else {
+                signature.inputs.push(converted);
+            }
+        }
+        signature
+    }
+
+    /// A statement that, on the caller's side, makes the call and returns.
+    fn leave(&self) -> TokenStream {
+        let Self { root, private, function, .. } = self;
+        let undocumented = function.parameters.iter().filter(|p| documented_pattern(p).is_some());
+        let undocumented = undocumented.map(|Parameter { cfg, name, ty, .. }| {
+            quote!(#[cfg(doc)] #cfg let #name: #ty = ::core::unreachable!();)
+        });
+        let prepared = self.prepare();
+        let (not, outcome) = match (self.in_source, function.signature.asyncness) {
+            (true, _) => (None, quote!(#private::run_in_source(#prepared))),
+            (false, None) => (Some(quote!(!)), quote!(#private::run(#prepared))),
+            (false, Some(_)) => (Some(quote!(!)), quote!(#private::run_async(#prepared).await)),
+        };
+        let probe = self.probe(&function.result());
+        let mut result = quote_spanned!(Span::mixed_site()=> #probe.offload_return(__outcome));
+        if function.diverges() {
+            result = quote!(match #result {});
+        }
+        quote_spanned! {Span::mixed_site()=>
+            #(#undocumented)*
+            if #not #root::is_sink() {
+                let __outcome = #outcome;
+                return #result;
+            }
+        }
+    }
+
+    /// An item, and statements that compile only if that item is free and not associated.
+    ///
+    /// In an `impl` block, the function's bare name could reach another function. There the pattern
+    /// binds a variable instead of naming the constant, and the number falls back to `i32`.
+    fn free_check(&self) -> (TokenStream, TokenStream) {
+        let private = &self.private;
+        let marker = Ident::new(&format!("__offload_free_{:x}", self.serial), Span::call_site());
+        let place = self.function.signature.ident.span().resolved_at(Span::mixed_site());
+        let check = quote_spanned! {place=>
+            let __number = 0;
+            if let #marker = __number {}
+            #private::free_function(__number);
+        };
+        (quote!(const #marker: u8 = 0;), check)
+    }
+}
+
+/// The parameter as it was written, if the stub has another name for it.
+fn renamed(parameter: &Parameter) -> Option<&PatType> {
+    match &parameter.syntax {
+        FnArg::Typed(typed) if parameter.renamed => Some(typed),
+        _ => None,
+    }
+}
+
+/// The same, if documentation would show that other name.
+fn documented_pattern(parameter: &Parameter) -> Option<&PatType> {
+    renamed(parameter)
+        .filter(|typed| !matches!(*typed.pat, Pat::Ident(_)) && !parameter.is_unnamed())
+}

@@ -1,0 +1,121 @@
+//! Searches and rewrites that need no syntax tree.
+
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
+use quote::ToTokens;
+
+/// Every token but the groups, whose contents take their place.
+fn leaves(tokens: TokenStream) -> Vec<TokenTree> {
+    let flatten = |token| match token {
+        TokenTree::Group(group) => leaves(group.stream()),
+        leaf => vec![leaf],
+    };
+    tokens.into_iter().flat_map(flatten).collect()
+}
+
+fn is_punct(token: &TokenTree, symbol: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == symbol)
+}
+
+/// Whether `word` occurs anywhere in `tokens`.
+pub(crate) fn mentions(tokens: &impl ToTokens, word: &str) -> bool {
+    let is_word = |token: &TokenTree| matches!(token, TokenTree::Ident(ident) if ident == word);
+    leaves(tokens.to_token_stream()).iter().any(is_word)
+}
+
+/// Whether a body uses the `Self` of the `impl` block around it, rather than that of an item in it.
+pub(crate) fn uses_outer_self(body: TokenStream) -> bool {
+    let mut in_item = false;
+    body.into_iter().any(|token| {
+        match &token {
+            TokenTree::Group(group) if in_item => in_item = group.delimiter() != Delimiter::Brace,
+            TokenTree::Group(group) => return uses_outer_self(group.stream()),
+            TokenTree::Ident(ident) if ident == "Self" => return !in_item,
+            TokenTree::Ident(ident) => {
+                in_item |= ["impl", "trait", "struct", "enum"].iter().any(|word| ident == word);
+            }
+            _ => in_item &= !is_punct(&token, ';'),
+        }
+        false
+    })
+}
+
+/// Whether `tokens` hold a lifetime other than `'static`.
+pub(crate) fn has_short_lifetime(tokens: &impl ToTokens) -> bool {
+    let leaves = leaves(tokens.to_token_stream());
+    leaves.windows(2).any(|pair| is_punct(&pair[0], '\'') && pair[1].to_string() != "static")
+}
+
+/// Replaces each identifier by what `replace` makes of it and of the tokens on either side.
+fn map_idents(
+    tokens: TokenStream,
+    replace: &impl Fn(Option<&TokenTree>, &Ident, Option<&TokenTree>) -> Option<TokenStream>,
+) -> TokenStream {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let map = |(index, token): (usize, &TokenTree)| match token {
+        TokenTree::Group(group) => {
+            regroup(group, map_idents(group.stream(), replace), group.span())
+        }
+        TokenTree::Ident(ident) => replace(tokens[..index].last(), ident, tokens.get(index + 1))
+            .unwrap_or_else(|| ident.to_token_stream()),
+        other => other.to_token_stream(),
+    };
+    tokens.iter().enumerate().map(map).collect()
+}
+
+fn regroup(group: &Group, content: TokenStream, span: Span) -> TokenStream {
+    let mut group = Group::new(group.delimiter(), content);
+    group.set_span(span);
+    group.into_token_stream()
+}
+
+/// Turns every lifetime but `'static` into `'_`.
+pub(crate) fn erase_lifetimes(tokens: &impl ToTokens) -> TokenStream {
+    map_idents(tokens.to_token_stream(), &|before, ident, _| {
+        let erased = before.is_some_and(|token| is_punct(token, '\'')) && ident != "static";
+        erased.then(|| Ident::new("_", ident.span()).into_token_stream())
+    })
+}
+
+/// Replaces `word` wherever it does not start a path.
+pub(crate) fn replace_word(tokens: &impl ToTokens, word: &str, by: &TokenStream) -> TokenStream {
+    map_idents(tokens.to_token_stream(), &|_, ident, after| {
+        let starts_path = word == "Self" && after.is_some_and(|token| is_punct(token, ':'));
+        (ident == word && !starts_path).then(|| by.clone())
+    })
+}
+
+/// The same place as `span`, but marked as generated, which keeps the user's lints away.
+pub(crate) fn generated(span: Span) -> Span {
+    span.resolved_at(Span::call_site())
+}
+
+/// Marks `tokens` as [`generated`].
+pub(crate) fn as_generated(tokens: &impl ToTokens) -> TokenStream {
+    let mark = |mut token: TokenTree| {
+        let span = generated(token.span());
+        if let TokenTree::Group(group) = &token {
+            return regroup(group, as_generated(&group.stream()), span);
+        }
+        token.set_span(span);
+        token.into()
+    };
+    tokens.to_token_stream().into_iter().map(mark).collect()
+}
+
+/// The spans of the first and of the last token. Stable Rust cannot join them into one.
+pub(crate) fn ends(tokens: &impl ToTokens) -> (Span, Span) {
+    let tokens: Vec<_> = tokens.to_token_stream().into_iter().collect();
+    match &tokens[..] {
+        [] => (Span::call_site(), Span::call_site()),
+        [TokenTree::Group(only)] if only.delimiter() == Delimiter::None => ends(&only.stream()),
+        [first, ..] => (first.span(), tokens[tokens.len() - 1].span()),
+    }
+}
+
+/// The FNV-1a hash of `text` without its white space, which compilers print in different ways.
+pub(crate) fn hash(text: &str) -> u64 {
+    let bytes = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

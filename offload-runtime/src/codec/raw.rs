@@ -1,0 +1,286 @@
+//! How an array of `Pod` elements lies in a message.
+//!
+//! Misc data holds the array's [`Place`] and its number of elements. Its bytes are always in the
+//! caller's layout, and the callee converts them both ways.
+
+use std::borrow::Cow;
+use std::mem::MaybeUninit;
+use std::slice;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut, try_cast_slice, try_cast_slice_mut};
+use offload_sink::function::Incoming;
+use offload_sink::wire::message::{Layout, Message, Part};
+
+use super::callee::Answer;
+use super::element::Element;
+use super::malformed;
+use super::number::Number;
+use super::response::Response;
+use crate::link::Received;
+use crate::{Error, ErrorKind, Result};
+
+/// Below this many bytes, copying an array through misc data is cheaper than giving it a part.
+const SMALLEST_PART: usize = 4096;
+
+/// Further arrays go in misc data, so that a long list of slices costs no more than its bytes.
+const MOST_PARTS: usize = 64;
+
+/// Where the bytes of an array are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    /// Next in misc data.
+    Misc,
+    /// In the next part.
+    Part,
+    /// In the next returning part.
+    Returning,
+}
+
+impl Place {
+    fn put(self, count: usize, out: &mut Vec<u8>) {
+        out.push(self as u8);
+        count.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<(Self, usize)> {
+        let code = usize::from(u8::take(input)?);
+        let place = [Self::Misc, Self::Part, Self::Returning].get(code).ok_or_else(malformed)?;
+        Ok((*place, usize::take(input)?))
+    }
+}
+
+/// A vector that was moved into a message.
+struct Moved<T: Pod>(Vec<T>);
+
+// SAFETY: only the bytes of the elements are reached, and a `Pod` has no destructor.
+unsafe impl<T: Pod> Send for Moved<T> {}
+// SAFETY: as above, and a `Pod` has no interior mutability.
+unsafe impl<T: Pod> Sync for Moved<T> {}
+
+impl<T: Pod> AsRef<[u8]> for Moved<T> {
+    fn as_ref(&self) -> &[u8] {
+        cast_slice(&self.0)
+    }
+}
+
+/// Writes an array of `count` elements, and returns whether the caller must still add its part.
+fn put_unless_large(count: usize, bytes: &[u8], to: &mut Message<'_>) -> bool {
+    let large = bytes.len() >= SMALLEST_PART && to.parts.len() < MOST_PARTS;
+    if large {
+        Place::Part.put(count, &mut to.misc);
+    } else {
+        Place::Misc.put(count, &mut to.misc);
+        to.misc.extend_from_slice(bytes);
+    }
+    large
+}
+
+/// Writes an array that outlives the message.
+pub(super) fn put_borrowed<'a, T: Pod>(elements: &'a [T], to: &mut Message<'a>) {
+    if put_unless_large(elements.len(), cast_slice(elements), to) {
+        to.parts.push(Part::Borrowed(cast_slice(elements)));
+    }
+}
+
+/// Writes an array that does not.
+pub(super) fn put_owned<T: Pod>(elements: Cow<'_, [T]>, to: &mut Message<'_>) {
+    if put_unless_large(elements.len(), cast_slice(&elements), to) {
+        to.parts.push(Part::Owned(Box::new(Moved(elements.into_owned()))));
+    }
+}
+
+/// The bytes of a `&mut` argument, if they travel as a returning part.
+pub(super) fn returning<T: Pod>(elements: &[T]) -> Option<&[u8]> {
+    Some(cast_slice(elements)).filter(|bytes| bytes.len() >= SMALLEST_PART)
+}
+
+/// Writes a `&mut` argument.
+pub(super) fn put_mutable<T: Pod>(elements: &[T], to: &mut Message<'_>) {
+    match returning(elements) {
+        Some(_) => Place::Returning.put(elements.len(), &mut to.misc),
+        None => put_owned(Cow::Borrowed(elements), to),
+    }
+}
+
+/// The size in bytes of `count` elements in `layout`.
+fn size_of_array<T: Pod>(count: usize, layout: Layout) -> Result<usize> {
+    let native = layout == Layout::NATIVE;
+    let size = if native { size_of::<T>() } else { Element::of::<T>().size_in(layout)? };
+    count.checked_mul(size).ok_or_else(malformed)
+}
+
+/// An array in a request.
+pub(super) struct Argument<'de> {
+    count: usize,
+    caller: Layout,
+    bytes: ArgumentBytes<'de>,
+}
+
+enum ArgumentBytes<'de> {
+    Shared(&'de [u8]),
+    Returning(&'de mut [u8]),
+}
+
+impl<'de> Argument<'de> {
+    /// Takes the next argument, an array of `T`. The other methods must be given the same `T`.
+    pub(super) fn take<T: Pod>(from: &mut Incoming<'de>) -> Result<Self> {
+        fn first<P>(parts: &mut Vec<P>) -> Option<P> {
+            (!parts.is_empty()).then(|| parts.remove(0))
+        }
+        let (place, count) = Place::take(&mut from.misc)?;
+        let size = size_of_array::<T>(count, from.caller)?;
+        let bytes = match place {
+            Place::Misc => from.misc.split_off(..size).map(ArgumentBytes::Shared),
+            Place::Part => first(&mut from.parts).map(ArgumentBytes::Shared),
+            Place::Returning => first(&mut from.returning).map(ArgumentBytes::Returning),
+        };
+        let argument = bytes.map(|bytes| Self { count, caller: from.caller, bytes });
+        argument.filter(|argument| argument.bytes().len() == size).ok_or_else(malformed)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.bytes {
+            ArgumentBytes::Shared(bytes) => bytes,
+            ArgumentBytes::Returning(bytes) => bytes,
+        }
+    }
+
+    fn is_native<T>(&self) -> bool {
+        // Casting would lose the number of zero-sized elements.
+        self.caller == Layout::NATIVE && size_of::<T>() != 0
+    }
+
+    /// The elements, copied only if they are misaligned or in another layout.
+    pub(super) fn view<T: Pod>(&self) -> Result<Cow<'de, [T]>> {
+        match self.bytes {
+            ArgumentBytes::Shared(bytes) if self.is_native::<T>() => {
+                try_cast_slice(bytes).map(Cow::Borrowed).or_else(|_| self.to_vec().map(Cow::Owned))
+            }
+            _ => self.to_vec().map(Cow::Owned),
+        }
+    }
+
+    /// The elements, if they can be changed where they are.
+    pub(super) fn in_place<T: Pod>(&mut self) -> Option<&mut [T]> {
+        let native = self.is_native::<T>();
+        match &mut self.bytes {
+            ArgumentBytes::Returning(bytes) if native => try_cast_slice_mut(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
+        if self.caller == Layout::NATIVE {
+            return copy_to_vec(self.count, &self.bytes());
+        }
+        let mut elements =
+            bytemuck::try_zeroed_vec(self.count).map_err(|()| out_of_memory(self.bytes().len()))?;
+        let output = (cast_slice_mut(&mut elements), Layout::NATIVE);
+        Element::of::<T>().convert((self.bytes(), self.caller), output)?;
+        Ok(elements)
+    }
+
+    /// Sends back a `&mut` argument that was changed in place.
+    pub(super) fn send_back(self, to: &mut Answer<'_>) {
+        Place::Returning.put(self.count, &mut to.message.misc);
+    }
+
+    /// Sends back a `&mut` argument whose new value is `elements`.
+    pub(super) fn send_back_as<T: Pod>(mut self, elements: Vec<T>, to: &mut Answer) -> Result<()> {
+        match &mut self.bytes {
+            ArgumentBytes::Returning(bytes) if elements.len() == self.count => {
+                let input = (cast_slice(&elements), Layout::NATIVE);
+                Element::of::<T>().convert(input, (bytes, self.caller))?;
+                self.send_back(to);
+                Ok(())
+            }
+            _ => answer(elements.into(), to),
+        }
+    }
+}
+
+/// Writes an array to a reply, in the caller's layout.
+pub(super) fn answer<T: Pod>(elements: Cow<'_, [T]>, to: &mut Answer<'_>) -> Result<()> {
+    if to.caller == Layout::NATIVE {
+        put_owned(elements, to.message);
+        return Ok(());
+    }
+    let mut bytes = vec![0; size_of_array::<T>(elements.len(), to.caller)?];
+    Element::of::<T>().convert((cast_slice(&elements), Layout::NATIVE), (&mut bytes, to.caller))?;
+    if put_unless_large(elements.len(), &bytes, to.message) {
+        to.message.parts.push(Part::Owned(Box::new(bytes)));
+    }
+    Ok(())
+}
+
+/// An array in a reply.
+pub(super) struct Replied<'r> {
+    count: usize,
+    bytes: RepliedBytes<'r>,
+}
+
+enum RepliedBytes<'r> {
+    Misc(&'r [u8]),
+    Part(&'r dyn Received),
+}
+
+impl<'r> Replied<'r> {
+    /// Takes the next array of `T`. `lent` says whether it went out as a returning part.
+    pub(super) fn take<T: Pod>(from: &mut Response<'r>, lent: bool) -> Result<Self> {
+        let returned = lent.then(|| from.returning()).transpose()?;
+        let (place, count) = Place::take(&mut from.misc)?;
+        let size = size_of_array::<T>(count, Layout::NATIVE)?;
+        let bytes = match place {
+            Place::Misc => from.misc.split_off(..size).map(RepliedBytes::Misc),
+            Place::Part => Some(RepliedBytes::Part(from.part()?)),
+            Place::Returning => returned.map(RepliedBytes::Part),
+        };
+        let array = bytes.map(|bytes| Self { count, bytes });
+        array.filter(|array| array.bytes().len() == size).ok_or_else(malformed)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count
+    }
+
+    fn bytes(&self) -> &dyn Received {
+        match &self.bytes {
+            RepliedBytes::Misc(bytes) => bytes,
+            RepliedBytes::Part(part) => *part,
+        }
+    }
+
+    /// Fills `elements`, which has this array's length.
+    pub(super) fn copy_to<T: Pod>(&self, elements: &mut [T]) {
+        self.bytes().copy_to(cast_slice_mut(elements));
+    }
+
+    pub(super) fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
+        copy_to_vec(self.count, self.bytes())
+    }
+}
+
+/// Copies `count` elements once, with no zeroing.
+fn copy_to_vec<T: Pod>(count: usize, bytes: &dyn Received) -> Result<Vec<T>> {
+    let size = bytes.len();
+    assert_eq!(Some(size), count.checked_mul(size_of::<T>()));
+    let mut elements = Vec::<T>::new();
+    elements.try_reserve_exact(count).map_err(|_| out_of_memory(size))?;
+    // SAFETY: the vector has room for `count` elements, which are `size` bytes. `copy_to_uninit`
+    // initializes all of them, and any bytes are a valid `Pod`.
+    unsafe {
+        let room = elements.as_mut_ptr().cast::<MaybeUninit<u8>>();
+        bytes.copy_to_uninit(slice::from_raw_parts_mut(room, size));
+        elements.set_len(count);
+    }
+    Ok(elements)
+}
+
+#[cold]
+fn out_of_memory(size: usize) -> Error {
+    Error::new(ErrorKind::Limit, format!("there is no memory for an array of {size} bytes"))
+}

@@ -1,0 +1,73 @@
+//! The `&mut` arguments of a call, which change all together or not at all.
+
+use super::carrier::{ByMut, Carrier};
+use super::response::Response;
+use crate::Result;
+
+/// Decodes the rest of a reply, and commits the write-backs in it.
+pub type Rest<'a> = &'a mut dyn FnMut(&mut Response<'_>) -> Result<()>;
+
+/// The `&mut` arguments of one call.
+pub trait WriteBack {
+    /// Appends the arrays that travel as returning parts, in order.
+    fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>);
+
+    /// Whether any of them is a plain value, which `enqueue` could not write back.
+    fn has_plain(&self) -> bool;
+
+    /// Decodes the new values, runs `rest`, and stores them only if that succeeds.
+    fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()>;
+}
+
+impl WriteBack for () {
+    #[inline]
+    fn lend<'s>(&'s self, _: &mut Vec<&'s [u8]>) {}
+
+    #[inline]
+    fn has_plain(&self) -> bool {
+        false
+    }
+
+    #[inline]
+    fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+        rest(from)
+    }
+}
+
+impl<A: WriteBack, B: WriteBack> WriteBack for (A, B) {
+    #[inline]
+    fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>) {
+        self.0.lend(returning);
+        self.1.lend(returning);
+    }
+
+    #[inline]
+    fn has_plain(&self) -> bool {
+        self.0.has_plain() || self.1.has_plain()
+    }
+
+    #[inline]
+    fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+        self.0.apply(from, &mut |from| self.1.apply(from, rest))
+    }
+}
+
+/// One `&mut` argument.
+pub struct Slot<'out, C: Carrier>(pub(super) &'out mut C::Target);
+
+impl<C: ByMut> WriteBack for Slot<'_, C> {
+    #[inline]
+    fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>) {
+        returning.extend(C::returning(self.0));
+    }
+
+    #[inline]
+    fn has_plain(&self) -> bool {
+        C::PLAIN
+    }
+
+    #[inline]
+    fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+        C::write_back(self.0, from, rest)
+    }
+}

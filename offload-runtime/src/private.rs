@@ -1,0 +1,33 @@
+//! What the expansion of `#[offload]` calls. None of it is public API.
+
+pub use inventory::submit;
+pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
+
+pub use crate::api::hooks::{Hook, When};
+pub use crate::codec::{Builder, Request, block_on, probe, probe_of};
+
+/// The version of the user's crate, which a build without Cargo does not know.
+pub const fn version(from_cargo: Option<&'static str>) -> &'static str {
+    match from_cargo {
+        Some(version) => version,
+        None => "",
+    }
+}
+
+/// The type that a number has in a free function, and not in an associated one.
+#[diagnostic::on_unimplemented(
+    message = "a generic function that mentions neither `self` nor `Self` needs `#[offload]` on its `impl` block",
+    label = "move `#[offload]` from this function to the block"
+)]
+pub trait FreeFunction {}
+
+#[diagnostic::do_not_recommend]
+impl FreeFunction for u8 {}
+
+// With only one implementation, inference would pick it.
+#[diagnostic::do_not_recommend]
+impl FreeFunction for u16 {}
+
+/// Compiles only in a free function.
+#[inline]
+pub fn free_function(_: impl FreeFunction) {}
