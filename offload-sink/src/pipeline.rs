@@ -1,7 +1,7 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, thread};
 
 use crate::function::{Incoming, fail};
@@ -45,10 +45,16 @@ struct Progress {
     withdrawn: BTreeSet<u64>,
 }
 
-static LANES: Mutex<Vec<(u32, Weak<Mutex<Progress>>)>> = Mutex::new(Vec::new());
+static LANES: Mutex<BTreeMap<u32, Arc<Mutex<Progress>>>> = Mutex::new(BTreeMap::new());
+
+/// A call can be withdrawn before the sink has heard of its lane, so either may come first.
+fn progress_of(lane: u32) -> Arc<Mutex<Progress>> {
+    lock(&LANES).entry(lane).or_default().clone()
+}
 
 /// Runs one lane's calls, in order.
 pub struct Runner {
+    lane: u32,
     calls: u64,
     progress: Arc<Mutex<Progress>>,
     /// Set if the thread could not be made as asked. Every call then fails with it.
@@ -56,14 +62,9 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// For a lane whose thread exists already. A link calls this before it sees a later request of
-    /// any lane, so that [`withdraw`] finds the lane.
+    /// For a lane whose thread exists already.
     pub fn new(lane: u32) -> Self {
-        let progress = Arc::default();
-        let mut lanes = lock(&LANES);
-        lanes.retain(|(_, progress)| progress.strong_count() > 0);
-        lanes.push((lane, Arc::downgrade(&progress)));
-        Self { calls: 0, progress, refusal: None }
+        Self { lane, calls: 0, progress: progress_of(lane), refusal: None }
     }
 
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
@@ -100,13 +101,17 @@ impl Runner {
     }
 }
 
-/// Keeps a cancellable call from starting. Returns false if it has started.
+impl Drop for Runner {
+    fn drop(&mut self) {
+        lock(&LANES).remove(&self.lane);
+    }
+}
+
+/// Keeps a cancellable call of an open lane from starting. Returns false if it has started.
 pub fn withdraw(lane: u32, call: u64) -> bool {
-    let found = lock(&LANES).iter().find(|(id, _)| *id == lane).and_then(|(_, p)| p.upgrade());
-    found.is_some_and(|progress| {
-        let mut progress = lock(&progress);
-        call >= progress.next && progress.withdrawn.insert(call)
-    })
+    let progress = progress_of(lane);
+    let mut progress = lock(&progress);
+    call >= progress.next && progress.withdrawn.insert(call)
 }
 
 /// Starts a pipeline thread, which runs `serve`.

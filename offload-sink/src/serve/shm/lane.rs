@@ -1,0 +1,113 @@
+//! A pipeline thread that serves a ring.
+
+use std::io;
+use std::sync::Arc;
+
+use super::Shared;
+use crate::function::{BufferBytes, Incoming, fail};
+use crate::pipeline::Runner;
+use crate::process;
+use crate::wire::message::{Failure, Layout, Message, Part, Status};
+use crate::wire::shm::Mapping;
+use crate::wire::shm::arena::{Arena, Views};
+use crate::wire::shm::packet::{self, Packet};
+use crate::wire::shm::ring::{self, Content, Header, INLINE, Ring, Slot};
+use crate::wire::shm::spin::Spinner;
+
+pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
+    let mut spinner = Spinner::default();
+    let mut requests = Views::new(shared.requests.clone());
+    let mut replies = Arena::new(shared.replies.clone());
+    let mut reply = Message::default();
+    for call in 0.. {
+        let slot = ring.slot(call);
+        wait_for(slot, ring::request_stamp(call), &mut spinner);
+        // Only a wild write in this process can have made garbage of a request.
+        let Some((header, bytes)) = slot.get() else { process::abandon() };
+        if header.trimmed {
+            replies.clear();
+        }
+        let mut run = |request| runner.run(header.code, header.cancellable, request, &mut reply);
+        let mut status = match header.content {
+            Content::Inline(len) => run(Ok(Incoming::new(Layout::NATIVE, &bytes[..len.into()]))),
+            Content::Packet => with_packet(&mut requests, shared, &bytes, |request| {
+                runner.run(header.code, header.cancellable, request, &mut reply)
+            }),
+            Content::Close => break,
+        };
+        let (content, bytes) = match ring::inline(&reply.misc).filter(|_| reply.parts.is_empty()) {
+            Some(inline) => inline,
+            None => write_packet(&mut replies, &mut reply, &mut status),
+        };
+        if slot.put(ring::reply_stamp(call), Header::new(status as u32, content), &bytes) {
+            shared.bell.ring();
+        }
+        // After the reply, so that the caller does not wait for it.
+        if content == Content::Packet {
+            reply = Message::default();
+        }
+    }
+    ring.0.free_on_drop();
+}
+
+#[inline]
+fn wait_for(slot: &Slot, stamp: u32, spinner: &mut Spinner) {
+    if spinner.spin(|| slot.signal.stamp() == stamp) {
+        return;
+    }
+    while let seen = slot.signal.stamp()
+        && seen != stamp
+    {
+        slot.signal.sleep(seen, None, || false);
+    }
+}
+
+fn with_packet(
+    requests: &mut Views,
+    shared: &Shared,
+    words: &[u8; INLINE],
+    run: impl FnOnce(Result<Incoming<'_>, Failure>) -> Status,
+) -> Status {
+    let opened = Packet::open(requests, words).and_then(|packet| {
+        let map = |&[offset, len, _]: &[u64; 3]| shared.buffers.map(offset, len);
+        let mappings = packet.buffers.iter().map(map).collect::<io::Result<Vec<Arc<Mapping>>>>()?;
+        Ok((packet, mappings))
+    });
+    let (mut packet, mappings) = match opened {
+        Ok(opened) => opened,
+        Err(error) => {
+            let text = format!("the sink cannot map the arguments: {error}");
+            return run(Err(Failure::new(Status::Limit, text)));
+        }
+    };
+    let buffers = packet.buffers.iter().zip(&mappings).map(|(&[_, len, writes], mapping)| {
+        let bytes = mapping.range(0..len as usize);
+        // SAFETY: the source sends a call only while it holds the claims on its buffers, so a writer
+        // is alone, and readers meet no writer.
+        unsafe {
+            if writes == 0 { BufferBytes::Read(&*bytes) } else { BufferBytes::Write(&mut *bytes) }
+        }
+    });
+    let buffers = buffers.collect();
+    // SAFETY: the source leaves a request's block alone until it has the reply.
+    run(Ok(Incoming { buffers, ..unsafe { packet.as_request() } }))
+}
+
+fn write_packet(
+    replies: &mut Arena,
+    reply: &mut Message<'static>,
+    status: &mut Status,
+) -> (Content, [u8; INLINE]) {
+    let mut write = |reply: &Message<'_>| {
+        let parts: Vec<&[u8]> = reply.parts.iter().map(Part::bytes).collect();
+        let written = packet::write(replies, &reply.misc, &parts, &[], &[])?;
+        replies.lend();
+        io::Result::Ok((Content::Packet, written.words))
+    };
+    write(reply)
+        .or_else(|error| {
+            *status = fail(reply, &Failure::new(Status::Limit, format!("for the result, {error}")));
+            write(reply)
+        })
+        .unwrap_or_else(|_| ring::inline(b"the sink is out of memory").expect("it fits"))
+}

@@ -1,0 +1,79 @@
+//! What the source sends over the socket: the descriptors, and then messages that belong to no lane.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+use crate::pipeline::ThreadSpec;
+
+/// The marker's value for this link.
+pub const LINK_NAME: &str = "shm";
+
+/// In order: the source's file, the sink's file, the file of buffers, and the source's stderr.
+const DESCRIPTORS: usize = 4;
+
+/// Sends the descriptors, on one byte of their own.
+pub fn send_descriptors(
+    socket: impl AsFd,
+    descriptors: [BorrowedFd<'_>; DESCRIPTORS],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DESCRIPTORS]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
+    let descriptors = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+        _ => Vec::new(),
+    };
+    descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
+}
+
+/// A message on the socket: a kind, a number, a length, and that many bytes.
+#[derive(Debug)]
+pub enum Control {
+    /// Serve the ring at this offset of the source's file.
+    OpenLane(u64, ThreadSpec),
+    /// Unmap the buffer at this offset.
+    ForgetBuffer(u64),
+    /// Exit with code zero.
+    Exit,
+}
+
+impl Control {
+    /// Appends the message to `out`.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let (kind, number, bytes) = match self {
+            Self::OpenLane(offset, thread) => (0, *offset, thread.encode()),
+            Self::ForgetBuffer(offset) => (1, *offset, Vec::new()),
+            Self::Exit => (2, 0, Vec::new()),
+        };
+        out.extend([kind, number, bytes.len() as u64].map(u64::to_ne_bytes).as_flattened());
+        out.extend(bytes);
+    }
+
+    pub(crate) fn read(from: &mut impl Read) -> io::Result<Self> {
+        let mut head = [[0; 8]; 3];
+        from.read_exact(head.as_flattened_mut())?;
+        let [kind, number, len] = head.map(u64::from_ne_bytes);
+        let mut bytes = vec![0; len as usize];
+        from.read_exact(&mut bytes)?;
+        match kind {
+            0 => Ok(Self::OpenLane(number, ThreadSpec::decode(&bytes)?)),
+            1 => Ok(Self::ForgetBuffer(number)),
+            _ => Ok(Self::Exit),
+        }
+    }
+}

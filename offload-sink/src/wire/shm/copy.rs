@@ -1,0 +1,54 @@
+//! Large copies, shared with the cores that are idle while the other side waits for them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::{ptr, thread};
+
+use crate::process::cpus;
+
+/// Each thread must have this much to copy, or starting it costs more than it saves.
+const BYTES_PER_THREAD: usize = 1 << 20;
+
+/// Threads take pieces as they go, so one that starts late or not at all holds nobody up.
+const PIECE: usize = 256 << 10;
+
+/// A few cores saturate memory.
+const MOST_THREADS: usize = 4;
+
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline]
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len < 2 * BYTES_PER_THREAD {
+            ptr::copy_nonoverlapping(from, to, len);
+        } else {
+            copy_in_parallel(from, to, len);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, len: usize) {
+    let cpus = cpus::of_the_process();
+    let threads = cpus.len().min(MOST_THREADS).min(len / BYTES_PER_THREAD);
+    let (from, to, next) = (AtomicPtr::new(from.cast_mut()), AtomicPtr::new(to), AtomicUsize::new(0));
+    let work = || {
+        while let at = next.fetch_add(PIECE, Relaxed)
+            && at < len
+        {
+            let (from, to) = (from.load(Relaxed), to.load(Relaxed));
+            // SAFETY: the piece is within both ranges, and only this thread has taken it.
+            unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), PIECE.min(len - at)) };
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            let helper = thread::Builder::new().name("offload-copy".into()).stack_size(64 << 10);
+            let _ = helper.spawn_scoped(scope, work);
+        }
+        work();
+    });
+}

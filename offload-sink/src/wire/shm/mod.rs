@@ -1,0 +1,21 @@
+//! The shared-memory transport.
+//!
+//! A lane is a [`ring`] of cache lines. A request takes the next line, and its reply overwrites it,
+//! so a small call moves one line each way. What does not fit goes into an [`arena`], as a
+//! [`packet`]. Each side allocates only in a [`SharedFile`] of its own. A socket carries the
+//! handshake, the files, and the few [`control`] messages that belong to no lane.
+//!
+//! The source trusts nothing that it reads here: a crashing C library can write anywhere.
+
+pub mod arena;
+pub mod control;
+mod copy;
+mod file;
+mod mapping;
+pub mod packet;
+pub mod ring;
+pub mod sleep;
+pub mod spin;
+
+pub use file::SharedFile;
+pub use mapping::Mapping;

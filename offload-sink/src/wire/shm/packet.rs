@@ -1,0 +1,186 @@
+//! A message in an arena.
+//!
+//! The slot holds seven words: the chunk's offset and size, the block's place in it, the length of the
+//! misc data, and the numbers of parts, returning parts and buffers. The block holds a word for each
+//! part's length, three for each buffer, the misc data, and then each part, aligned.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, slice};
+
+use super::Mapping;
+use super::arena::{Arena, Block, Views};
+use super::ring::INLINE;
+use crate::function::Incoming;
+use crate::wire::message::{Layout, PART_ALIGN};
+
+const WORD: usize = size_of::<u64>();
+
+/// A buffer, as a packet names it: its offset in the file of buffers, its length, and 1 to write.
+pub type BufferWords = [u64; 3];
+
+/// Bytes of a packet, which its block keeps from reuse.
+pub struct Piece {
+    chunk: Arc<Mapping>,
+    range: Range<usize>,
+}
+
+impl Piece {
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Initializes all of `into`, which must have this length.
+    pub fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
+        assert_eq!(into.len(), self.size());
+        // SAFETY: an arena writes no block of a chunk twice while a clone of that chunk lives.
+        unsafe { self.chunk.read(self.range.start, into) };
+    }
+
+    /// Fills all of `into`, which must have this length.
+    pub fn copy_to(&self, into: &mut [u8]) {
+        // SAFETY: only initialized bytes are written.
+        self.copy_to_uninit(unsafe { slice::from_raw_parts_mut(into.as_mut_ptr().cast(), into.len()) });
+    }
+
+    /// Appends the bytes to `into`.
+    pub fn append_to(&self, into: &mut Vec<u8>) {
+        into.reserve(self.size());
+        self.copy_to_uninit(&mut into.spare_capacity_mut()[..self.size()]);
+        // SAFETY: that many more bytes are now initialized.
+        unsafe { into.set_len(into.len() + self.size()) };
+    }
+}
+
+/// A packet that this side wrote.
+pub struct Written {
+    /// What the slot says of it.
+    pub words: [u8; INLINE],
+    /// Keeps the packet from being overwritten.
+    pub block: Block,
+    /// Where its returning parts lie.
+    pub returning: Vec<Piece>,
+}
+
+/// Copies a message into a new block.
+pub fn write(
+    arena: &mut Arena,
+    misc: &[u8],
+    parts: &[&[u8]],
+    returning: &[&[u8]],
+    buffers: &[BufferWords],
+) -> io::Result<Written> {
+    let all_parts = || parts.iter().chain(returning);
+    let misc_at = (parts.len() + returning.len() + 3 * buffers.len()) * WORD;
+    let after = |end: usize, part: &&[u8]| end.next_multiple_of(PART_ALIGN) + part.len();
+    let size = all_parts().fold(misc_at + misc.len(), after);
+    let block = arena.allocate(size).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot get {size} bytes of shared memory: {error}"))
+    })?;
+    let Block { chunk, at } = &block;
+    let table = all_parts().map(|part| part.len() as u64).chain(buffers.iter().flatten().copied());
+    for (index, word) in table.enumerate() {
+        chunk.atomics::<AtomicU64>(at + index * WORD).store(word, Relaxed);
+    }
+    // SAFETY: the block is new, so nothing else uses it.
+    let put = |at, bytes| unsafe { chunk.write(at, bytes) };
+    put(at + misc_at, misc);
+    let (mut end, mut pieces) = (at + misc_at + misc.len(), Vec::new());
+    for (index, part) in all_parts().enumerate() {
+        let start = end.next_multiple_of(PART_ALIGN);
+        put(start, part);
+        end = start + part.len();
+        if index >= parts.len() {
+            pieces.push(Piece { chunk: chunk.clone(), range: start..end });
+        }
+    }
+    let sizes = [chunk.size(), *at, misc.len(), parts.len(), returning.len(), buffers.len()];
+    let mut words = [0; INLINE];
+    let values = [chunk.offset()].into_iter().chain(sizes.map(|size| size as u64));
+    words.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, word)| *to = word.to_ne_bytes());
+    Ok(Written { words, block, returning: pieces })
+}
+
+/// A packet that the other side wrote, with every range checked against its chunk.
+pub struct Packet {
+    /// Its block.
+    pub block: Block,
+    misc: Range<usize>,
+    /// The returning ones come last.
+    parts: Vec<Range<usize>>,
+    returning: usize,
+    /// The buffers that it names.
+    pub buffers: Vec<BufferWords>,
+}
+
+impl Packet {
+    /// Finds the packet that a slot describes. Garbage gives [`io::ErrorKind::InvalidInput`].
+    pub fn open(views: &mut Views, words: &[u8; INLINE]) -> io::Result<Self> {
+        let words: [u64; INLINE / WORD] =
+            std::array::from_fn(|index| u64::from_ne_bytes(words.as_chunks().0[index]));
+        let [offset, size, shape @ ..] = words;
+        let chunk = views.chunk(offset, size)?;
+        Self::check(chunk, shape).ok_or(io::ErrorKind::InvalidInput.into())
+    }
+
+    fn check(chunk: Arc<Mapping>, shape: [u64; 5]) -> Option<Self> {
+        /// More than any function has parameters.
+        const MOST_ENTRIES: usize = 1 << 16;
+        let [at, misc_len, parts, returning, buffers] = shape.map(|word| usize::try_from(word).ok());
+        let count = |count: Option<usize>| count.filter(|&count| count <= MOST_ENTRIES);
+        let (returning, buffers) = (count(returning)?, count(buffers)?);
+        let parts = count(parts)? + returning;
+        let at = at.filter(|at| at % PART_ALIGN == 0)?;
+        let within = |start: usize, len: usize| {
+            start.checked_add(len).filter(|&end| end <= chunk.size()).map(|end| start..end)
+        };
+        let table = within(at, (parts + 3 * buffers) * WORD)?;
+        let word = |index: usize| chunk.atomics::<AtomicU64>(at + index * WORD).load(Relaxed);
+        let misc = within(table.end, misc_len?)?;
+        let mut end = misc.end;
+        let next_part = |index| {
+            let part = within(end.next_multiple_of(PART_ALIGN), word(index).try_into().ok()?)?;
+            end = part.end;
+            Some(part)
+        };
+        let buffer = |index| [0, 1, 2].map(|field| word(parts + 3 * index + field));
+        let buffers = (0..buffers).map(buffer).collect();
+        let parts = (0..parts).map(next_part).collect::<Option<_>>()?;
+        Some(Self { block: Block { chunk, at }, misc, parts, returning, buffers })
+    }
+
+    /// The misc data, to copy.
+    pub fn misc(&self) -> Piece {
+        self.piece(&self.misc)
+    }
+
+    /// The parts, to copy.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = Piece> {
+        self.parts.iter().map(|part| self.piece(part))
+    }
+
+    fn piece(&self, range: &Range<usize>) -> Piece {
+        Piece { chunk: self.block.chunk.clone(), range: range.clone() }
+    }
+
+    /// The packet as a request, in place and without its buffers.
+    ///
+    /// # Safety
+    /// The other side leaves the packet alone while the request lives, and nothing else reads it.
+    pub(crate) unsafe fn as_request(&mut self) -> Incoming<'_> {
+        let bytes = |range: &Range<usize>| self.block.chunk.range(range.clone());
+        let (parts, returning) = self.parts.split_at(self.parts.len() - self.returning);
+        // SAFETY: the ranges are in bounds and disjoint, and the caller promises the rest.
+        unsafe {
+            Incoming {
+                parts: parts.iter().map(|part| &*bytes(part)).collect(),
+                returning: returning.iter().map(|part| &mut *bytes(part)).collect(),
+                ..Incoming::new(Layout::NATIVE, &*bytes(&self.misc))
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A lane's ring: one cache line for each call in flight.
+//!
+//! Call `n` uses slot `n % SLOTS`. The source fills it and publishes the call's request stamp; the
+//! sink overwrites it and publishes the reply stamp. The source reuses a slot only after reading its
+//! reply, so a reply always has room and neither side needs the other's index.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::Mapping;
+use super::mapping::Atomics;
+use super::sleep::Signal;
+
+/// How many calls may be in flight.
+pub const SLOTS: usize = 1024;
+
+/// The most misc data that a slot holds.
+pub const INLINE: usize = 56;
+
+/// The size of a ring, in bytes.
+pub const RING_BYTES: usize = SLOTS * size_of::<Slot>();
+
+/// The stamp of the request of call `call`.
+#[inline]
+pub fn request_stamp(call: u64) -> u32 {
+    (call as u32).wrapping_mul(2).wrapping_add(1) & Signal::MAX
+}
+
+/// The stamp of the reply to call `call`.
+#[inline]
+pub fn reply_stamp(call: u64) -> u32 {
+    (request_stamp(call) + 1) & Signal::MAX
+}
+
+/// What a slot's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// This much misc data, which is the whole message.
+    Inline(u8),
+    /// The place and shape of a packet.
+    Packet,
+    /// Nothing: the lane ends here.
+    Close,
+}
+
+/// The word that describes a slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    /// A request's function, or a reply's status. It has 24 bits.
+    pub code: u32,
+    /// What the bytes are.
+    pub content: Content,
+    /// Whether the request may be withdrawn.
+    pub cancellable: bool,
+    /// Whether the source has let go of the sink's arena since its last request.
+    pub trimmed: bool,
+}
+
+impl Header {
+    const PACKET: u32 = 62;
+    const CLOSE: u32 = 63;
+
+    /// A header with no flag set.
+    #[inline]
+    pub fn new(code: u32, content: Content) -> Self {
+        Self { code, content, cancellable: false, trimmed: false }
+    }
+
+    #[inline]
+    fn pack(self) -> u32 {
+        let content = match self.content {
+            Content::Inline(len) => len.into(),
+            Content::Packet => Self::PACKET,
+            Content::Close => Self::CLOSE,
+        };
+        self.code << 8 | u32::from(self.trimmed) << 7 | u32::from(self.cancellable) << 6 | content
+    }
+
+    #[inline]
+    fn unpack(word: u32) -> Option<Self> {
+        let content = match word & 63 {
+            len if len <= INLINE as u32 => Content::Inline(len as u8),
+            Self::PACKET => Content::Packet,
+            Self::CLOSE => Content::Close,
+            _ => return None,
+        };
+        let (cancellable, trimmed) = (word & 1 << 6 != 0, word & 1 << 7 != 0);
+        Some(Self { code: word >> 8, content, cancellable, trimmed })
+    }
+}
+
+/// One cache line.
+#[repr(C, align(64))]
+pub struct Slot {
+    /// Says whose turn it is.
+    pub signal: Signal,
+    header: AtomicU32,
+    words: [AtomicU64; INLINE / 8],
+}
+
+// SAFETY: a slot consists of atomic integers.
+unsafe impl Atomics for Slot {}
+
+impl Slot {
+    /// Fills the slot and hands it to the other side. Returns whether its signal was armed.
+    #[inline]
+    pub fn put(&self, stamp: u32, header: Header, bytes: &[u8; INLINE]) -> bool {
+        self.header.store(header.pack(), Relaxed);
+        for (word, bytes) in self.words.iter().zip(bytes.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        self.signal.publish(stamp)
+    }
+
+    /// Copies the slot's content out, or gives `None` if its header is garbage.
+    #[inline]
+    pub fn get(&self) -> Option<(Header, [u8; INLINE])> {
+        let mut copy = [0; INLINE];
+        for (word, bytes) in self.words.iter().zip(copy.as_chunks_mut().0) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+        Some((Header::unpack(self.header.load(Relaxed))?, copy))
+    }
+}
+
+/// Pads misc data to a slot's size, if it fits.
+#[inline]
+pub fn inline(misc: &[u8]) -> Option<(Content, [u8; INLINE])> {
+    let mut bytes = [0; INLINE];
+    bytes.get_mut(..misc.len())?.copy_from_slice(misc);
+    Some((Content::Inline(misc.len() as u8), bytes))
+}
+
+/// The slots of one lane.
+pub struct Ring(pub Mapping);
+
+impl Ring {
+    /// The slot of call `call`.
+    #[inline]
+    pub fn slot(&self, call: u64) -> &Slot {
+        self.0.atomics(call as usize % SLOTS * size_of::<Slot>())
+    }
+}
+
+/// The one signal on which a source waits for all the armed slots of a process.
+pub struct Bell(pub Mapping);
+
+impl Bell {
+    /// Nothing has happened.
+    pub const QUIET: u32 = 0;
+    /// An armed slot has its reply.
+    pub const RUNG: u32 = 1;
+    /// Its size. It is the first thing in the source's file.
+    pub const BYTES: usize = size_of::<Slot>();
+
+    /// The signal, whose stamp is [`QUIET`](Self::QUIET) or [`RUNG`](Self::RUNG).
+    pub fn signal(&self) -> &Signal {
+        &self.0.atomics::<Slot>(0).signal
+    }
+
+    /// Wakes the waiter.
+    pub fn ring(&self) {
+        self.signal().publish(Self::RUNG);
+    }
+}
