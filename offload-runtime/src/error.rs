@@ -57,8 +57,8 @@ struct Details {
     kind: ErrorKind,
     text: Cow<'static, str>,
     exit_status: Option<ExitStatus>,
-    /// Where in `text` a panic's own message starts.
-    panic_message: usize,
+    /// Where in `text` a panic's own message starts, or the first cause of a cancellation.
+    core: usize,
 }
 
 impl Error {
@@ -83,7 +83,7 @@ impl Error {
         text: impl Into<Cow<'static, str>>,
         exit_status: Option<ExitStatus>,
     ) -> Self {
-        Self(Arc::new(Details { kind, text: text.into(), exit_status, panic_message: 0 }))
+        Self(Arc::new(Details { kind, text: text.into(), exit_status, core: 0 }))
     }
 
     #[cold]
@@ -94,7 +94,9 @@ impl Error {
     /// The same failure, with `context` before its text.
     #[cold]
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
-        Self::with_status(self.kind(), format!("{context}: {self}"), self.exit_status())
+        let text = format!("{context}: {self}");
+        let core = if self.0.core == 0 { 0 } else { text.len() - self.core().len() };
+        Self(Arc::new(Details { text: text.into(), core, ..*self.0 }))
     }
 
     /// The same failure, as that of a call to `function`.
@@ -122,14 +124,28 @@ impl Error {
         let (location, message) = report.split_once('\n').unwrap_or(("", report));
         let at = if location.is_empty() { "" } else { " at " };
         let text = format!("`{function}` panicked{at}{location}: {message}");
-        let panic_message = text.len() - message.len();
+        let core = text.len() - message.len();
         let kind = ErrorKind::Panicked;
-        Self(Arc::new(Details { kind, text: text.into(), exit_status: None, panic_message }))
+        Self(Arc::new(Details { kind, text: text.into(), exit_status: None, core }))
     }
 
     /// The message with which the function panicked, or else the whole text.
     pub(crate) fn panic_message(&self) -> &str {
-        &self.0.text[self.0.panic_message..]
+        if self.kind() == ErrorKind::Panicked { self.core() } else { &self.0.text }
+    }
+
+    fn core(&self) -> &str {
+        &self.0.text[self.0.core..]
+    }
+
+    /// The cancellation that this failure causes. It names only the first cause, so that the text
+    /// does not grow along a chain.
+    #[cold]
+    pub(crate) fn cancels(&self, effect: &str) -> Self {
+        let cause = if self.kind() == ErrorKind::Cancelled { self.core() } else { &self.0.text };
+        let text = format!("{effect}, because {cause}");
+        let (kind, core) = (ErrorKind::Cancelled, text.len() - cause.len());
+        Self(Arc::new(Details { kind, text: text.into(), exit_status: self.exit_status(), core }))
     }
 
     /// This error as the outcome of a run function.
@@ -143,6 +159,12 @@ impl Error {
             _ => Status::Encoding,
         };
         Failure::new(status, self.0.text.clone())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        error.into_failure()
     }
 }
 

@@ -9,11 +9,25 @@ mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod kept;
 mod link;
+mod schedule;
 mod sync;
 
 pub use bytemuck::Pod;
 
 pub use api::attributes::{is_sink, offload, on_start, on_stop};
+pub use api::buffer::Buffer;
+pub use api::call::Call;
+pub use api::call_handle::{AsCompleted, CallHandle, as_completed};
 pub use api::engine::Engine;
+pub use api::event::Event;
+pub use api::pipeline::{Pipeline, PipelineBuilder};
+pub use api::place::{Place, set_default};
+pub use api::pool::{Pool, PoolBuilder};
+pub use api::process::{Process, ProcessBuilder};
+pub use api::resident::Resident;
+pub use api::run_function::{Access, RunFunction};
+pub use api::shared::Shared;
+pub use api::user_event::UserEvent;
 pub use error::{Error, ErrorKind, Result};

@@ -3,6 +3,7 @@
 pub use inventory::submit;
 pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
+pub use crate::api::call::{run, run_async, run_in_source};
 pub use crate::api::hooks::{Hook, When};
 pub use crate::codec::{Builder, Request, block_on, probe, probe_of};
 

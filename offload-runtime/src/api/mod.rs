@@ -1,5 +1,23 @@
 //! The public types.
 
 pub(crate) mod attributes;
+pub(crate) mod buffer;
+pub(crate) mod call;
+pub(crate) mod call_handle;
 pub(crate) mod engine;
+pub(crate) mod event;
 pub(crate) mod hooks;
+pub(crate) mod pipeline;
+pub(crate) mod place;
+pub(crate) mod pool;
+pub(crate) mod process;
+pub(crate) mod resident;
+pub(crate) mod run_function;
+pub(crate) mod shared;
+pub(crate) mod user_event;
+
+use crate::Error;
+
+fn stays_in_the_sink() -> Error {
+    Error::misuse("a handle cannot leave a sink; a reverse call takes only plain values")
+}

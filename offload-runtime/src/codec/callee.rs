@@ -4,8 +4,8 @@ use offload_sink::function::Incoming;
 use offload_sink::wire::message::{Failure, Layout, Message};
 
 use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
-use super::malformed;
 use super::number::Number;
+use super::{malformed, nested};
 use crate::{Error, Result};
 
 /// What is left of a request. Arguments come off it in order.
@@ -68,13 +68,18 @@ impl Answer<'_> {
     /// result that leaves a callee passes through here.
     #[inline]
     pub fn send<C: Returned>(
-        mut self,
+        self,
         _: Route<C>,
         result: C::Target,
-        settle: impl FnOnce(&mut Self) -> Result<()>,
+        settle: impl FnOnce(&mut Answer<'_>) -> Result<()>,
     ) -> Result<(), Failure> {
-        let sent = C::send(result, &mut self).map_err(|e| e.context("cannot send the result"));
-        sent.and_then(|()| settle(&mut self)).map_err(Error::into_failure)
+        let caller = self.caller;
+        let encode = |message: &mut Message<'static>| {
+            let mut answer = Answer { caller, message };
+            C::send(result, &mut answer).map_err(|e| e.context("cannot send the result"))?;
+            settle(&mut answer)
+        };
+        Ok(nested::in_reply(self.message, encode)?)
     }
 
     /// Ends a `&T`.

@@ -11,6 +11,7 @@ mod carrier;
 mod element;
 mod fallible;
 mod handle;
+pub(crate) mod nested;
 mod number;
 mod plain;
 mod prepared;

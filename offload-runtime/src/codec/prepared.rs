@@ -4,22 +4,40 @@ use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::Message;
 
 use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
+use super::nested;
 use super::response::unpack;
 use super::value::Rehearse;
 use super::write_back::{Slot, WriteBack};
 use crate::link::Reply;
+use crate::schedule::handles::Handles;
 use crate::{Error, Result};
 
 /// The encoded arguments of one call. They borrow its large shared slices for `'args`.
 pub struct Arguments<'args> {
     pub(crate) function: FunctionId,
     pub(crate) message: Message<'args>,
+    pub(crate) handles: Option<Box<Handles>>,
+    /// Why the call cannot be made. It is reported when the call is run.
+    pub(crate) failure: Option<Error>,
 }
 
 impl Arguments<'_> {
+    /// Starts a call to `function`, which is `None` if it is not registered.
     #[inline]
-    pub(crate) fn new(function: FunctionId) -> Self {
-        Self { function, message: Message::default() }
+    pub(crate) fn new(function: Option<FunctionId>) -> Self {
+        let failure = function.is_none().then(unregistered);
+        let function = function.unwrap_or(FunctionId(u32::MAX));
+        Self { function, message: Message::default(), handles: None, failure }
+    }
+
+    pub(crate) fn handles(&mut self) -> &mut Handles {
+        self.handles.get_or_insert_default()
+    }
+
+    /// Makes the call fail, with the first error that is given.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
     }
 }
 
@@ -28,20 +46,20 @@ pub(crate) type Unpack<R> = fn(&Reply, &mut dyn WriteBack) -> Result<R>;
 
 /// What a stub or a sibling hands over.
 pub struct Prepared<'args, R, W> {
-    /// An error here is that of encoding, and is reported when the call is run.
-    pub(crate) arguments: Result<Arguments<'args>>,
+    pub(crate) arguments: Arguments<'args>,
     pub(crate) write_back: W,
     pub(crate) unpack: Unpack<R>,
 }
 
-/// Encodes the arguments of a call in order, up to the first that fails.
-pub struct Builder<'args>(Result<Arguments<'args>>);
+/// Encodes the arguments of a call in order. It goes on after one that fails, since a failed call
+/// must still poison the buffers that it was to write.
+pub struct Builder<'args>(Arguments<'args>);
 
 impl<'args> Builder<'args> {
     /// Starts a call to `function`, which is `None` if it is not registered.
     #[inline]
     pub fn new(function: Option<FunctionId>) -> Self {
-        Self(function.map(Arguments::new).ok_or_else(unregistered))
+        Self(Arguments::new(function))
     }
 
     /// Adds a `T`.
@@ -111,17 +129,10 @@ impl<'args> Builder<'args> {
 
     #[inline]
     fn add(&mut self, name: &str, send: impl FnOnce(&mut Arguments<'args>) -> Result<()>) {
-        if let Ok(arguments) = &mut self.0
-            && let Err(error) = send(arguments)
-        {
-            self.0 = Err(unsendable(arguments.function, name, &error));
+        if let Err(error) = nested::in_argument(&mut self.0, send) {
+            self.0.fail(error.context(format_args!("cannot send `{name}`")));
         }
     }
-}
-
-#[cold]
-fn unsendable(function: FunctionId, argument: &str, error: &Error) -> Error {
-    error.context(format_args!("cannot send `{argument}`")).in_call(function.name())
 }
 
 #[cold]

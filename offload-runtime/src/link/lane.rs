@@ -104,7 +104,16 @@ pub(crate) enum Bytes {
 }
 
 impl Bytes {
-    pub(crate) const INLINE: usize = 56;
+    pub(crate) const INLINE: usize = offload_sink::wire::shm::ring::INLINE;
+
+    /// Keeps the first `kept` bytes, of which there must be so many.
+    #[inline]
+    pub(crate) fn truncate(&mut self, kept: usize) {
+        match self {
+            Self::Inline { len, .. } => *len = kept as u8,
+            Self::Heap(bytes) => bytes.truncate(kept),
+        }
+    }
 }
 
 impl From<Vec<u8>> for Bytes {

@@ -8,6 +8,7 @@ pub(crate) mod image;
 mod lane;
 mod launch;
 mod life;
+pub(crate) mod shm;
 mod stream;
 
 use offload_sink::pipeline::ThreadSpec;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use rustix::process::{Resource, Rlimit, Signal};
 
 pub use entry::is_in_main_executable;
-pub use output::flush;
+pub use output::{flush, parked};
 
 use crate::registry;
 use crate::wire::handshake::{Hello, Welcome};

@@ -8,6 +8,17 @@ unsafe extern "C" {
     fn __fpending(stream: *mut libc::FILE) -> usize;
 }
 
+/// How many calls are running.
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+/// Within a call that only waits: runs `wait` as if the call were not running.
+pub fn parked<T>(wait: impl FnOnce() -> T) -> T {
+    RUNNING.fetch_sub(1, Relaxed);
+    let result = wait();
+    RUNNING.fetch_add(1, Relaxed);
+    result
+}
+
 /// Flushes Rust's and C's standard output.
 #[inline]
 pub fn flush() {
@@ -31,7 +42,6 @@ fn flush_c() {
 /// another call may hold the lock on standard output for as long as it likes.
 #[inline]
 pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
-    static RUNNING: AtomicUsize = AtomicUsize::new(0);
     RUNNING.fetch_add(1, Relaxed);
     let result = call();
     if RUNNING.fetch_sub(1, Relaxed) == 1 {

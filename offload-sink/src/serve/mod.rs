@@ -1,5 +1,6 @@
 //! The sink's end of each link.
 
+mod shm;
 mod stream;
 
 use std::ffi::OsStr;
@@ -7,6 +8,9 @@ use std::ffi::OsStr;
 /// Serves the link that the marker names, after calling `initialize` to finish the program's
 /// constructors.
 pub(crate) fn serve(link: &OsStr, initialize: &dyn Fn()) -> ! {
+    if link == crate::wire::shm::control::LINK_NAME {
+        shm::serve(initialize);
+    }
     if link == crate::wire::stream::LINK_NAME {
         stream::serve(initialize);
     }

@@ -3,4 +3,5 @@
 pub mod handshake;
 pub mod message;
 pub mod scratch;
+pub mod shm;
 pub mod stream;

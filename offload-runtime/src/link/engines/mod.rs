@@ -27,7 +27,7 @@ impl Kind {
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
         let missing = || Err(Error::new(ErrorKind::Launch, format!("cannot launch `{self}`")));
         match self {
-            Self::Local => missing(),
+            Self::Local => super::shm::launch(launch),
 
             Self::Emulate(triple) => emulate::launch(triple, launch),
 

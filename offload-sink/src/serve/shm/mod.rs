@@ -59,7 +59,8 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
     socket.set_read_timeout(Some(ORPHAN_CHECK))?;
     loop {
         if let Err(error) = input.fill_buf() {
-            let waited = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted);
+            let waited =
+                matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted);
             if !waited {
                 return Err(error);
             }

@@ -43,7 +43,8 @@ struct Chunk {
 impl Chunk {
     fn is_free(&self) -> bool {
         let given_back = || self.mapping.atomics::<AtomicU64>(0).load(Acquire);
-        let free = Arc::strong_count(&self.mapping) == 1 && (self.lent == 0 || self.lent == given_back());
+        let free =
+            Arc::strong_count(&self.mapping) == 1 && (self.lent == 0 || self.lent == given_back());
         // Orders the reuse after the reads of the thread that dropped the last block.
         fence(Acquire);
         free
@@ -53,7 +54,9 @@ impl Chunk {
 impl Drop for Chunk {
     fn drop(&mut self) {
         // What the other side still reads, the other side frees.
-        if crate::process::role() != crate::process::Role::Forked && (self.lent == 0 || self.is_free()) {
+        if crate::process::role() != crate::process::Role::Forked
+            && (self.lent == 0 || self.is_free())
+        {
             self.mapping.free_on_drop();
         }
     }

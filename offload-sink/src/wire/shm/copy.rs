@@ -34,7 +34,8 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, len: usize) {
     let cpus = cpus::of_the_process();
     let threads = cpus.len().min(MOST_THREADS).min(len / BYTES_PER_THREAD);
-    let (from, to, next) = (AtomicPtr::new(from.cast_mut()), AtomicPtr::new(to), AtomicUsize::new(0));
+    let (from, to, next) =
+        (AtomicPtr::new(from.cast_mut()), AtomicPtr::new(to), AtomicUsize::new(0));
     let work = || {
         while let at = next.fetch_add(PIECE, Relaxed)
             && at < len

@@ -60,7 +60,12 @@ impl SharedFile {
         check_available(range.len())?;
         let back = |range: Range<usize>| loop {
             let offset = mapping.offset() + range.start as u64;
-            match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), offset, range.len() as u64) {
+            match rustix::fs::fallocate(
+                &self.file,
+                FallocateFlags::empty(),
+                offset,
+                range.len() as u64,
+            ) {
                 Err(Errno::INTR) => {}
                 outcome => return outcome,
             }

@@ -49,7 +49,12 @@ impl Mapping {
         unsafe {
             let base = match slack {
                 0 => mm::mmap(ptr::null_mut(), len, both, MapFlags::SHARED, file, offset)?,
-                _ => mm::mmap_anonymous(ptr::null_mut(), total, ProtFlags::empty(), MapFlags::PRIVATE)?,
+                _ => mm::mmap_anonymous(
+                    ptr::null_mut(),
+                    total,
+                    ProtFlags::empty(),
+                    MapFlags::PRIVATE,
+                )?,
             };
             let start = base.map_addr(|address| address.next_multiple_of(slack.max(1)));
             let mapping = Self {

@@ -44,7 +44,9 @@ impl Piece {
     /// Fills all of `into`, which must have this length.
     pub fn copy_to(&self, into: &mut [u8]) {
         // SAFETY: only initialized bytes are written.
-        self.copy_to_uninit(unsafe { slice::from_raw_parts_mut(into.as_mut_ptr().cast(), into.len()) });
+        self.copy_to_uninit(unsafe {
+            slice::from_raw_parts_mut(into.as_mut_ptr().cast(), into.len())
+        });
     }
 
     /// Appends the bytes to `into`.
@@ -130,7 +132,8 @@ impl Packet {
     fn check(chunk: Arc<Mapping>, shape: [u64; 5]) -> Option<Self> {
         /// More than any function has parameters.
         const MOST_ENTRIES: usize = 1 << 16;
-        let [at, misc_len, parts, returning, buffers] = shape.map(|word| usize::try_from(word).ok());
+        let [at, misc_len, parts, returning, buffers] =
+            shape.map(|word| usize::try_from(word).ok());
         let count = |count: Option<usize>| count.filter(|&count| count <= MOST_ENTRIES);
         let (returning, buffers) = (count(returning)?, count(buffers)?);
         let parts = count(parts)? + returning;

@@ -1,0 +1,186 @@
+//! A call that has not been made yet, and the stubs' ways to make one.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call_handle::{CallHandle, unpack};
+use super::event::Event;
+use super::place::Place;
+use crate::codec::{Arguments, Prepared, Unpack, WriteBack};
+use crate::schedule::handles::Outcome;
+use crate::schedule::reverse;
+use crate::schedule::submit::{self, Options};
+use crate::schedule::task::{Name, Task};
+use crate::schedule::watcher::Watcher;
+use crate::{Error, Result};
+
+/// A call with its arguments, as the `_call` sibling of an offloaded function returns it.
+///
+/// It does nothing until [`run`](Self::run), [`spawn`](Self::spawn), [`enqueue`](Self::enqueue) or
+/// `.await`. It borrows its shared arguments for `'args`, and its `&mut` arguments for `'out`.
+///
+/// ```
+/// use std::time::Duration;
+/// use offload::{ErrorKind, offload};
+///
+/// #[offload]
+/// fn nap(seconds: u64) -> u64 {
+///     std::thread::sleep(Duration::from_secs(seconds));
+///     seconds
+/// }
+///
+/// assert_eq!(nap_call(0).run()?, 0);
+/// let late = nap_call(60).kill_after(Duration::from_millis(50)).run();
+/// assert_eq!(late.unwrap_err().kind(), ErrorKind::TimedOut);
+/// # Ok::<(), offload::Error>(())
+/// ```
+#[must_use = "a call does nothing until `run`, `spawn`, `enqueue` or `.await`"]
+pub struct Call<'args, 'out, R> {
+    arguments: Arguments<'args>,
+    write_back: Box<dyn WriteBack + Send + 'out>,
+    unpack: Unpack<R>,
+    options: Options,
+}
+
+impl<'args, 'out, R> Call<'args, 'out, R> {
+    #[doc(hidden)]
+    #[inline]
+    pub fn __new<W: WriteBack + Send + 'out>(prepared: Prepared<'args, R, W>) -> Self {
+        let Prepared { arguments, write_back, unpack } = prepared;
+        Self { arguments, write_back: Box::new(write_back), unpack, options: Options::default() }
+    }
+
+    /// Runs the call at `place`, whatever is installed or the default.
+    pub fn on(mut self, place: &impl Place) -> Self {
+        self.options.place = Some(place.target().0);
+        self
+    }
+
+    /// Holds the call, and those behind it in its pipeline, until `event` has fired. If the event
+    /// fails, the call fails with [`Cancelled`](crate::ErrorKind::Cancelled). It may be given any
+    /// number of times.
+    pub fn after(mut self, event: &Event) -> Self {
+        self.options.after.push(event.task.clone());
+        self
+    }
+
+    /// Kills the process if the call runs for longer than `limit`, counted from its start.
+    ///
+    /// The call then fails with [`TimedOut`](crate::ErrorKind::TimedOut), and the other calls in that
+    /// process with [`ProcessDied`](crate::ErrorKind::ProcessDied).
+    pub fn kill_after(mut self, limit: Duration) -> Self {
+        self.options.kill_after = Some(limit);
+        self
+    }
+
+    /// Makes the call, waits for it, and writes its `&mut` arguments back.
+    ///
+    /// # Errors
+    /// Any [`ErrorKind`](crate::ErrorKind). A failed call leaves its plain `&mut` arguments unchanged.
+    #[inline]
+    pub fn run(mut self) -> Result<R> {
+        run_with(self.arguments, &mut *self.write_back, self.unpack, &self.options)
+    }
+
+    /// Queues the call, without waiting for it. The arguments are copied, so shared borrows end here.
+    /// The `&mut` arguments are written back by the handle's `wait` or `.await`.
+    #[inline]
+    pub fn spawn(self) -> CallHandle<'out, R> {
+        let task = submit::spawn(self.arguments, &lend(&*self.write_back), &self.options);
+        CallHandle::new(task, self.write_back, self.unpack)
+    }
+
+    /// Like [`spawn`](Self::spawn), but all borrows end here, so that several calls that write one
+    /// [`Buffer`](crate::Buffer) can be queued.
+    ///
+    /// Nothing could write a plain `&mut` argument back, so a call that has one fails with
+    /// [`Misuse`](crate::ErrorKind::Misuse).
+    #[inline]
+    pub fn enqueue(mut self) -> CallHandle<'static, R> {
+        if self.write_back.has_plain() {
+            let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
+            self.arguments.fail(Error::misuse(text));
+        }
+        CallHandle::new(
+            submit::spawn(self.arguments, &[], &self.options),
+            Box::new(()),
+            self.unpack,
+        )
+    }
+}
+
+/// Awaiting a call [spawns](Call::spawn) it. It works under any executor.
+impl<'out, R> IntoFuture for Call<'_, 'out, R> {
+    type Output = Result<R>;
+    type IntoFuture = CallHandle<'out, R>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.spawn()
+    }
+}
+
+impl<R> fmt::Debug for Call<'_, '_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("function", &self.arguments.function.name())
+            .finish_non_exhaustive()
+    }
+}
+
+#[inline]
+fn lend<W: WriteBack + ?Sized>(write_back: &W) -> Vec<&[u8]> {
+    let mut returning = Vec::new();
+    write_back.lend(&mut returning);
+    returning
+}
+
+#[inline]
+fn run_with<R>(
+    arguments: Arguments<'_>,
+    write_back: &mut dyn WriteBack,
+    decode: Unpack<R>,
+    options: &Options,
+) -> Result<R> {
+    let name = Name::Function(arguments.function);
+    let outcome = submit::run(arguments, &lend(write_back), options)?;
+    unpack(name, outcome, write_back, decode)
+}
+
+/// The stub of a function.
+#[inline]
+pub fn run<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
+    run_with(call.arguments, &mut call.write_back, call.unpack, &Options::default())
+}
+
+/// The stub of an `async fn`.
+pub async fn run_async<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
+    async fn ended(task: &Arc<Task>) {
+        let watcher = Watcher::of(task);
+        std::future::poll_fn(|context| watcher.poll(context)).await;
+    }
+
+    if let Some(launch) = submit::launch_in_background() {
+        ended(&launch).await;
+        launch
+            .result()
+            .into_iter()
+            .filter_map(Result::err)
+            .for_each(|error| call.arguments.fail(error));
+    }
+    let (task, _busy) = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
+    ended(&task).await;
+    unpack(task.name, task.finish()?, &mut call.write_back, call.unpack)
+}
+
+/// The stub of an `#[offload(source)]` function, in a sink.
+pub fn run_in_source<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
+    let Arguments { function, message, handles, failure } = call.arguments;
+    let not_plain = handles.map(|_| Error::misuse("a reverse call takes only plain values"));
+    if let Some(error) = failure.or(not_plain) {
+        return Err(error.in_call(function.name()));
+    }
+    let reply = reverse::call(function, message, &lend(&call.write_back))?;
+    let outcome = Outcome { reply, residents: Vec::new() };
+    unpack(Name::Function(function), outcome, &mut call.write_back, call.unpack)
+}

@@ -1,0 +1,206 @@
+//! Calls that have been queued.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use offload_sink::process::{Role, role};
+
+use super::event::Event;
+use crate::Result;
+use crate::codec::{Unpack, WriteBack, nested};
+use crate::schedule::check_may_call;
+use crate::schedule::handles::Outcome;
+use crate::schedule::task::{Name, Task};
+use crate::schedule::watcher::Watcher;
+
+/// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
+/// [`Call::enqueue`](crate::Call::enqueue). It is also a [`Future`], for any executor.
+///
+/// Dropping it neither blocks nor stops the call, and writes nothing back. A failure that nobody
+/// looks at is reported on stderr.
+///
+/// ```
+/// use offload::offload;
+///
+/// #[offload]
+/// fn square(x: u64) -> u64 {
+///     x * x
+/// }
+///
+/// let calls: Vec<_> = (1..=3).map(|x| square_call(x).spawn()).collect();
+/// let squares: offload::Result<Vec<u64>> = calls.into_iter().map(|call| call.wait()).collect();
+/// assert_eq!(squares?, [1, 4, 9]);
+/// # Ok::<(), offload::Error>(())
+/// ```
+pub struct CallHandle<'out, R> {
+    task: Arc<Task>,
+    /// Never locked: the mutex only makes the handle `Sync`.
+    write_back: Mutex<Box<dyn WriteBack + Send + 'out>>,
+    unpack: Unpack<R>,
+    watcher: Option<Arc<Watcher>>,
+    finished: bool,
+}
+
+impl<'out, R> CallHandle<'out, R> {
+    #[inline]
+    pub(super) fn new(
+        task: Arc<Task>,
+        write_back: Box<dyn WriteBack + Send + 'out>,
+        unpack: Unpack<R>,
+    ) -> Self {
+        Self { task, write_back: Mutex::new(write_back), unpack, watcher: None, finished: false }
+    }
+
+    /// Waits for the call, writes its `&mut` arguments back, and returns its result.
+    ///
+    /// # Errors
+    /// As for [`Call::run`](crate::Call::run).
+    #[inline]
+    pub fn wait(mut self) -> Result<R> {
+        self.finish()
+    }
+
+    /// The event that fires when the call ends, and fails if it does.
+    pub fn event(&self) -> Event {
+        Event::new(self.task.clone())
+    }
+
+    /// Keeps the call from starting. Returns true if it had not started, and now never will: it then
+    /// fails with [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// For a call that is already queued in the sink, this waits for the sink's answer.
+    pub fn cancel(&self) -> bool {
+        role() == Role::Source && self.task.cancel()
+    }
+
+    #[inline]
+    fn finish(&mut self) -> Result<R> {
+        assert!(!self.finished, "a `CallHandle` was used after its future had completed");
+        // A call that was itself refused for this reason has nothing more to report.
+        check_may_call("waiting for a call").inspect_err(|_| self.task.mark_seen())?;
+        self.finished = true;
+        let write_back = self.write_back.get_mut().unwrap_or_else(PoisonError::into_inner);
+        unpack(self.task.name, self.task.finish()?, &mut **write_back, self.unpack)
+    }
+}
+
+/// Decodes a result, and writes back.
+#[inline]
+pub(super) fn unpack<R>(
+    name: Name,
+    outcome: Outcome,
+    write_back: &mut dyn WriteBack,
+    decode: Unpack<R>,
+) -> Result<R> {
+    let decoded = match outcome.residents.is_empty() {
+        true => decode(&outcome.reply, write_back),
+        false => nested::with_arrivals(outcome.residents, || decode(&outcome.reply, write_back)),
+    };
+    decoded.map_err(|error| error.context("cannot receive the result").in_call(name.text()))
+}
+
+impl<R> Future for CallHandle<'_, R> {
+    type Output = Result<R>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
+        let this = self.get_mut();
+        if check_may_call("waiting for a call").is_ok() {
+            ready!(this.watcher.get_or_insert_with(|| Watcher::of(&this.task)).poll(context));
+        }
+        Poll::Ready(this.finish())
+    }
+}
+
+impl<R> Drop for CallHandle<'_, R> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.finished && role() == Role::Source {
+            self.task.attend();
+        }
+    }
+}
+
+impl<R> fmt::Debug for CallHandle<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallHandle")
+            .field("function", &self.task.name.text())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Gives the results of `calls` as they end, each with its index in `calls`.
+///
+/// All of `calls` is consumed at once, and the time taken is linear in their number.
+///
+/// ```
+/// use offload::{Engine, Pool, as_completed, offload};
+///
+/// #[offload]
+/// fn length(word: &str) -> usize {
+///     word.len()
+/// }
+///
+/// let pool = Pool::new(&[Engine::local()], 2)?;
+/// let words = ["one", "three", "eleven"];
+/// for (index, result) in as_completed(words.map(|word| length_call(word).on(&pool).spawn())) {
+///     assert_eq!(result?, words[index].len());
+/// }
+/// # Ok::<(), offload::Error>(())
+/// ```
+pub fn as_completed<'out, R>(
+    calls: impl IntoIterator<Item = CallHandle<'out, R>>,
+) -> AsCompleted<'out, R> {
+    let watcher = Arc::<Watcher>::default();
+    let watch = |(index, call): (usize, CallHandle<'out, R>)| {
+        if role() == Role::Source {
+            watcher.watch(&call.task, index);
+        }
+        Some(call)
+    };
+    let calls: Vec<_> = calls.into_iter().enumerate().map(watch).collect();
+    AsCompleted { left: calls.len(), calls, watcher }
+}
+
+/// The iterator that [`as_completed`] returns. Dropping it drops the handles that are left.
+#[must_use = "iterators are lazy"]
+pub struct AsCompleted<'out, R> {
+    calls: Vec<Option<CallHandle<'out, R>>>,
+    left: usize,
+    watcher: Arc<Watcher>,
+}
+
+impl<R> Iterator for AsCompleted<'_, R> {
+    type Item = (usize, Result<R>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        loop {
+            // Where waiting is refused, each call says so in turn.
+            let index = match check_may_call("waiting for a call") {
+                Ok(()) => self.watcher.next(Duration::MAX)?,
+                Err(_) => self.calls.iter().position(Option::is_some)?,
+            };
+            if let Some(call) = self.calls[index].take() {
+                return Some((index, call.wait()));
+            }
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl<R> ExactSizeIterator for AsCompleted<'_, R> {}
+
+impl<R> FusedIterator for AsCompleted<'_, R> {}
+
+impl<R> fmt::Debug for AsCompleted<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsCompleted").field("left", &self.left).finish_non_exhaustive()
+    }
+}

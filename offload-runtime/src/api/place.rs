@@ -1,0 +1,61 @@
+//! Where calls go.
+
+use crate::Result;
+use crate::schedule::check_may_call;
+use crate::schedule::route::{self, Target};
+
+/// The scheduler's form of a place, which cannot be named outside this crate.
+pub struct Destination(pub(super) Target);
+
+pub trait Sealed {
+    fn target(&self) -> Destination;
+}
+
+/// Somewhere that calls can go: a [`Pipeline`](crate::Pipeline), a [`Process`](crate::Process) or a
+/// [`Pool`](crate::Pool). No other type can implement it.
+///
+/// A call goes to the place named by [`Call::on`](crate::Call::on); else to the one that its thread
+/// has installed; else to the [default](set_default).
+pub trait Place: Sealed {
+    /// Sends the calls that this thread makes in `f` here, unless they name a place.
+    ///
+    /// ```
+    /// use offload::{Engine, Place, Process, offload};
+    ///
+    /// #[offload]
+    /// fn pid() -> u32 {
+    ///     std::process::id()
+    /// }
+    ///
+    /// let process = Process::new(&Engine::local())?;
+    /// assert_eq!(process.install(|| pid()), process.id());
+    /// # Ok::<(), offload::Error>(())
+    /// ```
+    fn install<R>(&self, f: impl FnOnce() -> R) -> R
+    where
+        Self: Sized,
+    {
+        route::install(self.target().0, f)
+    }
+}
+
+/// Sends the calls of every thread to `place`, unless they name or install another, until it is
+/// replaced.
+///
+/// Without this, the default is a process that starts at first use on the first engine, and again
+/// after a crash. A [`Process`](crate::Process) given here stays dead; a [`Pool`](crate::Pool) recovers.
+///
+/// ```
+/// use offload::{Engine, Pool};
+///
+/// offload::set_default(Pool::new(&Engine::all()?, 2)?)?;
+/// # Ok::<(), offload::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Misuse`](crate::ErrorKind::Misuse) in a sink, a reverse call or a forked child.
+pub fn set_default(place: impl Place + 'static) -> Result<()> {
+    check_may_call("`set_default`")?;
+    route::set_default(place.target().0);
+    Ok(())
+}

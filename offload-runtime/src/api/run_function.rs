@@ -1,0 +1,109 @@
+//! COI run functions in C libraries.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use offload_sink::wire::message::MISC_LIMIT;
+
+use super::buffer::Buffer;
+use super::call::Call;
+use crate::codec::{Arguments, Prepared};
+use crate::kept::libraries;
+use crate::schedule::buffer::Use;
+use crate::schedule::builtin;
+use crate::schedule::sink::Hold;
+use crate::{Error, ErrorKind, Result};
+
+/// A function with COI's seven parameters, from [`Process::function`](crate::Process::function).
+///
+/// ```no_run
+/// use offload::{Access, Buffer, Engine, Process};
+///
+/// let process = Process::new(&Engine::local())?;
+/// // SAFETY: `scale` multiplies its one buffer by the float in its misc data.
+/// unsafe { process.load_library("libkernels.so") }?;
+/// let mut data = Buffer::from_slice(&[1.0f32, 2.0])?;
+/// process.function("scale")?.call(&2f32.to_ne_bytes(), [Access::write(&mut data)], 0).run()?;
+/// assert_eq!(data.map(), [2.0, 4.0]);
+/// # Ok::<(), offload::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct RunFunction {
+    process: Arc<Hold>,
+    index: u64,
+    name: Arc<str>,
+}
+
+impl RunFunction {
+    pub(super) fn new(process: Arc<Hold>, index: u64, name: &str) -> Self {
+        Self { process, index, name: name.into() }
+    }
+
+    /// A call with this misc data and these buffers. Its result is the return area, which starts as
+    /// `return_len` zeros.
+    ///
+    /// It runs in the function's process: [`on`](Call::on) may name only a pipeline of that. More
+    /// than COI's 32,768 bytes of misc data fail with [`Limit`](ErrorKind::Limit).
+    pub fn call<'args, 'out>(
+        &self,
+        misc: &'args [u8],
+        buffers: impl IntoIterator<Item = Access<'out>>,
+        return_len: u16,
+    ) -> Call<'args, 'out, Vec<u8>> {
+        let mut arguments = Arguments::new(libraries::CALL.0.id());
+        builtin::put(&mut arguments.message, &(self.index, return_len));
+        if misc.len() <= MISC_LIMIT {
+            arguments.message.misc.extend_from_slice(misc);
+        } else {
+            let (name, len) = (&self.name, misc.len());
+            let text = format!(
+                "`{name}` got {len} bytes of misc data, and the limit is {MISC_LIMIT}; use a `Buffer`"
+            );
+            arguments.fail(Error::new(ErrorKind::Limit, text));
+        }
+        arguments.handles().process = Some(self.process.clone());
+        for access in buffers {
+            match access.buffer {
+                Ok(buffer) => arguments.handles().buffers.push(buffer),
+                Err(error) => arguments.fail(error),
+            }
+        }
+        Call::__new(Prepared {
+            arguments,
+            write_back: (),
+            unpack: |reply, _| Ok(reply.misc.to_vec()),
+        })
+    }
+}
+
+impl fmt::Debug for RunFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunFunction").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A buffer for a [`RunFunction`], and what the function does with it. See there for an example.
+pub struct Access<'out> {
+    buffer: Result<Use>,
+    borrow: PhantomData<&'out ()>,
+}
+
+impl<'out> Access<'out> {
+    /// The function only reads `buffer`.
+    pub fn read<T: Pod>(buffer: &'out Buffer<T>) -> Self {
+        Self { buffer: buffer.used(false), borrow: PhantomData }
+    }
+
+    /// The function may read and write `buffer`.
+    pub fn write<T: Pod>(buffer: &'out mut Buffer<T>) -> Self {
+        Self { buffer: buffer.used(true), borrow: PhantomData }
+    }
+}
+
+impl fmt::Debug for Access<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,263 @@
+//! The source's end of a ring.
+
+use std::collections::VecDeque;
+use std::mem::{self, MaybeUninit};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, fence};
+use std::time::Duration;
+
+use offload_sink::process::{Role, role};
+use offload_sink::wire::message::Status;
+use offload_sink::wire::scratch::Scratch;
+use offload_sink::wire::shm::arena::{Arena, Block, Views};
+use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
+use offload_sink::wire::shm::ring::{self, Bell, Content, Header, INLINE, Ring, SLOTS};
+use offload_sink::wire::shm::spin::Spinner;
+
+use super::child::Child;
+use super::{Channel, LONGEST_SLEEP};
+use crate::link::{BufferUse, Bytes, Lane, Lost, Received, Reply, Request};
+use crate::{Error, ErrorKind, Result};
+
+/// What the monitor needs to wake a lane's waiter.
+pub(super) struct Sleeper {
+    ring: Ring,
+    /// The call on whose slot the waiter last slept.
+    call: AtomicU64,
+}
+
+impl Sleeper {
+    pub(super) fn new(ring: Ring) -> Self {
+        Self { ring, call: AtomicU64::new(0) }
+    }
+
+    /// Called after the death is recorded. Either this sees the waiter's slot, or it sees the death.
+    pub(super) fn interrupt(&self) {
+        fence(SeqCst);
+        self.ring.slot(self.call.load(SeqCst)).signal.interrupt();
+    }
+}
+
+pub(super) struct ShmLane {
+    sleeper: Arc<Sleeper>,
+    sent: u64,
+    received: u64,
+    spinner: Spinner,
+    armed: bool,
+    trimmed: bool,
+    /// The requests in flight that are in the arena, by call.
+    packets: VecDeque<(u64, Written)>,
+    requests: Arena,
+    replies: Views,
+    child: Arc<Child>,
+    bell: Arc<Bell>,
+}
+
+impl ShmLane {
+    pub(super) fn new(
+        sleeper: Arc<Sleeper>,
+        channel: &Channel,
+        child: Arc<Child>,
+        bell: Arc<Bell>,
+    ) -> Self {
+        Self {
+            sleeper,
+            sent: 0,
+            received: 0,
+            spinner: Spinner::default(),
+            armed: false,
+            trimmed: false,
+            packets: VecDeque::new(),
+            requests: Arena::new(channel.requests.clone()),
+            replies: Views::new(channel.replies.clone()),
+            child,
+            bell,
+        }
+    }
+
+    fn write_packet(&mut self, request: &Request<'_>) -> Result<(Content, [u8; INLINE])> {
+        let words = |buffer: &BufferUse| [buffer.id, buffer.len, buffer.writes.into()];
+        let buffers: Vec<_> = request.buffers.iter().map(words).collect();
+        let Request { misc, parts, returning, .. } = request;
+        let written = packet::write(&mut self.requests, misc, parts, returning, &buffers)
+            .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
+        let words = written.words;
+        self.packets.push_back((self.sent, written));
+        Ok((Content::Packet, words))
+    }
+
+    /// Takes the oldest reply, whose stamp has been seen.
+    #[inline]
+    fn take(&mut self) -> Result<Reply, Lost> {
+        let call = self.received;
+        let Some((header, bytes)) = self.sleeper.ring.slot(call).get() else {
+            return self.garbage();
+        };
+        let status = u8::try_from(header.code).ok().and_then(Status::from_code);
+        let Some(status) = status else { return self.garbage() };
+        self.received += 1;
+        self.armed = false;
+        let mut parts = Vec::new();
+        if let Some((_, request)) = self.packets.pop_front_if(|(of, _)| *of == call)
+            && status == Status::Done
+        {
+            parts.extend(request.returning.into_iter().map(|piece| Lent::boxed(piece, None)));
+        }
+        let misc = match header.content {
+            Content::Inline(len) => Bytes::Inline { bytes, len },
+            Content::Packet => self.read_packet(&bytes, &mut parts)?,
+            Content::Close => return self.garbage(),
+        };
+        Ok(Reply { status, misc, parts })
+    }
+
+    fn read_packet(
+        &mut self,
+        words: &[u8; INLINE],
+        parts: &mut Vec<Box<dyn Received>>,
+    ) -> Result<Bytes, Lost> {
+        let Ok(packet) = Packet::open(&mut self.replies, words) else { return self.garbage() };
+        let mut misc = Scratch::default();
+        if misc.try_reserve(packet.misc().size()).is_err() {
+            return self.garbage();
+        }
+        packet.misc().append_to(&mut misc);
+        if packet.parts().len() == 0 {
+            packet.block.give_back();
+        } else {
+            let loan = Arc::new(Loan(packet.block.clone()));
+            parts.extend(packet.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
+        }
+        Ok(Bytes::Heap(misc))
+    }
+
+    #[cold]
+    fn garbage<T>(&self) -> Result<T, Lost> {
+        self.child.kill(Some("the sink was killed, because it overwrote the memory of its link"));
+        self.child.life.wait(Duration::MAX);
+        Err(Lost)
+    }
+
+    #[cold]
+    fn sleep_for_reply(&mut self) -> Result<Reply, Lost> {
+        loop {
+            if let Some(reply) = self.poll()? {
+                return Ok(reply);
+            }
+            self.sleeper.call.store(self.received, SeqCst);
+            fence(SeqCst);
+            let dead = || self.child.life.death().is_some();
+            let signal = &self.sleeper.ring.slot(self.received).signal;
+            signal.sleep(ring::request_stamp(self.received), Some(LONGEST_SLEEP), dead);
+        }
+    }
+}
+
+impl Lane for ShmLane {
+    fn window(&self) -> usize {
+        SLOTS
+    }
+
+    fn send(&mut self, request: &Request<'_>) -> Result<()> {
+        let misc_alone =
+            request.parts.is_empty() && request.returning.is_empty() && request.buffers.is_empty();
+        let (content, bytes) = match ring::inline(request.misc).filter(|_| misc_alone) {
+            Some(inline) => inline,
+            None => self.write_packet(request)?,
+        };
+        let (cancellable, trimmed) = (request.cancellable, mem::take(&mut self.trimmed));
+        let header = Header { code: request.function, content, cancellable, trimmed };
+        self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, &bytes);
+        self.sent += 1;
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<Option<Reply>, Lost> {
+        // In this order, so that a reply that came before the death is seen.
+        let dead = self.child.life.death().is_some();
+        match self.sleeper.ring.slot(self.received).signal.stamp() {
+            stamp if stamp == ring::reply_stamp(self.received) => self.take().map(Some),
+            _ if dead => Err(Lost),
+            stamp if stamp == ring::request_stamp(self.received) => Ok(None),
+            _ => self.garbage(),
+        }
+    }
+
+    fn wait(&mut self) -> Result<Reply, Lost> {
+        let signal = &self.sleeper.ring.slot(self.received).signal;
+        if mem::take(&mut self.armed) {
+            signal.disarm(ring::request_stamp(self.received));
+        }
+        let stamp = ring::reply_stamp(self.received);
+        if self.spinner.spin(|| signal.stamp() == stamp) {
+            self.take()
+        } else {
+            self.sleep_for_reply()
+        }
+    }
+
+    fn arm(&mut self) {
+        self.armed = true;
+        if !self.sleeper.ring.slot(self.received).signal.arm(ring::request_stamp(self.received)) {
+            self.bell.ring();
+        }
+    }
+
+    fn trim(&mut self) {
+        self.requests.clear();
+        self.replies.free();
+        self.trimmed = true;
+    }
+}
+
+impl Drop for ShmLane {
+    fn drop(&mut self) {
+        if role() != Role::Forked && self.child.life.death().is_none() {
+            let close = Header::new(0, Content::Close);
+            self.sleeper.ring.slot(self.sent).put(
+                ring::request_stamp(self.sent),
+                close,
+                &[0; INLINE],
+            );
+            self.replies.free();
+        }
+    }
+}
+
+/// A block of the sink's arena, which is given back when the last of its parts has been read.
+struct Loan(Block);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if role() != Role::Forked {
+            self.0.give_back();
+        }
+    }
+}
+
+/// A part of a reply, still in shared memory.
+struct Lent {
+    piece: Piece,
+    _loan: Option<Arc<Loan>>,
+}
+
+impl Lent {
+    fn boxed(piece: Piece, loan: Option<Arc<Loan>>) -> Box<dyn Received> {
+        Box::new(Self { piece, _loan: loan })
+    }
+}
+
+impl Received for Lent {
+    fn len(&self) -> usize {
+        self.piece.size()
+    }
+
+    fn copy_to(&self, into: &mut [u8]) {
+        self.piece.copy_to(into);
+    }
+
+    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
+        self.piece.copy_to_uninit(into);
+    }
+}

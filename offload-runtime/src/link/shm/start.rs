@@ -1,0 +1,153 @@
+//! The `local` engine: starting a sink as a child, and the handshake with it.
+
+use std::env;
+use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::handshake::{MARKER, Welcome};
+use offload_sink::wire::shm::SharedFile;
+use offload_sink::wire::shm::control::{LINK_NAME, send_descriptors};
+use offload_sink::wire::shm::ring::Bell;
+use rustix::net::SendFlags;
+
+use super::child::Child;
+use super::{Channel, ShmLink, buffer_file};
+use crate::link::image::{self, Image, Platform};
+use crate::link::{Connection, Launch, Link};
+use crate::sync::Lock;
+use crate::{Error, ErrorKind, Result};
+
+/// Starts a sink on this machine.
+pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
+    let limit = Launch::time_limit()?;
+    let image = image::select(&Platform::local(), launch)?;
+    let failed = |error: io::Error| {
+        let text = format!("cannot start {} as a sink: {error}", image.name());
+        Error::new(ErrorKind::Launch, text)
+    };
+    let (socket, theirs) = UnixStream::pair().map_err(failed)?;
+    let socket = Arc::new(socket);
+    let executable = image.executable()?;
+    let process =
+        command(executable.path().as_ref(), launch, theirs).and_then(|mut command| command.spawn());
+    // All that follows overlaps with the loading of the sink.
+    let child = Child::monitor(process.map_err(failed)?, socket.clone())?;
+    let link = connect(&child, &socket, launch, &image).map_err(|error| {
+        child.kill(None);
+        child.life.wait(Duration::MAX);
+        failed(error)
+    })?;
+    *link.first_lane.locked() = link.open_lane(&ThreadSpec::default()).ok();
+
+    let mut noise = Vec::new();
+    let mut input = BufReader::new(Timed { socket: &socket, start: Instant::now(), limit });
+    match Welcome::read(&mut input, &mut noise) {
+        Ok(welcome) => {
+            Ok(Connection { link: Box::new(link), welcome, rebuild: image.rebuild_command() })
+        }
+        Err(error) => Err(refusal(&child, &image, &error, &noise, limit)),
+    }
+}
+
+fn command(program: &std::path::Path, launch: &Launch, socket: UnixStream) -> io::Result<Command> {
+    let mut command = Command::new(program);
+    if let Some(name) = env::args_os().next() {
+        command.arg0(name);
+    }
+    command.args(&launch.args).envs(launch.env.iter().map(|(name, value)| (name, value)));
+    if !launch.library_path.is_empty() {
+        const NAME: &str = "LD_LIBRARY_PATH";
+        let named =
+            launch.env.iter().rfind(|(name, _)| name == NAME).map(|(_, value)| value.clone());
+        let rest = named.or_else(|| env::var_os(NAME)).filter(|rest| !rest.is_empty());
+        let folders =
+            launch.library_path.iter().cloned().chain(rest.iter().flat_map(env::split_paths));
+        command.env(NAME, env::join_paths(folders).map_err(io::Error::other)?);
+    }
+    // A group of its own spares the sink Ctrl-C, and lets its children be killed with it.
+    command.env(MARKER, LINK_NAME).process_group(0);
+    command.stdin(OwnedFd::from(socket.try_clone()?)).stderr(OwnedFd::from(socket));
+    Ok(command)
+}
+
+fn connect(
+    child: &Arc<Child>,
+    socket: &Arc<UnixStream>,
+    launch: &Launch,
+    image: &Image,
+) -> io::Result<ShmLink> {
+    let (requests, replies) = (Arc::new(SharedFile::create()?), Arc::new(SharedFile::create()?));
+    let bell = Bell(requests.allocate(Bell::BYTES)?);
+    let stderr = rustix::stdio::stderr();
+    let descriptors = [requests.as_fd(), replies.as_fd(), buffer_file()?.as_fd(), stderr];
+    let hello = launch.local_hello(!image.is_this_executable()).encode();
+    let sent = send_descriptors(socket, descriptors)
+        .and_then(|()| Ok(rustix::net::send(socket, &hello, SendFlags::NOSIGNAL)?));
+    match sent {
+        // A program that has already ended is reported with its status and its last words.
+        Err(error) if !is_hang_up(&error) => Err(error),
+        _ => {
+            let channel = Channel { socket: socket.clone(), requests, replies, unsent: Vec::new() };
+            Ok(ShmLink::new(child.clone(), channel, bell))
+        }
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Reaps a program that did not answer the handshake, and says why.
+fn refusal(
+    child: &Child,
+    image: &Image,
+    error: &io::Error,
+    noise: &[u8],
+    limit: Duration,
+) -> Error {
+    // A program may close its stderr a moment before it exits.
+    let ended = is_hang_up(error) && child.life.wait(Duration::from_secs(1)).is_some();
+    child.kill(None);
+    let status = child.life.wait(Duration::MAX).and_then(|death| death.status).filter(|_| ended);
+    let remedy = match image.rebuild_command() {
+        Some(command) => format!("; the image must be this program, as `{command}` builds it"),
+        None => String::new(),
+    };
+    let (kind, cause) = match (error.kind(), status) {
+        (io::ErrorKind::Unsupported, _) => (ErrorKind::StaleImage, error.to_string()),
+        (io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock, _) => (
+            ErrorKind::Launch,
+            format!("it did not answer within {limit:?} (OFFLOAD_START_TIMEOUT)"),
+        ),
+        (_, Some(status)) => (ErrorKind::Launch, format!("it ended with {status}")),
+        (_, None) => (ErrorKind::Launch, error.to_string()),
+    };
+    let mut text = format!("{} did not start as a sink: {cause}{remedy}", image.name());
+    let noise = String::from_utf8_lossy(&noise[noise.len().saturating_sub(4096)..]);
+    if !noise.trim().is_empty() {
+        text += &format!("\nits stderr:\n{}", noise.trim_end());
+    }
+    Error::with_status(kind, text, status)
+}
+
+/// A socket whose reads all end within one time limit.
+struct Timed<'a> {
+    socket: &'a UnixStream,
+    start: Instant,
+    limit: Duration,
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let left = self.limit.checked_sub(self.start.elapsed()).filter(|left| !left.is_zero());
+        self.socket.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
+        self.socket.read(into)
+    }
+}

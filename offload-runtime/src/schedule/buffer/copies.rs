@@ -1,0 +1,143 @@
+//! Coherence: which ranges of a buffer are current where, and moving those that are not.
+//!
+//! The *home* is the source's memory, which local sinks share. Any other sink has a copy. Data moves
+//! between a copy and the home, only when it is stale where it is needed.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use super::Store;
+use super::ranges::Ranges;
+use crate::schedule::sink::Sink;
+use crate::{Error, Result};
+
+struct Copy {
+    sink: Arc<Sink>,
+    current: Ranges,
+}
+
+pub(super) struct Copies {
+    home: Ranges,
+    remote: Vec<Copy>,
+    /// The sinks that have mapped the home.
+    local: Vec<Weak<Sink>>,
+    /// Whether nothing has been written, so that a new copy is current from the start.
+    all_zeros: bool,
+}
+
+impl Copies {
+    pub(super) fn zeroed(len: usize) -> Self {
+        Self { home: Ranges::of(0..len), remote: Vec::new(), local: Vec::new(), all_zeros: true }
+    }
+
+    /// Forgets the copies in dead sinks. It fails if one held the only current data of some range.
+    pub(super) fn forget_the_dead(&mut self, len: usize) -> Result<()> {
+        let Some(dead) = self.remote.extract_if(.., |copy| copy.sink.is_dead()).last() else {
+            return Ok(());
+        };
+        match self.nowhere(len).is_empty() {
+            true => Ok(()),
+            false => Err(lost(&dead.sink.death())),
+        }
+    }
+
+    fn nowhere(&self, len: usize) -> Vec<Range<usize>> {
+        let mut anywhere = self.home.clone();
+        self.remote
+            .iter()
+            .flat_map(|copy| copy.current.present(0..len))
+            .for_each(|r| anywhere.insert(r));
+        anywhere.missing(0..len)
+    }
+
+    /// Takes what the home has for the ranges that were lost.
+    pub(super) fn accept_losses(&mut self, len: usize) {
+        let _ = self.forget_the_dead(len);
+        self.nowhere(len).into_iter().for_each(|range| self.home.insert(range));
+    }
+
+    /// Whether `sink` can use the buffer with nothing moved.
+    pub(super) fn is_current_in(&mut self, store: &Arc<Store>, sink: &Arc<Sink>) -> bool {
+        let copy = self.enrol(store, sink);
+        copy.map_or(&self.home, |copy| &self.remote[copy].current).missing(0..store.len).is_empty()
+    }
+
+    /// Notes that `sink` uses the buffer. Returns the index of its copy, if it needs one.
+    fn enrol(&mut self, store: &Arc<Store>, sink: &Arc<Sink>) -> Option<usize> {
+        if sink.link.memory().is_none() {
+            if !self.local.iter().any(|known| known.as_ptr() == Arc::as_ptr(sink)) {
+                self.local.retain(|known| known.upgrade().is_some_and(|known| !known.is_dead()));
+                self.local.push(Arc::downgrade(sink));
+            }
+            return None;
+        }
+        self.remote.iter().position(|copy| Arc::ptr_eq(&copy.sink, sink)).or_else(|| {
+            sink.buffers.add(store);
+            let current = Ranges::of(0..if self.all_zeros { store.len } else { 0 });
+            self.remote.push(Copy { sink: sink.clone(), current });
+            Some(self.remote.len() - 1)
+        })
+    }
+
+    /// Makes the whole buffer current for `sink`.
+    pub(super) fn update(&mut self, store: &Arc<Store>, sink: &Arc<Sink>) -> Result<()> {
+        let Some(copy) = self.enrol(store, sink) else { return self.fetch(store, 0..store.len) };
+        for range in self.remote[copy].current.missing(0..store.len) {
+            self.fetch(store, range.clone())?;
+            store.upload(sink, range.clone())?;
+            self.remote[copy].current.insert(range);
+        }
+        Ok(())
+    }
+
+    /// Makes `range` current in the home. A failure poisons the buffer.
+    pub(super) fn fetch(&mut self, store: &Store, range: Range<usize>) -> Result<()> {
+        let mut failure = None;
+        for copy in 0..self.remote.len() {
+            failure = self.fetch_from(store, copy, range.clone()).err().or(failure);
+        }
+        match failure.filter(|_| !self.home.missing(range).is_empty()) {
+            Some(cause) => Err(store.poison(lost(&cause))),
+            None => Ok(()),
+        }
+    }
+
+    fn fetch_from(&mut self, store: &Store, copy: usize, range: Range<usize>) -> Result<()> {
+        let Copy { sink, current } = &self.remote[copy];
+        for range in self.home.missing(range).into_iter().flat_map(|gap| current.present(gap)) {
+            store.download(sink, range.clone())?;
+            self.home.insert(range);
+        }
+        Ok(())
+    }
+
+    /// Fetches all that is current in `sink` and not at home.
+    pub(super) fn evacuate(&mut self, store: &Store, sink: &Sink) {
+        if let Some(copy) = self.remote.iter().position(|copy| std::ptr::eq(&*copy.sink, sink)) {
+            // If this fails, the loss is found when the buffer is next used.
+            let _ = self.fetch_from(store, copy, 0..store.len);
+        }
+    }
+
+    /// Notes that `range` is about to be written, in `sink` or else at home.
+    pub(super) fn will_write(&mut self, sink: Option<&Arc<Sink>>, range: Range<usize>) {
+        self.all_zeros = false;
+        let writer = sink.filter(|sink| sink.link.memory().is_some());
+        let others = self
+            .remote
+            .iter_mut()
+            .filter(|copy| writer.is_none_or(|w| !Arc::ptr_eq(w, &copy.sink)));
+        others.for_each(|copy| copy.current.remove(range.clone()));
+        if writer.is_some() { self.home.remove(range) } else { self.home.insert(range) }
+    }
+
+    /// Every sink that has the buffer.
+    pub(super) fn sinks(&self) -> impl Iterator<Item = Arc<Sink>> {
+        let remote = self.remote.iter().map(|copy| copy.sink.clone());
+        remote.chain(self.local.iter().filter_map(Weak::upgrade))
+    }
+}
+
+fn lost(cause: &Error) -> Error {
+    cause.context("its only current copy was lost")
+}

@@ -1,0 +1,160 @@
+//! The runtime's own run functions. They travel like any call, so every link has them for free.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use offload_sink::function::Incoming;
+use offload_sink::pipeline;
+use offload_sink::registry::{FunctionId, Lookup, Origin};
+use offload_sink::wire::message::{Failure, Message, Status};
+use serde::{Deserialize, Serialize};
+
+use super::line::Line;
+use super::sink::Sink;
+use super::{closing, reverse, submit};
+use crate::api::hooks::{self, When};
+use crate::link::{Launch, Reply};
+use crate::sync::Lock;
+use crate::{Engine, Error, ErrorKind, Result};
+
+/// A run function of the runtime. Declare one with [`builtin!`].
+pub(crate) struct Builtin(pub(crate) Lookup);
+
+/// What the body of a [`Builtin`] returns.
+pub(crate) type Served = Result<(), Failure>;
+
+/// `builtin!(NAME, "name in messages", serve)`, where `serve` is a
+/// `fn(Incoming<'_>, &mut Message<'static>) -> Served`.
+macro_rules! builtin {
+    ($visibility:vis $item:ident, $name:literal, $serve:path) => {
+        $visibility static $item: $crate::schedule::builtin::Builtin = {
+            use offload_sink::function::Incoming;
+            use offload_sink::registry::{Function, Lookup, Origin, Side};
+            use offload_sink::wire::message::Message;
+
+            fn run(request: Incoming<'_>, reply: &mut Message<'static>) -> $crate::schedule::builtin::Served {
+                $serve(request, reply).map(|()| $crate::kept::residents::write_trailer(reply, &[]))
+            }
+            const ORIGIN: Origin = $crate::schedule::builtin::origin($name);
+            inventory::submit!(Function::new(ORIGIN, 0, Side::Sink, run));
+            $crate::schedule::builtin::Builtin(Lookup::new(ORIGIN, 0))
+        };
+    };
+}
+pub(crate) use builtin;
+
+pub(crate) const fn origin(path: &'static str) -> Origin {
+    Origin { path, version: "builtin", line: 0, column: 0, signature: 0 }
+}
+
+impl Builtin {
+    pub(crate) fn id(&self) -> Result<FunctionId> {
+        self.0.id().ok_or_else(|| Error::misuse("offload cannot be used before `main`"))
+    }
+
+    /// Calls it, and waits.
+    pub(crate) fn call(&self, line: &Arc<Line>, message: Message<'_>) -> Result<Reply> {
+        submit::run_internal(line, self.id()?, message).map(|outcome| outcome.reply)
+    }
+
+    /// Queues a call whose failure is of no interest, since it only frees something in the sink.
+    pub(crate) fn post(&self, line: &Arc<Line>, message: Message<'static>) {
+        if let (Ok(function), false) = (self.id(), line.sink.is_dead()) {
+            submit::queue_internal(line, function, message).mark_seen();
+        }
+    }
+}
+
+/// A message of plain fields.
+pub(crate) fn message<'a>(fields: &impl Serialize) -> Message<'a> {
+    let mut message = Message::default();
+    put(&mut message, fields);
+    message
+}
+
+pub(crate) fn put(message: &mut Message<'_>, fields: &impl Serialize) {
+    postcard::to_io(fields, &mut *message.misc).expect("postcard encodes numbers and strings");
+}
+
+/// Takes what [`put`] wrote off the front of `misc`.
+pub(crate) fn take<'de, T: Deserialize<'de>>(misc: &mut &'de [u8]) -> Result<T> {
+    let (fields, rest) = postcard::take_from_bytes(misc).map_err(|error| {
+        Error::new(ErrorKind::Encoding, format!("a malformed message: {error}"))
+    })?;
+    *misc = rest;
+    Ok(fields)
+}
+
+/// Calls `question` in a sink of its own, in which none of the user's code runs.
+pub(crate) fn ask(engine: &Engine, question: &'static Builtin, misc: &[u8]) -> Result<Vec<u8>> {
+    let sink = Sink::connect(engine, &Launch::default())?;
+    let message = Message { misc: misc.to_vec().into(), parts: Vec::new() };
+    let answer = sink.control().and_then(|line| question.call(&line, message));
+    closing::exit(&sink);
+    Ok(answer?.misc.to_vec())
+}
+
+builtin!(PING, "Pipeline::new", serve_ping);
+
+fn serve_ping(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    Ok(())
+}
+
+/// Waits for the calls that are in `line`, and fails if its thread could not be made as asked.
+pub(crate) fn ping(line: &Arc<Line>) -> Result<()> {
+    PING.call(line, Message::default()).map(drop)
+}
+
+builtin!(WITHDRAW, "CallHandle::cancel", serve_withdraw);
+
+fn serve_withdraw(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
+    let (lane, call) = take(&mut request.misc)?;
+    put(reply, &pipeline::withdraw(lane, call));
+    Ok(())
+}
+
+pub(super) fn withdraw(sink: &Arc<Sink>, lane: u32, call: u64) -> bool {
+    let reply = sink.control().and_then(|line| WITHDRAW.call(&line, message(&(lane, call))));
+    reply.and_then(|reply| take(&mut &*reply.misc)).unwrap_or(false)
+}
+
+builtin!(START, "on_start", serve_start);
+
+fn serve_start(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    hooks::run(When::Start).map_err(|text| Failure::new(Status::Launch, text))
+}
+
+pub(super) fn run_start_hooks(sink: &Arc<Sink>) -> Result<()> {
+    if !hooks::any(When::Start) && sink.runs_this_executable() {
+        return Ok(());
+    }
+    let as_launch = |error: Error| {
+        Error::with_status(ErrorKind::Launch, error.to_string(), error.exit_status())
+    };
+    let line = sink.lend_line().map_err(as_launch)?;
+    START.call(&line, Message::default()).map_err(as_launch)?;
+    sink.take_back(&line);
+    Ok(())
+}
+
+builtin!(STOP, "on_stop", serve_stop);
+
+fn serve_stop(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    let outcome = hooks::run(When::Stop);
+    reverse::hang_up();
+    outcome.map_err(|text| Failure::new(Status::Launch, text))
+}
+
+/// A card executable may have hooks that `cfg` leaves out of this one.
+pub(super) fn needs_stop(sink: &Sink) -> bool {
+    hooks::any(When::Stop) || !sink.runs_this_executable() || *sink.listening.locked()
+}
+
+pub(super) fn stop(sink: &Arc<Sink>) {
+    if needs_stop(sink)
+        && let Err(error) = sink.control().and_then(|line| STOP.call(&line, Message::default()))
+        && error.kind() != ErrorKind::ProcessDied
+    {
+        let _ = writeln!(io::stderr(), "offload: {error}");
+    }
+}

@@ -1,0 +1,391 @@
+//! A line: the source's side of a pipeline. It keeps calls in order, and matches replies to them.
+//!
+//! Whoever holds the baton owns the lane. Others put their tasks in the backlog and poke, which
+//! leaves the work to the holder. A holder that waits for a reply delays nobody by that, since calls
+//! run one at a time anyway.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::registry::FunctionId;
+use offload_sink::wire::message::{Message, Part};
+
+use super::baton::{Baton, Held};
+use super::builtin;
+use super::handles::{self, Outcome};
+use super::job::{Job, Queued, Work};
+use super::sink::Sink;
+use super::task::{Task, Turn};
+use super::timer::Timer;
+use crate::link::{BufferUse, Lane, Lost, Reply, Request};
+use crate::sync::Lock;
+use crate::{Error, Result};
+
+/// How long a lane must be quiet before it gives back the memory that large calls made it take.
+const TRIM_AFTER: Duration = Duration::from_secs(1);
+
+/// A call as its caller holds it.
+#[derive(Clone, Copy)]
+pub(crate) struct Borrowed<'a> {
+    pub(crate) function: FunctionId,
+    pub(crate) message: &'a Message<'a>,
+    pub(crate) returning: &'a [&'a [u8]],
+}
+
+pub(crate) struct Line {
+    pub(crate) sink: Arc<Sink>,
+    id: u32,
+    end: Baton<End>,
+    backlog: Mutex<VecDeque<Arc<Task>>>,
+    /// Whether the backlog has anything, for callers that would otherwise jump it.
+    backlogged: AtomicBool,
+    /// Whether the driver will poke this line at the next bell.
+    with_driver: AtomicBool,
+}
+
+struct End {
+    /// Gone once the sink is.
+    lane: Option<Box<dyn Lane>>,
+    window: usize,
+    sent: u64,
+    in_flight: VecDeque<Arc<Task>>,
+    /// Whether the replies in flight must be read even if nobody waits for them.
+    driven: bool,
+    trim: Option<Timer>,
+    /// The function that was running when the sink died.
+    culprit: Option<&'static str>,
+}
+
+impl Line {
+    pub(super) fn open(sink: &Arc<Sink>, thread: &ThreadSpec) -> Result<Arc<Self>> {
+        let lane = sink.link.open_lane(thread)?;
+        let end = End {
+            window: lane.window(),
+            lane: Some(lane),
+            sent: 0,
+            in_flight: VecDeque::new(),
+            driven: false,
+            trim: None,
+            culprit: None,
+        };
+        Ok(Arc::new(Self {
+            sink: sink.clone(),
+            id: thread.lane,
+            end: Baton::new(end),
+            backlog: Mutex::default(),
+            backlogged: AtomicBool::new(false),
+            with_driver: AtomicBool::new(false),
+        }))
+    }
+
+    /// Makes a whole call on this thread, if the line is idle. This is the plain call.
+    #[inline]
+    pub(super) fn try_call(self: &Arc<Self>, call: Borrowed<'_>) -> Option<Result<Outcome>> {
+        let mut end = self.end.try_take()?;
+        let outcome = (end.in_flight.is_empty() && self.may_jump_in(&end)).then(|| {
+            self.send(&mut end, call, &[], false, true)?;
+            match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait()) {
+                Ok(reply) => self.accept(&mut end, call.function, reply),
+                Err(Lost) => Err(self.lost_call(&mut end, call.function)),
+            }
+        });
+        self.let_go(end);
+        outcome
+    }
+
+    /// Sends a call without waiting for it, if nothing is ahead of it in the source.
+    #[inline]
+    pub(super) fn try_spawn(self: &Arc<Self>, call: Borrowed<'_>) -> Option<Result<Arc<Task>>> {
+        let mut end = self.end.try_take()?;
+        if end.in_flight.len() == end.window {
+            self.read_ready(&mut end);
+        }
+        let task = (end.in_flight.len() < end.window && self.may_jump_in(&end)).then(|| {
+            self.send(&mut end, call, &[], true, false)?;
+            let task = Task::sent(call.function, self.clone(), end.sent - 1);
+            end.in_flight.push_back(task.clone());
+            Ok(task)
+        });
+        self.let_go(end);
+        task
+    }
+
+    #[inline]
+    fn may_jump_in(&self, end: &End) -> bool {
+        end.lane.is_some() && !self.backlogged.load(Acquire) && self.sink.is_open()
+    }
+
+    /// Takes a place in line. A poke must follow.
+    pub(super) fn push(&self, task: Arc<Task>) {
+        let mut backlog = self.backlog.locked();
+        backlog.push_back(task);
+        self.backlogged.store(true, Release);
+    }
+
+    /// Reads replies up to that of `task`, which was sent. Returns false if another thread is reading.
+    #[inline]
+    pub(super) fn read_until(self: &Arc<Self>, task: &Arc<Task>) -> bool {
+        let Some(mut end) = self.end.try_take() else { return false };
+        let is_it = |other: &Arc<Task>| Arc::ptr_eq(other, task);
+        let ahead = end.in_flight.iter().position(is_it);
+        for _ in 0..ahead.map_or(0, |ahead| ahead + 1) {
+            let Some(lane) = &mut end.lane else { break };
+            match lane.wait() {
+                Ok(reply) => self.complete(&mut end, reply),
+                Err(Lost) => self.fail_all(&mut end),
+            }
+        }
+        if end.driven {
+            self.tend(&mut end);
+        }
+        self.let_go(end);
+        ahead.is_some()
+    }
+
+    /// Does whatever can be done now, and has the driver do the rest as replies come.
+    pub(crate) fn poke(self: &Arc<Self>) {
+        let mut held = self.end.take_or_flag();
+        while let Some(mut end) = held {
+            self.tend(&mut end);
+            held = end.release();
+        }
+    }
+
+    pub(super) fn poke_from_driver(self: &Arc<Self>) {
+        self.with_driver.swap(false, AcqRel);
+        self.poke();
+    }
+
+    /// Whether no call is queued or running.
+    pub(super) fn is_idle(self: &Arc<Self>) -> bool {
+        let Some(mut end) = self.end.try_take() else { return false };
+        self.tend(&mut end);
+        let idle = end.in_flight.is_empty() && self.backlog.locked().is_empty();
+        self.let_go(end);
+        idle
+    }
+
+    /// Asks the sink not to start a call that it has been sent.
+    pub(super) fn withdraw(&self, call: u64) -> bool {
+        builtin::withdraw(&self.sink, self.id, call)
+    }
+
+    #[inline]
+    fn let_go(self: &Arc<Self>, mut end: Held<'_, End>) {
+        while let Some(flagged) = end.release() {
+            end = flagged;
+            self.tend(&mut end);
+        }
+    }
+
+    #[inline(never)]
+    fn tend(self: &Arc<Self>, end: &mut End) {
+        self.read_ready(end);
+        if end.in_flight.is_empty() && self.sink.link.life().death().is_some() {
+            end.lane = None;
+        }
+        if end.lane.is_none() {
+            return self.fail_all(end);
+        }
+        while self.send_next(end) {}
+        end.driven = !end.in_flight.is_empty();
+        if let (true, Some(lane)) = (end.driven, &mut end.lane) {
+            if !self.with_driver.swap(true, AcqRel) {
+                self.sink.drive(self.clone());
+            }
+            lane.arm();
+        }
+    }
+
+    fn read_ready(self: &Arc<Self>, end: &mut End) {
+        while let (false, Some(lane)) = (end.in_flight.is_empty(), &mut end.lane) {
+            match lane.poll() {
+                Ok(Some(reply)) => self.complete(end, reply),
+                Ok(None) => return,
+                Err(Lost) => self.fail_all(end),
+            }
+        }
+    }
+
+    /// Moves the first task of the backlog on. Returns whether to try the next.
+    fn send_next(self: &Arc<Self>, end: &mut End) -> bool {
+        let Some(task) = self.backlog.locked().front().cloned() else { return false };
+        match task.turn() {
+            Turn::Ended => {}
+            Turn::Blocked => return false,
+            Turn::Ready { alone } => {
+                let room = if alone { 1 } else { end.window };
+                if end.in_flight.len() >= room || !handles::stage(&task, &self.sink) {
+                    return false;
+                }
+                if let Some(Work::Call(call)) = task.start((!alone).then_some(end.sent)) {
+                    self.send_queued(end, task, &call, alone);
+                }
+            }
+        }
+        let mut backlog = self.backlog.locked();
+        let left = backlog.pop_front();
+        self.backlogged.store(!backlog.is_empty(), Release);
+        drop((backlog, left));
+        true
+    }
+
+    fn send_queued(self: &Arc<Self>, end: &mut End, task: Arc<Task>, call: &Queued, alone: bool) {
+        let returning: Vec<&[u8]> = call.returning.iter().map(Vec::as_slice).collect();
+        let call =
+            Borrowed { function: call.function, message: &call.message, returning: &returning };
+        let buffers =
+            task.with_job(|job| job.handles.as_ref().map(|handles| handles.buffer_uses()));
+        match self.send(end, call, &buffers.flatten().unwrap_or_default(), !alone, false) {
+            Ok(()) => {
+                self.start_time_limit(&task);
+                end.in_flight.push_back(task);
+            }
+            Err(error) => task.end(Err(error)),
+        }
+    }
+
+    fn start_time_limit(self: &Arc<Self>, task: &Arc<Task>) {
+        let Some(Some(time)) = task.with_job(|job| job.limit.as_ref().map(|limit| limit.time))
+        else {
+            return;
+        };
+        let (line, late) = (self.clone(), Arc::downgrade(task));
+        let expire = move || {
+            // Its reply may be here, unread.
+            line.poke();
+            // Under the task's lock, so that whoever sees it end also sees its sink doomed.
+            let kill = |job: &mut Job| {
+                job.limit.iter_mut().for_each(|limit| limit.expired = true);
+                line.sink.doom();
+            };
+            late.upgrade().and_then(|task| task.with_job(kill));
+        };
+        match Timer::start(time, expire) {
+            Ok(timer) => {
+                task.with_job(|job| job.limit.as_mut().map(|limit| limit.timer = Some(timer)));
+            }
+            // A call that cannot be limited must not run on.
+            Err(error) => self.sink.abort(error),
+        }
+    }
+
+    #[inline]
+    fn send(
+        self: &Arc<Self>,
+        end: &mut End,
+        call: Borrowed<'_>,
+        buffers: &[BufferUse],
+        cancellable: bool,
+        blocking: bool,
+    ) -> Result<()> {
+        let Borrowed { function, message, returning } = call;
+        let parts: Vec<&[u8]> = match message.parts.is_empty() {
+            true => Vec::new(),
+            false => message.parts.iter().map(Part::bytes).collect(),
+        };
+        let request = Request {
+            function: self.sink.index_of(function)?,
+            cancellable,
+            blocking,
+            misc: &message.misc,
+            parts: &parts,
+            returning,
+            buffers,
+        };
+        let lane = end.lane.as_mut().expect("only a live line sends");
+        lane.send(&request).map_err(|error| error.in_call(function.name()))?;
+        end.sent += 1;
+        if is_large(request.misc, parts.len() + returning.len()) {
+            self.plan_trim(end);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(self: &Arc<Self>, end: &mut End, reply: Reply) {
+        let task = end.in_flight.pop_front().expect("a reply is read only for a call in flight");
+        if is_large(&reply.misc, reply.parts.len()) {
+            self.plan_trim(end);
+        }
+        task.end(Outcome::new(self, task.name, reply).map(Some));
+    }
+
+    #[inline]
+    fn accept(
+        self: &Arc<Self>,
+        end: &mut End,
+        function: FunctionId,
+        reply: Reply,
+    ) -> Result<Outcome> {
+        if is_large(&reply.misc, reply.parts.len()) {
+            self.plan_trim(end);
+        }
+        Outcome::new(self, super::task::Name::Function(function), reply)
+    }
+
+    #[cold]
+    fn lost_call(self: &Arc<Self>, end: &mut End, function: FunctionId) -> Error {
+        end.culprit = Some(function.name());
+        self.fail_all(end);
+        self.sink.death().in_call(function.name())
+    }
+
+    /// The sink is dead: so is every call that is in flight or queued.
+    #[cold]
+    fn fail_all(&self, end: &mut End) {
+        (end.lane, end.trim, end.driven) = (None, None, false);
+        let death = self.sink.death();
+        if let Some(running) = end.in_flight.pop_front() {
+            end.culprit = Some(running.name.text());
+            running.end(Err(death.in_call(running.name.text())));
+        }
+        let queued = {
+            let mut backlog = self.backlog.locked();
+            self.backlogged.store(false, Release);
+            std::mem::take(&mut *backlog)
+        };
+        for task in end.in_flight.drain(..).chain(queued) {
+            let name = task.name.text();
+            task.end(Err(match end.culprit {
+                Some(culprit) => {
+                    death.context(format_args!("`{name}` did not run, as `{culprit}` failed"))
+                }
+                None => death.context(format_args!("`{name}` did not run")),
+            }));
+        }
+    }
+
+    fn plan_trim(self: &Arc<Self>, end: &mut End) {
+        if end.trim.is_none() {
+            let (line, sent) = (Arc::downgrade(self), end.sent);
+            end.trim = Timer::start(TRIM_AFTER, move || Self::trim(&line, sent)).ok();
+        }
+    }
+
+    fn trim(line: &Weak<Self>, sent_then: u64) {
+        let Some(this) = line.upgrade() else { return };
+        let Some(mut held) = this.end.try_take() else {
+            let line = line.clone();
+            let again = Timer::start(TRIM_AFTER, move || Self::trim(&line, sent_then));
+            return again.into_iter().for_each(Timer::detach);
+        };
+        let end = &mut *held;
+        end.trim = None;
+        match &mut end.lane {
+            Some(lane) if end.sent == sent_then && end.in_flight.is_empty() => lane.trim(),
+            Some(_) => this.plan_trim(end),
+            None => {}
+        }
+        this.let_go(held);
+    }
+}
+
+#[inline]
+fn is_large(misc: &[u8], parts: usize) -> bool {
+    parts > 0 || misc.len() > 64 << 10
+}
