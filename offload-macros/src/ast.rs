@@ -10,6 +10,7 @@ use syn::{
     ReceiverKind, Result, ReturnType, Safety, Signature, Type, Visibility, parse_quote,
 };
 
+use crate::convert::Conversion;
 use crate::types::{self, Passing};
 use crate::{attr, tokens};
 
@@ -39,6 +40,7 @@ pub(crate) struct Parameter {
     pub(crate) passing: Passing,
     /// The `T` of `passing`.
     pub(crate) target: Type,
+    pub(crate) conversion: Option<Conversion>,
 }
 
 /// An `impl` block.
@@ -87,7 +89,8 @@ impl Parse for Function {
                         that defines it";
             Error::new_spanned(&signature, text)
         })?;
-        let parameters = signature.inputs.iter().enumerate().map(Parameter::new).collect();
+        let parameter = |(index, syntax)| Parameter::new(index, syntax, &signature, &body);
+        let parameters = signature.inputs.iter().enumerate().map(parameter).collect();
         Ok(Self { attributes, visibility, signature, parameters, body })
     }
 }
@@ -149,7 +152,8 @@ impl Function {
     }
 
     pub(crate) fn is_generic(&self) -> bool {
-        self.generic_names().next().is_some() || self.parameters.iter().any(Parameter::is_unnamed)
+        self.generic_names().next().is_some()
+            || self.parameters.iter().any(|parameter| tokens::mentions(&parameter.ty, "impl"))
     }
 
     /// Whether it shows that it is in an `impl` block. Nothing shows that a function is not.
@@ -161,7 +165,7 @@ impl Function {
 }
 
 impl Parameter {
-    fn new((index, syntax): (usize, &FnArg)) -> Self {
+    fn new(index: usize, syntax: &FnArg, signature: &Signature, body: &Group) -> Self {
         let (attributes, ty, (name, renamed)) = match syntax {
             FnArg::Receiver(receiver) => {
                 let name = Ident::new("self", receiver.self_token.span);
@@ -169,14 +173,18 @@ impl Parameter {
             }
             FnArg::Typed(typed) => (&typed.attrs, (*typed.ty).clone(), binding(&typed.pat, index)),
         };
-        let (passing, target) = types::classify(&ty);
+        let conversion = Conversion::of(&ty, signature, &body.stream());
+        let (passing, target) = match &conversion {
+            Some(conversion) => (Passing::Value, conversion.target.clone()),
+            None => types::classify(&ty),
+        };
         let cfg = attr::named(attributes, &["cfg"]);
-        Self { syntax: syntax.clone(), name, renamed, cfg, ty, passing, target }
+        Self { syntax: syntax.clone(), name, renamed, cfg, ty, passing, target, conversion }
     }
 
-    /// Whether its type has an `impl Trait` in it.
+    /// Whether what crosses has an `impl Trait` in its type.
     pub(crate) fn is_unnamed(&self) -> bool {
-        tokens::mentions(&self.ty, "impl")
+        tokens::mentions(&self.target, "impl")
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod ast;
 mod attr;
+mod convert;
 mod expand;
 mod fallback;
 mod hook;

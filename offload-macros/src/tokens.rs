@@ -18,8 +18,13 @@ fn is_punct(token: &TokenTree, symbol: char) -> bool {
 
 /// Whether `word` occurs anywhere in `tokens`.
 pub(crate) fn mentions(tokens: &impl ToTokens, word: &str) -> bool {
-    let is_word = |token: &TokenTree| matches!(token, TokenTree::Ident(ident) if ident == word);
-    leaves(tokens.to_token_stream()).iter().any(is_word)
+    count(tokens, word) > 0
+}
+
+/// How often `word` occurs in `tokens`.
+pub(crate) fn count(tokens: &impl ToTokens, word: &str) -> usize {
+    let is_word = |token: &&TokenTree| matches!(token, TokenTree::Ident(ident) if ident == word);
+    leaves(tokens.to_token_stream()).iter().filter(is_word).count()
 }
 
 /// Whether a body uses the `Self` of the `impl` block around it, rather than that of an item in it.

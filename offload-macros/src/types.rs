@@ -87,7 +87,8 @@ fn item_of(ty: &mut Type) -> Option<(Container, &mut Type)> {
     Some((container, peel(item)))
 }
 
-fn is_named(ty: &Type, name: &str) -> bool {
+/// Whether `ty` is a path that ends in `name`.
+pub(crate) fn is_named(ty: &Type, name: &str) -> bool {
     matches!(ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
 }
 

@@ -17,12 +17,16 @@ impl Expansion<'_> {
             let (cfg, pick) = (&parameter.cfg, self.route(index));
             let (route, held) = (local("route", index), local("held", index));
             let (method, argument) = lend(&parameter.passing, &route, &held);
+            let by_value = matches!(parameter.passing, Passing::Value);
+            let room = by_value.then(|| local("room", index)).into_iter();
+            let lent_room = room.clone();
             receive.push(quote_spanned! {Span::mixed_site()=>
+                #(#cfg let mut #room = ::core::default::Default::default();)*
                 #cfg let #route = #pick;
-                #cfg let mut #held = __request.#method(#route)?;
+                #cfg let mut #held = __request.#method(#route #(, &mut #lent_room)*)?;
             });
             arguments.push(quote!(#cfg #argument));
-            if !matches!(parameter.passing, Passing::Value) {
+            if !by_value {
                 settle.push(
                     quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held)?;),
                 );
@@ -55,7 +59,11 @@ impl Expansion<'_> {
         // This hygiene skips a parameter that is named like the function.
         let mut name = self.function.signature.ident.clone();
         name.set_span(name.span().resolved_at(Span::mixed_site()));
-        let generics = self.function.generic_names();
+        let conversions = || self.function.parameters.iter().flat_map(|p| &p.conversion);
+        let generics = self.function.generic_names().map(|name| {
+            let replaced = conversions().any(|to| to.replaces.as_ref() == Some(name));
+            if replaced { quote!(_) } else { quote!(#name) }
+        });
         let call = match &self.home {
             Home::Nested => {
                 let name = self.nested_name();

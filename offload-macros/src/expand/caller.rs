@@ -46,7 +46,10 @@ impl Expansion<'_> {
             quote_spanned!(Span::mixed_site()=> |__rehearsal| #route.rehearse(__rehearsal))
         };
         let (method, value) = match parameter.passing {
-            Passing::Value => (quote!(by_value), quote!(#name)),
+            Passing::Value => {
+                let converted = parameter.conversion.as_ref().map(|to| to.apply(name));
+                (quote!(by_value), converted.unwrap_or_else(|| quote!(#name)))
+            }
             Passing::Ref => (quote!(by_ref), quote!(#name)),
             Passing::Each { container: Container::Option, .. } => {
                 (quote!(each), quote!(#name.as_slice()))

@@ -131,6 +131,7 @@ fn renamed(parameter: &Parameter) -> Option<&PatType> {
 
 /// The same, if documentation would show that other name.
 fn documented_pattern(parameter: &Parameter) -> Option<&PatType> {
-    renamed(parameter)
-        .filter(|typed| !matches!(*typed.pat, Pat::Ident(_)) && !parameter.is_unnamed())
+    renamed(parameter).filter(|typed| {
+        !matches!(*typed.pat, Pat::Ident(_)) && !tokens::mentions(&typed.ty, "impl")
+    })
 }

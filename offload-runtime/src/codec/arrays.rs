@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use offload_sink::function::Incoming;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Returned};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
 use super::raw::{self, Argument, Replied};
 use super::response::Response;
 use super::value::Rehearse;
@@ -85,6 +85,8 @@ impl<S: Shape + ?Sized> Carrier for InPlace<S> {
     type Target = S::Target;
 }
 
+impl<S: Shape + ?Sized> Parameter<'_> for InPlace<S> {}
+
 impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
     type Held = Cow<'de, [S::Element]>;
 
@@ -103,12 +105,14 @@ impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
 }
 
 impl<'de, S: Shape<Target: Pod>> ByValue<'de> for InPlace<S> {
+    type Room = ();
+
     fn send_value(value: S::Target, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
         raw::put_owned(S::elements(&value).into(), &mut to.message);
         Ok(())
     }
 
-    fn receive_value(from: &mut Incoming<'de>) -> Result<S::Target> {
+    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<S::Target> {
         Ok(*S::target(&Self::receive_ref(from)?))
     }
 }
@@ -174,6 +178,34 @@ impl<S: Shape<Target: Pod>> Returned for InPlace<S> {
     }
 }
 
+/// Carries a `&[T]` whose `&` an alias hides. The call cannot borrow it, so it is copied.
+pub struct Aliased<'a, T>(PhantomData<&'a [T]>);
+
+impl<'a, T> Carrier for Aliased<'a, T> {
+    type Target = &'a [T];
+}
+
+impl<T> Parameter<'_> for Aliased<'_, T> {}
+
+impl<'de: 'a, 'a, T: Pod> ByValue<'de> for Aliased<'a, T> {
+    type Room = Vec<T>;
+
+    fn send_value(value: &[T], _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
+        raw::put_owned(value.into(), &mut to.message);
+        Ok(())
+    }
+
+    fn receive_value(from: &mut Incoming<'de>, room: &'de mut Vec<T>) -> Result<&'a [T]> {
+        Ok(match Argument::take::<T>(from)?.view()? {
+            Cow::Borrowed(elements) => elements,
+            Cow::Owned(copy) => {
+                *room = copy;
+                room
+            }
+        })
+    }
+}
+
 /// An owner of `Pod` elements on the heap.
 pub trait Vector: Sized {
     type Element: Pod;
@@ -223,6 +255,8 @@ impl<V> Carrier for OnHeap<V> {
     type Target = V;
 }
 
+impl<V: Vector> Parameter<'_> for OnHeap<V> {}
+
 impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
     type Held = V;
 
@@ -241,12 +275,14 @@ impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
 }
 
 impl<'de, V: Vector> ByValue<'de> for OnHeap<V> {
+    type Room = ();
+
     fn send_value(value: V, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
         raw::put_owned(value.into_elements().into(), &mut to.message);
         Ok(())
     }
 
-    fn receive_value(from: &mut Incoming<'de>) -> Result<V> {
+    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<V> {
         Self::receive_ref(from)
     }
 }

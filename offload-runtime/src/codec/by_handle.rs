@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use offload_sink::function::Incoming;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter};
 use super::response::Response;
 use super::value::Rehearse;
 use super::write_back::Rest;
@@ -44,6 +44,8 @@ impl<H> Carrier for ByHandle<H> {
     type Target = H;
 }
 
+impl<H: Handle> Parameter<'_> for ByHandle<H> {}
+
 impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
     type Held = Loan<'de, H>;
 
@@ -65,11 +67,13 @@ impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
 }
 
 impl<'de, H: MoveHandle> ByValue<'de> for ByHandle<H> {
+    type Room = ();
+
     fn send_value(handle: H, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
         handle.attach(Mode::Move, to)
     }
 
-    fn receive_value(from: &mut Incoming<'de>) -> Result<H> {
+    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<H> {
         // SAFETY: a moved handle does not point into the request.
         unsafe { H::receive(Mode::Move, from) }.map(|(handle, _)| handle)
     }

@@ -20,8 +20,12 @@ impl<'de> Request<'de> {
 
     /// Takes a `T`.
     #[inline]
-    pub fn by_value<C: ByValue<'de>>(&mut self, _: Route<C>) -> Result<C::Target, Failure> {
-        C::receive_value(&mut self.0).map_err(unreadable)
+    pub fn by_value<C: ByValue<'de>>(
+        &mut self,
+        _: Route<C>,
+        room: &'de mut C::Room,
+    ) -> Result<C::Target, Failure> {
+        C::receive_value(&mut self.0, room).map_err(unreadable)
     }
 
     /// Takes what a `&T` points at.

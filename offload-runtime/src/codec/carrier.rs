@@ -21,8 +21,16 @@ pub trait Carrier {
     type Target: ?Sized;
 }
 
+/// Carries a parameter that may borrow from the request.
+pub trait Parameter<'de>: Carrier {
+    /// Reads the serde type that the callee decodes, if there is one.
+    fn rehearse(_rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
 /// Carries a `&Target` parameter.
-pub trait ByRef<'de>: Carrier {
+pub trait ByRef<'de>: Parameter<'de> {
     /// What the callee keeps while the function runs.
     type Held;
 
@@ -40,18 +48,16 @@ pub trait ByRef<'de>: Carrier {
     fn release(_held: Self::Held) -> Result<()> {
         Ok(())
     }
-
-    /// Reads the serde type that the callee decodes, if there is one.
-    fn rehearse(_rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {
-        Ok(())
-    }
 }
 
 /// Carries a `Target` parameter.
-pub trait ByValue<'de>: ByRef<'de, Target: Sized> {
+pub trait ByValue<'de>: Parameter<'de, Target: Sized> {
+    /// Where the callee keeps a copy that the value borrows.
+    type Room: Default + 'de;
+
     fn send_value(value: Self::Target, rehearse: Rehearse, to: &mut Arguments<'_>) -> Result<()>;
 
-    fn receive_value(from: &mut Incoming<'de>) -> Result<Self::Target>;
+    fn receive_value(from: &mut Incoming<'de>, room: &'de mut Self::Room) -> Result<Self::Target>;
 }
 
 /// Carries a `&mut Target` parameter there and back.
@@ -142,7 +148,7 @@ impl<C> Route<C> {
     /// The body of a [`Rehearse`], for a type that may borrow from the request.
     pub fn rehearse<'de>(self, rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault>
     where
-        C: ByRef<'de>,
+        C: Parameter<'de>,
     {
         C::rehearse(rehearsal)
     }
@@ -151,7 +157,7 @@ impl<C> Route<C> {
     #[inline]
     pub fn rehearse_owned(self) -> Rehearse
     where
-        C: for<'de> ByRef<'de>,
+        C: for<'de> Parameter<'de>,
     {
         |rehearsal| C::rehearse(rehearsal)
     }

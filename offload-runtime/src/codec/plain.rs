@@ -10,7 +10,7 @@ use offload_sink::function::Incoming;
 use serde::{Deserialize, Serialize};
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Returned};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
 use super::number::{Number, put_bytes, take_bytes, take_str};
 use super::response::Response;
 use super::value::{self, Fault, Rehearsal, Rehearse};
@@ -31,6 +31,12 @@ pub trait Plain<'de>: Carrier {
     }
 }
 
+impl<'de, P: Plain<'de>> Parameter<'de> for P {
+    fn rehearse(rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {
+        P::read(rehearsal)
+    }
+}
+
 impl<'de, P: Plain<'de>> ByRef<'de> for P {
     type Held = P::Decoded;
 
@@ -48,20 +54,18 @@ impl<'de, P: Plain<'de>> ByRef<'de> for P {
     fn lend(held: &P::Decoded) -> &P::Target {
         held.borrow()
     }
-
-    fn rehearse(rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {
-        P::read(rehearsal)
-    }
 }
 
 impl<'de, T, P: Plain<'de, Target = T, Decoded = T>> ByValue<'de> for P {
+    type Room = ();
+
     #[inline]
     fn send_value(value: T, rehearse: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
         P::encode(&value, rehearse, &mut to.message.misc)
     }
 
     #[inline]
-    fn receive_value(from: &mut Incoming<'de>) -> Result<T> {
+    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<T> {
         P::decode(&mut from.misc)
     }
 }

@@ -10,7 +10,7 @@ use offload_sink::function::Incoming;
 
 use super::Arguments;
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Returned};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
 use super::response::Response;
 use super::value::Rehearse;
 use super::write_back::Rest;
@@ -63,6 +63,8 @@ impl<T: ?Sized> Carrier for Refused<T> {
     type Target = T;
 }
 
+impl<T: ?Sized> Parameter<'_> for Refused<T> {}
+
 impl<'de, T: ?Sized> ByRef<'de> for Refused<T> {
     type Held = Infallible;
 
@@ -80,11 +82,13 @@ impl<'de, T: ?Sized> ByRef<'de> for Refused<T> {
 }
 
 impl<'de, T> ByValue<'de> for Refused<T> {
+    type Room = ();
+
     fn send_value(_: T, _: Rehearse, _: &mut Arguments<'_>) -> Result<()> {
         unreachable!()
     }
 
-    fn receive_value(_: &mut Incoming<'de>) -> Result<T> {
+    fn receive_value(_: &mut Incoming<'de>, _: &mut ()) -> Result<T> {
         unreachable!()
     }
 }

@@ -17,7 +17,7 @@ use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::arrays::{InPlace, Lone, OnHeap, Vector};
+use super::arrays::{Aliased, InPlace, Lone, OnHeap, Vector};
 use super::by_handle::ByHandle;
 use super::carrier::{Returned, Route};
 use super::fallible::{AsText, Describe, Displayed, Either, IoError, ThroughPointer, WithCauses};
@@ -87,6 +87,7 @@ routes! {
     1: [T: Pod] [T] => InPlace<[T]>, offload_ref offload_mut;
     1: [T: Pod, const N: usize] [T; N] => InPlace<[T; N]>,
         offload_value offload_ref offload_mut offload_result;
+    1: ['a, T: Pod] &'a [T] => Aliased<'a, T>, offload_value;
     1: [] io::Error => IoError, offload_error;
 
     2: [V: Vector] V => OnHeap<V>, offload_value offload_ref offload_mut offload_result;

@@ -1,0 +1,84 @@
+//! Parameters such as `impl AsRef<Path>` and `impl Into<String>`, which cross as what they stand for.
+//!
+//! Their own types need not have serde. The body can only convert them, so it cannot tell that it
+//! got the converted value instead.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::quote;
+use syn::{
+    GenericArgument, PathArguments, Signature, Type, TypeParamBound, WherePredicate, parse_quote,
+};
+
+use crate::{tokens, types};
+
+pub(crate) struct Conversion {
+    /// The type that crosses.
+    pub(crate) target: Type,
+    /// The type parameter that it replaces, unless that is an `impl Trait`.
+    pub(crate) replaces: Option<Ident>,
+    /// The `T` of an `AsRef<T>`.
+    borrowed: Option<Type>,
+}
+
+impl Conversion {
+    /// The conversion for a parameter of type `ty`, if its only bound is one.
+    pub(crate) fn of(ty: &Type, signature: &Signature, body: &TokenStream) -> Option<Self> {
+        let (bounds, replaces) = match types::peel(&mut ty.clone()) {
+            Type::ImplTrait(opaque) => (opaque.bounds.iter().cloned().collect(), None),
+            Type::Path(ty) => {
+                let name = ty.path.get_ident()?;
+                (bounds_if_used_once(name, signature, body)?, Some(name.clone()))
+            }
+            _ => return None,
+        };
+        let [TypeParamBound::Trait(bound)] = &bounds[..] else { return None };
+        let last = bound.path.segments.last()?;
+        let PathArguments::AngleBracketed(list) = &last.arguments else { return None };
+        let GenericArgument::Type(argument) = list.args.first()? else { return None };
+        let mut argument = argument.clone();
+        if last.ident == "Into" {
+            Some(Self { target: argument, replaces, borrowed: None })
+        } else if last.ident == "AsRef" {
+            Some(Self { target: owner(&mut argument)?, replaces, borrowed: Some(argument) })
+        } else {
+            None
+        }
+    }
+
+    /// The expression that converts the parameter `name`.
+    pub(crate) fn apply(&self, name: &Ident) -> TokenStream {
+        match &self.borrowed {
+            Some(ty) => quote!(<#ty as ::std::borrow::ToOwned>::to_owned(#name.as_ref())),
+            None => quote!(::core::convert::Into::into(#name)),
+        }
+    }
+}
+
+/// The owned type that is `AsRef<ty>`.
+fn owner(ty: &mut Type) -> Option<Type> {
+    let ty = types::peel(ty);
+    let known = matches!(ty, Type::Slice(_))
+        || ["str", "Path", "OsStr", "CStr"].iter().any(|name| types::is_named(ty, name));
+    known.then(|| parse_quote!(<#ty as ::std::borrow::ToOwned>::Owned))
+}
+
+/// The bounds of the type parameter `name`, if nothing else depends on which type it is.
+fn bounds_if_used_once(
+    name: &Ident,
+    signature: &Signature,
+    body: &TokenStream,
+) -> Option<Vec<TypeParamBound>> {
+    let declared = signature.generics.type_params().find(|parameter| parameter.ident == *name)?;
+    let mut bounds: Vec<_> = declared.bounds.iter().cloned().collect();
+    // Its declaration, and the parameter.
+    let mut uses = 2;
+    for predicate in signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates) {
+        if let WherePredicate::Type(predicate) = predicate
+            && matches!(&predicate.bounded_ty, Type::Path(ty) if ty.path.is_ident(name))
+        {
+            bounds.extend(predicate.bounds.iter().cloned());
+            uses += 1;
+        }
+    }
+    (tokens::count(&quote!(#signature #body), &name.to_string()) == uses).then_some(bounds)
+}
