@@ -37,14 +37,21 @@ impl Expansion<'_> {
             call = quote!(#private::block_on(#call));
         }
         let result = self.result_route();
-        quote_spanned! {Span::mixed_site()=>
-            move |__incoming, __reply| {
-                let mut __request = #private::Request::new(__incoming);
-                #(#receive)*
+        let answer = if self.function.diverges() {
+            quote_spanned!(Span::mixed_site()=> __request.finish(__reply)?; #call)
+        } else {
+            quote_spanned! {Span::mixed_site()=>
                 __request.finish(__reply)?.send(#result, #call, |__answer| {
                     #(#settle)*
                     ::core::result::Result::Ok(())
                 })
+            }
+        };
+        quote_spanned! {Span::mixed_site()=>
+            move |__incoming, __reply| {
+                let mut __request = #private::Request::new(__incoming);
+                #(#receive)*
+                #answer
             }
         }
     }

@@ -26,7 +26,11 @@ impl Expansion<'_> {
         } else {
             (with_generated_name(self.function, &outer), tokens::generated(body.span()))
         };
-        let nested = Signature { ident: self.nested_name(), abi: None, ..signature.clone() };
+        let mut nested = Signature { ident: self.nested_name(), abi: None, ..signature.clone() };
+        // An `async` body that awaits nothing is no mistake here: the stub does the awaiting.
+        if let Some(keyword) = &mut nested.asyncness {
+            keyword.span = tokens::generated(keyword.span);
+        }
         let hints = attr::named(attributes, &["inline", "cold", "track_caller"]);
         let side = if self.in_source { quote!(Source) } else { quote!(Sink) };
         let (identity, serve, leave) = (self.identity(), self.serve(), self.leave());
@@ -35,7 +39,7 @@ impl Expansion<'_> {
         let call = self.call_body(&arguments);
         let wait = signature.asyncness.map(|_| quote!(.await));
         let statements = quote! {
-            #hints #nested #body
+            #[allow(clippy::missing_const_for_fn)] #hints #nested #body
             #private::submit! { #private::Function::new(#identity, #private::Side::#side, #serve) }
             #leave
             (#call) #wait
@@ -50,7 +54,8 @@ impl Expansion<'_> {
         });
         let patterns = parameters.iter().filter_map(|parameter| {
             let (PatType { attrs, pat, .. }, name) = (renamed(parameter)?, &parameter.name);
-            Some(quote!(#(#attrs)* let #pat = #name;))
+            // In a tuple, an `_unused` pattern is not taken for a binding with no effect.
+            Some(quote!(#(#attrs)* let (#pat,) = (#name,);))
         });
         let (marker, check) = matches!(self.home, Home::Free).then(|| self.free_check()).unzip();
         let leave = self.leave();
@@ -91,15 +96,16 @@ impl Expansion<'_> {
             (false, Some(_)) => (Some(quote!(!)), quote!(#private::run_async(#prepared).await)),
         };
         let probe = self.probe(&function.result());
-        let mut result = quote_spanned!(Span::mixed_site()=> #probe.offload_return(__outcome));
-        if function.diverges() {
-            result = quote!(match #result {});
-        }
+        let exit = if function.diverges() {
+            quote_spanned!(Span::mixed_site()=> #private::diverge(__outcome))
+        } else {
+            quote_spanned!(Span::mixed_site()=> return #probe.offload_return(__outcome))
+        };
         quote_spanned! {Span::mixed_site()=>
             #(#undocumented)*
             if #not #root::is_sink() {
                 let __outcome = #outcome;
-                return #result;
+                #exit;
             }
         }
     }

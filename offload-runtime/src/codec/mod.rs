@@ -28,7 +28,7 @@ pub(crate) use element::Element;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Arguments, Builder, Prepared};
-pub use select::{probe, probe_of};
+pub use select::{diverge, probe, probe_of};
 pub use write_back::WriteBack;
 
 use crate::{Error, ErrorKind};

@@ -4,6 +4,7 @@
 //! and method lookup takes the first rank whose bounds hold. The methods are inherent, and their
 //! names unusual, so that no trait of the user's interferes.
 
+use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
@@ -195,6 +196,12 @@ impl<T> Probe<T, 1> {
             Err(error) => panic!("{}", unless_panic(error)),
         }
     }
+}
+
+/// What the stub of a function that returns `!` makes of its call, which can only have failed.
+#[track_caller]
+pub fn diverge(outcome: Result<Infallible>) -> ! {
+    match probe::<Infallible>().offload_return(outcome) {}
 }
 
 /// Resumes a panic of the callee, which has printed it already.

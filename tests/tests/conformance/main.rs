@@ -2,3 +2,9 @@
 //!
 //! It runs on the engines in `OFFLOAD_ENGINES`. For another target, `OFFLOAD_IMAGE` names this same
 //! suite built for it, and `OFFLOAD_TEST_ARCH` the architecture on which the sinks must turn out to run.
+
+mod asynchronous;
+mod errors;
+mod layouts;
+mod signatures;
+mod slices;
