@@ -2,9 +2,15 @@
 
 use std::{env, fmt};
 
+use offload_sink::function::Incoming;
+use offload_sink::wire::message::Message;
+
+use super::engine_info::EngineInfo;
+use super::hardware;
 use crate::link::engines::{self, Kind};
 use crate::link::{Connection, Launch};
-use crate::{Error, ErrorKind, Result};
+use crate::schedule::builtin::{Served, builtin};
+use crate::{Error, ErrorKind, Result, schedule};
 
 /// A place where a sink can run: this machine, an emulator, a card, a container or a cluster's node.
 ///
@@ -65,6 +71,20 @@ impl Engine {
         Self(Kind::Local)
     }
 
+    /// The hardware that a sink can use here. Any engine but `local` starts a sink to ask, in which
+    /// no `on_start` function runs.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Process::new`](crate::Process::new).
+    pub fn info(&self) -> Result<EngineInfo> {
+        if self.is_local() {
+            return hardware::describe();
+        }
+        schedule::check_may_call("`Engine::info`")?;
+        EngineInfo::take(&mut &*schedule::ask(self, &DESCRIBE, &[])?)
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.0 == Kind::Local
     }
@@ -73,6 +93,12 @@ impl Engine {
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
         self.0.launch(launch)
     }
+}
+
+builtin!(DESCRIBE, "Engine::info", serve_describe);
+
+fn serve_describe(_: Incoming<'_>, reply: &mut Message<'static>) -> Served {
+    hardware::describe().map(|info| info.put(reply)).map_err(Error::into_failure)
 }
 
 impl fmt::Display for Engine {

@@ -9,7 +9,7 @@ const FORMS: &str = "local, emulate:TRIPLE, ssh://[user@]host[:port], exec:COMMA
 /// The engines in `list`, of which there must be at least one.
 pub(crate) fn parse_list(list: &str) -> Result<Vec<Kind>> {
     let mut engines = Vec::new();
-    for item in items(list) {
+    for item in items(list).iter().map(|item| item.trim()).filter(|item| !item.is_empty()) {
         let bad = |why| Error::new(ErrorKind::Launch, format!("bad engine `{item}`: {why}"));
         engines.extend(parse_item(item).map_err(bad)?);
     }
@@ -20,21 +20,27 @@ pub(crate) fn parse_list(list: &str) -> Result<Vec<Kind>> {
     Ok(engines)
 }
 
-/// Splits at the commas and line breaks that a shell would not see as quoted.
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    let (mut quote, mut escaped) = (None, false);
-    let ends_item = move |c| {
+/// Splits at the commas and line breaks that a shell would not see as quoted, and joins the lines
+/// that a backslash continues.
+fn items(list: &str) -> Vec<String> {
+    let (mut items, mut item, mut quote) = (Vec::new(), String::new(), None);
+    let mut chars = list.chars();
+    while let Some(c) = chars.next() {
         match (c, quote) {
-            _ if escaped => escaped = false,
-            ('\\', None | Some('"')) => escaped = true,
-            ('\'' | '"', None) => quote = Some(c),
-            (',' | '\n', None) => return true,
-            _ if quote == Some(c) => quote = None,
-            _ => {}
+            ('\\', None | Some('"')) => match chars.next() {
+                Some('\n') => {}
+                escaped => item.extend([c].into_iter().chain(escaped)),
+            },
+            (',' | '\n', None) => items.push(std::mem::take(&mut item)),
+            ('\'' | '"', _) if quote.is_none_or(|open| open == c) => {
+                quote = quote.xor(Some(c));
+                item.push(c);
+            }
+            _ => item.push(c),
         }
-        false
-    };
-    list.split(ends_item).map(str::trim).filter(|item| !item.is_empty())
+    }
+    items.push(item);
+    items
 }
 
 fn parse_item(item: &str) -> Result<Vec<Kind>, String> {

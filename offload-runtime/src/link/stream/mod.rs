@@ -33,6 +33,7 @@ use self::keeper::Keeper;
 use self::lane::StreamLane;
 use self::outbox::Outbox;
 use self::output::Output;
+pub(super) use self::output::without_sigpipe;
 use super::launch::seconds_from_env;
 use super::{Connection, Lane, Life, Link, RemoteMemory};
 use crate::{Error, ErrorKind, Result};

@@ -66,7 +66,7 @@ pub(super) fn is_one_file() -> bool {
 }
 
 /// Runs `write`, which must stop at its first error. A broken pipe raises no signal.
-pub(super) fn without_sigpipe<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn without_sigpipe<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     // SAFETY: all zeros is a valid signal set and time, and each pointer is null or to a local.
     unsafe {
         let (mut sigpipe, mut before) = (mem::zeroed(), mem::zeroed());

@@ -19,7 +19,7 @@ impl Stage {
         let (verb, remedy) = match self {
             Self::Connect => ("connect to", for_connection(carrier, &said)),
             Self::Upload => ("upload to", for_upload(&said).map(Into::into)),
-            Self::Start => ("start the sink on", said.contains(SILENCE).then(|| NOT_A_SINK.into())),
+            Self::Start => ("start a sink on", said.contains(SILENCE).then(|| NOT_A_SINK.into())),
         };
         append(cause, "", remedy).context(format_args!("cannot {verb} {carrier}"))
     }

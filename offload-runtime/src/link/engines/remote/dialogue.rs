@@ -13,6 +13,7 @@ use rustix::io::ioctl_fionbio;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, setsid, waitid};
 
 use super::shell;
+use crate::link::stream::without_sigpipe;
 use crate::{Error, ErrorKind, Result};
 
 const STEPS: &str = include_str!("steps.sh");
@@ -81,7 +82,7 @@ impl Dialogue {
     pub(super) fn send(&mut self, mut bytes: &[u8]) -> Result<()> {
         let mut moved = Instant::now();
         while !bytes.is_empty() {
-            match self.carrier().stdin.as_ref().expect("piped").write(bytes) {
+            match without_sigpipe(|| self.carrier().stdin.as_ref().expect("piped").write(bytes)) {
                 Ok(sent) => (bytes, moved) = (&bytes[sent..], Instant::now()),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.wait(moved, PollFlags::OUT)?;

@@ -19,6 +19,8 @@ mod turns;
 
 use std::ffi::OsStr;
 
+use offload_sink::wire::stream::LINK_NAME;
+
 pub(super) use carrier::Carrier;
 pub(super) use ssh::Destination;
 
@@ -47,7 +49,7 @@ pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
     let installed =
         installed.complete(&mut far, &mut cache, &environment, libraries, has_our_libc)?;
 
-    let mut command = installed.command(&environment, "stream");
+    let mut command = installed.command(&environment, LINK_NAME);
     command.extend(launch.args.iter().cloned());
     let words: Vec<_> = command.iter().map(|word| word as &dyn AsRef<OsStr>).collect();
     let (child, noise) = far.hand_over(&words).map_err(|e| Stage::Start.failed(carrier, &e))?;
