@@ -28,6 +28,7 @@ Host *
 HostName 127.0.0.1
 Port $port
 IdentitiesOnly yes
+IdentityFile none
 UserKnownHostsFile $dir/known_hosts
 END
   cat >"$dir/the card's home/.tcshrc" <<'END'
@@ -39,7 +40,7 @@ END
   chmod +x "$dir/bin/ssh" "$dir/arm/uname"
 
   serve_with_aarch64 "$dir" /usr/sbin/sshd -D -e -f "$dir/sshd_config"
-  export PATH=$dir/bin:$PATH
+  export PATH=$dir/bin:$PATH SSH_RIG=$dir
   await "$dir/log" ssh -o BatchMode=yes card true
 }
 
