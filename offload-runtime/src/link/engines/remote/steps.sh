@@ -75,7 +75,8 @@ offload_store() (
   trap 'exit 1' HUP PIPE TERM
   mkdir -p "${1%/*}" && true >"$part" || exit
   while offload_end_answer; read -r length || exit; [ "$length" != 0 ]; do
-    head -c "$length" >>"$part" || exit
+    # busybox's `head` does not say why a write failed, and its `cat` does.
+    head -c "$length" >>"$part" || { echo | cat >>"$part"; exit 1; }
   done
   if [ $(($(wc -c <"$part"))) != "$2" ]; then echo "only part of $1 was written" >&2; exit 1; fi
   # On NFS, replacing a file would crash the sinks that run it.
