@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
@@ -190,22 +190,33 @@ impl Shared {
         })
     }
 
-    /// Waits for what `waiter` is owed, by reading the stream if nobody else is. `None` means that
-    /// the link has ended, and that nothing reads any more.
+    /// Waits for what `waiter` is owed. `None` means that the link has ended, and that nothing reads
+    /// any more.
     pub(super) fn receive<T>(&self, waiter: Waiter, mail: &Receiver<T>) -> Option<T> {
-        let mut next = mail.try_recv();
-        if let (Err(TryRecvError::Empty), Some(wires)) = (&next, self.wires.upgrade()) {
-            wires.inlet.step_in(|reader| {
-                next = mail.try_recv();
-                while let Err(TryRecvError::Empty) = next {
-                    if self.read_frame(reader)?.is_some_and(|addressee| addressee != waiter) {
-                        break;
-                    }
-                    next = mail.try_recv();
+        mail.try_recv()
+            .ok()
+            .or_else(|| self.step_in(waiter, mail, || ()))
+            .or_else(|| mail.recv().ok())
+    }
+
+    /// If nobody else is reading, runs `first`, which must not block, and then reads up to what
+    /// `waiter` is owed or the first frame for another.
+    pub(super) fn step_in<T>(
+        &self,
+        waiter: Waiter,
+        mail: &Receiver<T>,
+        first: impl FnOnce(),
+    ) -> Option<T> {
+        let mut received = None;
+        self.wires.upgrade()?.inlet.step_in(|reader| {
+            first();
+            loop {
+                received = mail.try_recv().ok();
+                if received.is_some() || self.read_frame(reader)?.is_some_and(|to| to != waiter) {
+                    return Ok(());
                 }
-                Ok(())
-            });
-        }
-        next.or_else(|_| mail.recv()).ok()
+            }
+        });
+        received
     }
 }

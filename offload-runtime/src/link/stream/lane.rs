@@ -21,6 +21,8 @@ pub(super) struct StreamLane {
     link: Arc<Shared>,
     id: u32,
     replies: Receiver<Reply>,
+    /// The reply that a blocking `send` has read already.
+    arrived: Option<Reply>,
     /// How many requests have a reply that has not been taken.
     in_flight: usize,
     /// Whether either side may have kept memory for this lane's parts.
@@ -31,7 +33,7 @@ impl StreamLane {
     pub(super) fn open(link: Arc<Shared>, thread: &ThreadSpec) -> Self {
         let replies = link.inbox.add_lane(thread.lane);
         link.outbox.post_small(&mut [IoSlice::new(&Frame::Open.with_body(&thread.encode()))]);
-        Self { link, id: thread.lane, replies, in_flight: 0, is_warm: false }
+        Self { link, id: thread.lane, replies, arrived: None, in_flight: 0, is_warm: false }
     }
 
     fn took(&mut self, reply: Option<Reply>) -> Result<Reply, Lost> {
@@ -71,8 +73,16 @@ impl Lane for StreamLane {
         let len = slices.iter().map(|slice| slice.len() as u64).sum();
 
         let Shared { inbox, outbox, .. } = &*self.link;
-        if (request.blocking || len <= outbox::SMALL as u64) && inbox.admit(self.id, len) {
-            outbox.send(&mut slices);
+        let is_small = len <= outbox::SMALL as u64;
+        if (request.blocking || is_small) && inbox.admit(self.id, len) {
+            let mut unsent = Some(&mut slices);
+            if request.blocking && is_small && self.in_flight == 0 {
+                // The write may cost this thread its CPU until the reply is here. If it were not the
+                // reader by then, the standby would be woken.
+                let send = || unsent.take().into_iter().for_each(|frame| outbox.post_small(frame));
+                self.arrived = self.link.step_in(Waiter::Lane(self.id), &self.replies, send);
+            }
+            unsent.into_iter().for_each(|frame| outbox.send(frame));
         } else {
             inbox.hold(self.id, outbox::copy(&slices)?, outbox);
         }
@@ -82,14 +92,15 @@ impl Lane for StreamLane {
     }
 
     fn poll(&mut self) -> Result<Option<Reply>, Lost> {
-        match self.replies.try_recv() {
+        match self.arrived.take().map_or_else(|| self.replies.try_recv(), Ok) {
             Err(TryRecvError::Empty) => Ok(None),
             reply => self.took(reply.ok()).map(Some),
         }
     }
 
     fn wait(&mut self) -> Result<Reply, Lost> {
-        let reply = self.link.receive(Waiter::Lane(self.id), &self.replies);
+        let reply = self.arrived.take();
+        let reply = reply.or_else(|| self.link.receive(Waiter::Lane(self.id), &self.replies));
         self.took(reply)
     }
 

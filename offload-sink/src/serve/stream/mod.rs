@@ -2,12 +2,13 @@
 //!
 //! The process that the carrier starts forks, and stays behind as the [`supervisor`]. The child is
 //! the sink. Its first thread stands by to read requests, each lane's thread writes its own
-//! replies, and a [`courier`] writes everything else. A thread that is reading never writes, so
-//! the source's requests are always drained.
+//! replies, and a [`courier`] writes everything else. A thread that is reading never waits to
+//! write, so the source's requests are always drained.
 
 mod buffers;
 mod capture;
 mod courier;
+mod lane;
 mod outlet;
 mod requests;
 mod supervisor;

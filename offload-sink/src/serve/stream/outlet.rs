@@ -3,8 +3,11 @@
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::pipe::PIPE_BUF;
 
 use super::capture::{BOTH, Capture};
 use crate::process;
@@ -45,6 +48,21 @@ impl Outlet {
         });
     }
 
+    /// Writes a frame of at most [`PIPE_BUF`] bytes, unless that would wait or output must go first.
+    pub(super) fn try_send(&self, frame: &[u8]) -> bool {
+        debug_assert!(frame.len() <= PIPE_BUF);
+        let line = self.line();
+        let [out, err] = BOTH.map(|pipe| self.capture.readiness(pipe));
+        let mut fds = [out, err, PollFd::new(&self.fd, PollFlags::OUT)];
+        let is_clear = line.served == line.joined
+            && poll_until(&mut fds, Some(Instant::now())).is_ok()
+            && fds.map(|fd| fd.revents().is_empty()) == [true, true, false];
+        if is_clear && write_all(&self.fd, &mut [IoSlice::new(frame)], &self.stop).is_err() {
+            process::abandon();
+        }
+        is_clear
+    }
+
     /// Takes only what is there now, so that a thread that prints for ever holds up no reply.
     fn forward_output(&self) -> io::Result<()> {
         let mut pipes = BOTH.map(|pipe| self.capture.readiness(pipe));
@@ -65,18 +83,21 @@ impl Outlet {
     }
 
     fn in_turn(&self, write: impl FnOnce() -> io::Result<()>) {
-        let lock = || self.line.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut line = lock();
+        let mut line = self.line();
         let ticket = line.joined;
         line.joined += 1;
         drop(self.line_moved.wait_while(line, |line| line.served != ticket));
         if write().is_err() {
             process::abandon();
         }
-        let mut line = lock();
+        let mut line = self.line();
         line.served += 1;
         if line.served != line.joined {
             self.line_moved.notify_all();
         }
+    }
+
+    fn line(&self) -> MutexGuard<'_, Line> {
+        self.line.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

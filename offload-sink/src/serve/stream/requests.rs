@@ -1,48 +1,32 @@
-//! Reading the source's frames, and running its calls.
+//! Reading the source's frames, and passing its calls to their lanes.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffers::{Buffer, Buffers};
 use super::courier::{Courier, Errand};
+use super::lane::{Arguments, Call, Lane};
 use super::outlet::Outlet;
-use crate::function::{BufferBytes, Incoming};
-use crate::pipeline::{self, Runner, ThreadSpec};
+use crate::pipeline::{self, ThreadSpec};
 use crate::process;
 use crate::wire::handshake::Hello;
-use crate::wire::message::{Failure, Layout, Message, Status};
+use crate::wire::message::{Failure, Layout, Status};
 use crate::wire::stream::{
-    Allocator, BufferName, Frame, Header, Inlet, Outgoing, Payload, Reader, malformed, read_body,
+    Allocator, BufferName, Frame, Header, Inlet, Payload, Reader, malformed, read_body,
     read_end_mark, skip,
 };
 
-/// More misc data than this is freed once it has been sent.
-const LARGEST_KEPT_REPLY: usize = 1 << 20;
-
 pub(super) struct Server {
-    source: Layout,
-    inlet: Inlet,
-    outlet: Arc<Outlet>,
+    pub(super) source: Layout,
+    pub(super) inlet: Inlet,
+    pub(super) outlet: Arc<Outlet>,
     courier: Courier,
     allocator: Arc<Allocator>,
     buffers: Buffers,
     /// A lane whose thread could not be started has the reason.
     lanes: Mutex<HashMap<u32, Result<Sender<Call>, String>>>,
-}
-
-struct Call {
-    function: u32,
-    cancellable: bool,
-    arguments: Result<Arguments, Failure>,
-}
-
-struct Arguments {
-    payload: Payload,
-    /// The indices of the parts that go back.
-    returning: std::ops::Range<usize>,
-    buffers: Vec<(Buffer, bool)>,
 }
 
 impl Server {
@@ -73,7 +57,8 @@ impl Server {
     fn open(self: &Arc<Self>, spec: ThreadSpec) {
         let (lane, server) = (spec.lane, Arc::clone(self));
         let (sender, calls) = mpsc::channel();
-        let started = pipeline::spawn(spec, move |runner| server.run_lane(lane, runner, &calls));
+        let started =
+            pipeline::spawn(spec, move |runner| Lane { server, id: lane, calls }.run(runner));
         let queue = started.map(|()| sender).map_err(|error| {
             format!(
                 "the sink cannot start a thread: {error}; use fewer pipelines, or raise its limits"
@@ -83,7 +68,11 @@ impl Server {
     }
 
     /// Deals with a frame that any thread may read.
-    fn receive(&self, Header { frame, len }: Header, reader: &mut Reader) -> io::Result<()> {
+    pub(super) fn receive(
+        &self,
+        Header { frame, len }: Header,
+        reader: &mut Reader,
+    ) -> io::Result<()> {
         match frame {
             Frame::Beat => {}
             Frame::Call { lane, function, cancellable, parts, returning, buffers } => {
@@ -157,77 +146,8 @@ impl Server {
         }
     }
 
-    fn run_lane(&self, lane: u32, mut runner: Runner, calls: &Receiver<Call>) {
-        let mut reply = Message::default();
-        while let Some(Call { function, cancellable, mut arguments }) = self.next_call(lane, calls)
-        {
-            let request = match &mut arguments {
-                Ok(arguments) => Ok(arguments.lend(self.source)),
-                Err(failure) => Err(failure.clone()),
-            };
-            let status = runner.run(function, cancellable, request, &mut reply);
-            let arguments = arguments.as_ref().ok().filter(|_| status == Status::Done);
-            let returning = arguments.into_iter().flat_map(|arguments| {
-                arguments.returning.clone().map(|index| arguments.payload.parts.get(index))
-            });
-            let parts = returning.chain(reply.parts.iter().map(|part| part.bytes()));
-            let frame = Frame::Reply { lane, status, parts: parts.clone().count() as u32 };
-            let outgoing = Outgoing::new(frame, &reply.misc, parts, [].into_iter());
-            self.outlet.send_after_output(&mut outgoing.slices());
-            reply.parts.clear();
-            reply.misc.clear();
-            reply.misc.shrink_to(LARGEST_KEPT_REPLY);
-        }
-    }
-
-    /// Waits for a lane's next call, by reading the stream if nobody else is. `None` ends the lane.
-    fn next_call(&self, lane: u32, calls: &Receiver<Call>) -> Option<Call> {
-        let mut next = calls.try_recv();
-        if let Err(TryRecvError::Empty) = next {
-            self.inlet.step_in(|reader| {
-                next = calls.try_recv();
-                while let Err(TryRecvError::Empty) = next {
-                    let header = reader.header()?;
-                    // A new thread would inherit this one's CPUs, and exit handlers its small stack.
-                    if let Frame::Open | Frame::Exit = header.frame {
-                        reader.put_back(header);
-                        break;
-                    }
-                    self.receive(header, reader)?;
-                    if matches!(header.frame, Frame::Call { lane: other, .. } if other != lane) {
-                        break;
-                    }
-                    next = calls.try_recv();
-                }
-                Ok(())
-            });
-        }
-        next.or_else(|_| calls.recv()).ok()
-    }
-
     fn lanes(&self) -> MutexGuard<'_, HashMap<u32, Result<Sender<Call>, String>>> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Arguments {
-    fn lend(&mut self, caller: Layout) -> Incoming<'_> {
-        let mut request = Incoming::new(caller, &self.payload.misc);
-        let mut parts = self.payload.parts.iter_mut();
-        request.parts.extend(parts.by_ref().take(self.returning.start).map(|part| &*part));
-        request.returning.extend(parts);
-        request.buffers.extend(self.buffers.iter().map(|(buffer, writes)| {
-            // SAFETY: the source starts a call only when its buffers are free for this access, and
-            // keeps them so until the reply.
-            unsafe {
-                if *writes {
-                    BufferBytes::Write(buffer.bytes_mut(buffer.all()))
-                } else {
-                    BufferBytes::Read(buffer.bytes(buffer.all()))
-                }
-            }
-        }));
-        request
     }
 }
 

@@ -1,0 +1,139 @@
+//! A lane's thread, which runs calls, writes their replies, and mostly reads the next call itself.
+
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, TryRecvError};
+
+use rustix::pipe::PIPE_BUF;
+
+use super::buffers::Buffer;
+use super::requests::Server;
+use crate::function::{BufferBytes, Incoming};
+use crate::pipeline::Runner;
+use crate::wire::message::{Failure, Layout, Message, Status};
+use crate::wire::stream::{Frame, Outgoing, Payload, Reader};
+
+/// More misc data than this is freed once it has been sent.
+const LARGEST_KEPT_REPLY: usize = 1 << 20;
+
+pub(super) struct Call {
+    pub(super) function: u32,
+    pub(super) cancellable: bool,
+    pub(super) arguments: Result<Arguments, Failure>,
+}
+
+pub(super) struct Arguments {
+    pub(super) payload: Payload,
+    /// The indices of the parts that go back.
+    pub(super) returning: Range<usize>,
+    /// Each with whether the call writes it.
+    pub(super) buffers: Vec<(Buffer, bool)>,
+}
+
+pub(super) struct Lane {
+    pub(super) server: Arc<Server>,
+    pub(super) id: u32,
+    pub(super) calls: Receiver<Call>,
+}
+
+impl Lane {
+    /// Serves until the source closes the lane.
+    pub(super) fn run(self, mut runner: Runner) {
+        let (mut reply, mut unsent) = (Message::default(), Vec::new());
+        while let Some(Call { function, cancellable, mut arguments }) = self.next_call(&mut unsent)
+        {
+            let request = match &mut arguments {
+                Ok(arguments) => Ok(arguments.lend(self.server.source)),
+                Err(failure) => Err(failure.clone()),
+            };
+            let status = runner.run(function, cancellable, request, &mut reply);
+            let arguments = arguments.as_ref().ok().filter(|_| status == Status::Done);
+            let returning = arguments.into_iter().flat_map(|arguments| {
+                arguments.returning.clone().map(|index| arguments.payload.parts.get(index))
+            });
+            let parts = returning.chain(reply.parts.iter().map(|part| part.bytes()));
+            let frame = Frame::Reply { lane: self.id, status, parts: parts.clone().count() as u32 };
+            let outgoing = Outgoing::new(frame, &reply.misc, parts, [].into_iter());
+            let mut slices = outgoing.slices();
+            if slices.iter().map(|slice| slice.len() as u64).sum::<u64>() <= PIPE_BUF as u64 {
+                slices.iter().for_each(|slice| unsent.extend_from_slice(slice));
+            } else {
+                self.server.outlet.send_after_output(&mut slices);
+            }
+            reply.parts.clear();
+            reply.misc.clear();
+            reply.misc.shrink_to(LARGEST_KEPT_REPLY);
+        }
+    }
+
+    /// Sends a short reply, if one is `unsent`, and waits for the next call.
+    ///
+    /// The write may cost this thread its CPU until the next call is here, so it becomes the reader
+    /// first. Otherwise the standby would be woken.
+    fn next_call(&self, unsent: &mut Vec<u8>) -> Option<Call> {
+        let Server { inlet, outlet, .. } = &*self.server;
+        let mut next = self.calls.try_recv();
+        let is_idle = |next: &Result<_, _>| matches!(next, Err(TryRecvError::Empty));
+        if is_idle(&next) && !unsent.is_empty() {
+            inlet.step_in(|reader| {
+                if outlet.try_send(unsent) {
+                    unsent.clear();
+                    next = self.read_call(reader)?;
+                }
+                Ok(())
+            });
+            if unsent.is_empty() {
+                return next.or_else(|_| self.calls.recv()).ok();
+            }
+        }
+        if !unsent.is_empty() {
+            outlet.send_after_output(&mut [IoSlice::new(unsent)]);
+            unsent.clear();
+        }
+        if is_idle(&next) {
+            inlet.step_in(|reader| self.read_call(reader).map(|call| next = call));
+        }
+        next.or_else(|_| self.calls.recv()).ok()
+    }
+
+    /// Reads up to this lane's next call, or the first frame that is better left to another thread.
+    fn read_call(&self, reader: &mut Reader) -> io::Result<Result<Call, TryRecvError>> {
+        let mut next = self.calls.try_recv();
+        while let Err(TryRecvError::Empty) = next {
+            let header = reader.header()?;
+            // A new thread would inherit this one's CPUs, and exit handlers its small stack.
+            if let Frame::Open | Frame::Exit = header.frame {
+                reader.put_back(header);
+                break;
+            }
+            self.server.receive(header, reader)?;
+            if matches!(header.frame, Frame::Call { lane, .. } if lane != self.id) {
+                break;
+            }
+            next = self.calls.try_recv();
+        }
+        Ok(next)
+    }
+}
+
+impl Arguments {
+    fn lend(&mut self, caller: Layout) -> Incoming<'_> {
+        let mut request = Incoming::new(caller, &self.payload.misc);
+        let mut parts = self.payload.parts.iter_mut();
+        request.parts.extend(parts.by_ref().take(self.returning.start).map(|part| &*part));
+        request.returning.extend(parts);
+        request.buffers.extend(self.buffers.iter().map(|(buffer, writes)| {
+            // SAFETY: the source starts a call only when its buffers are free for this access, and
+            // keeps them so until the reply.
+            unsafe {
+                if *writes {
+                    BufferBytes::Write(buffer.bytes_mut(buffer.all()))
+                } else {
+                    BufferBytes::Read(buffer.bytes(buffer.all()))
+                }
+            }
+        }));
+        request
+    }
+}
