@@ -6,5 +6,6 @@
 mod asynchronous;
 mod errors;
 mod layouts;
+mod output;
 mod signatures;
 mod slices;

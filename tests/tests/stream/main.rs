@@ -1,0 +1,9 @@
+//! What only a byte stream can get wrong, tested on `emulate` for this machine's own target.
+//!
+//! That engine needs no emulator, and a script as its runner stands in for any carrier.
+
+mod death;
+mod rig;
+mod silence;
+mod start;
+mod traffic;

@@ -1,0 +1,107 @@
+//! Sinks behind a stream, and ways to look at their processes.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use offload::{Engine, Process, offload};
+use offload_tests::eventually;
+
+/// A carrier that, like `ssh`, copies the stream and is not the sink's supervisor.
+pub const RELAY: &str = r#"cat | "$@" | cat"#;
+
+pub fn triple() -> String {
+    let library = if cfg!(target_env = "musl") { "musl" } else { "gnu" };
+    format!("{}-unknown-linux-{library}", env::consts::ARCH)
+}
+
+pub fn runner_variable() -> String {
+    format!("CARGO_TARGET_{}_RUNNER", triple().to_uppercase().replace('-', "_"))
+}
+
+pub fn engine() -> Engine {
+    Engine::parse_list(&format!("emulate:{}", triple())).unwrap().remove(0)
+}
+
+pub fn sink() -> Process {
+    Process::new(&engine()).unwrap()
+}
+
+/// An empty folder that belongs to the calling test.
+pub fn folder() -> PathBuf {
+    let test = thread::current().name().unwrap().replace(':', "_");
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("stream").join(test);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Has a source start its sinks through a shell script, whose arguments are the sink's command.
+pub fn through<'a>(script: &str, source: &'a mut Command) -> &'a mut Command {
+    let folder = folder();
+    fs::write(folder.join("carrier"), script).unwrap();
+    source.current_dir(folder).env(runner_variable(), "sh carrier")
+}
+
+/// A field of a process's `stat` file, counted from its state. `None` if it has been reaped.
+pub fn stat(pid: u32, field: usize) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit_once(") ")?.1.split(' ').nth(field)?.to_owned())
+}
+
+pub fn supervisor_of(sink: &Process) -> u32 {
+    stat(sink.id(), 1).unwrap().parse().unwrap()
+}
+
+pub fn is_running(pid: u32) -> bool {
+    stat(pid, 0).is_some_and(|state| state != "Z")
+}
+
+#[track_caller]
+pub fn expect_gone(pids: &[u32]) {
+    eventually(Duration::from_secs(2), "they are gone", || !pids.iter().copied().any(is_running));
+}
+
+pub fn signal(pid: u32, signal: i32) {
+    // SAFETY: `kill` touches no memory.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
+
+/// Stops every process of a sink's carrier, which leaves the stream open.
+pub fn freeze_carrier(sink: &Process) {
+    let group = stat(supervisor_of(sink), 2).unwrap().parse().unwrap();
+    // SAFETY: `killpg` touches no memory.
+    assert_eq!(unsafe { libc::killpg(group, libc::SIGSTOP) }, 0);
+}
+
+/// The ids of this process's children, zombies included.
+pub fn children() -> Vec<u32> {
+    let pids = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| stat(pid, 1) == Some(std::process::id().to_string())).collect()
+}
+
+#[offload]
+pub fn add(a: u64, b: u64) -> u64 {
+    a + b
+}
+
+#[offload]
+pub fn sum(bytes: &[u8]) -> usize {
+    bytes.iter().step_by(4096).map(|&byte| usize::from(byte)).sum()
+}
+
+#[offload]
+pub fn nap(millis: u64) -> u64 {
+    thread::sleep(Duration::from_millis(millis));
+    millis
+}
+
+/// Starts a child that outlasts any test, and returns its id.
+#[offload]
+#[allow(clippy::zombie_processes, reason = "the supervisor is to kill it")]
+pub fn start_sleeper() -> u32 {
+    Command::new("sleep").arg("1000").spawn().unwrap().id()
+}
