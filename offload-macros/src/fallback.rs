@@ -2,32 +2,40 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Error, ReturnType, parse_quote};
+use syn::{Error, Signature, parse_quote};
 
 use crate::ast::Function;
-use crate::{attr, expand, tokens};
+use crate::attr::{self, Options};
+use crate::expand;
 
 /// The errors, the function as it was written, and a stand-in for its sibling.
-pub(crate) fn function(function: &Function, with_sibling: bool, error: &Error) -> TokenStream {
-    let cfg = attr::named(&function.attributes, &["cfg"]);
-    let errors = error.into_iter().map(|error| error.to_compile_error());
-    let sibling = with_sibling.then(|| sibling(function, error));
-    let written = expand::with_generated_name(function, &function.signature);
-    let Function { attributes, body, .. } = function;
-    quote!(#(#cfg #errors)* #(#attributes)* #written #body #sibling)
+pub(crate) fn function(
+    function: &Function,
+    options: &Options,
+    with_sibling: bool,
+    error: &Error,
+) -> TokenStream {
+    let Function { attributes, signature, body, .. } = function;
+    let cfg = attr::named(attributes, &["cfg"]);
+    let errors = error.into_iter().map(Error::into_compile_error);
+    let head = expand::with_generated_name(function, signature);
+    let sibling = with_sibling.then(|| sibling(function, options, error));
+    quote!(#(#cfg #errors)* #(#attributes)* #head #body #sibling)
 }
 
-/// Its result type repeats the first error. The compiler prints that once, and then accepts
-/// whatever a caller does with the result.
-fn sibling(function: &Function, error: &Error) -> TokenStream {
-    let first = error.into_iter().next().map(|error| error.to_compile_error());
-    let mut signature = function.signature.clone();
-    signature.ident = function.sibling_name();
-    signature.constness = None;
-    signature.asyncness = None;
-    signature.inputs = function.parameters.iter().map(expand::bare_parameter).collect();
-    signature.output = ReturnType::Type(Default::default(), parse_quote!(#first));
+/// Its body repeats the first error. The compiler prints that once, and finds no fault with the body.
+fn sibling(function: &Function, options: &Options, error: &Error) -> TokenStream {
+    let first = error.into_iter().next().map(Error::into_compile_error);
+    let (root, result) = (options.root(), function.result());
+    let signature = Signature {
+        ident: function.sibling_name(),
+        constness: None,
+        asyncness: None,
+        inputs: function.parameters.iter().map(expand::bare_parameter).collect(),
+        output: parse_quote!(-> #root::Call<'static, 'static, #result>),
+        ..function.signature.clone()
+    };
     let attributes = attr::for_sibling(&function.attributes);
-    let visibility = tokens::as_generated(&function.visibility);
-    quote!(#[doc(hidden)] #attributes #visibility #signature { loop {} })
+    let head = expand::with_generated_name(function, &signature);
+    quote!(#[doc(hidden)] #attributes #head { (#first) })
 }

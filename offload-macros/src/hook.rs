@@ -1,12 +1,12 @@
 //! `#[on_start]` and `#[on_stop]`.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Result};
 
 use crate::ast::Function;
 use crate::attr::Options;
-use crate::expand;
+use crate::{expand, tokens};
 
 /// `when` is a variant of the runtime's `When`.
 pub(crate) fn expand(when: &str, options: TokenStream, item: TokenStream) -> TokenStream {
@@ -15,10 +15,10 @@ pub(crate) fn expand(when: &str, options: TokenStream, item: TokenStream) -> Tok
     quote!(#item #registration)
 }
 
-fn register(when: &str, tokens: TokenStream, item: TokenStream) -> Result<TokenStream> {
+fn register(when: &str, written: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut options = Options::default();
-    if options.parse(tokens.clone()).is_err() || options.in_source {
-        return Err(Error::new_spanned(tokens, "a hook's only option is `crate = path`"));
+    if options.parse(written.clone()).is_err() || options.in_source {
+        return Err(Error::new_spanned(written, "a hook's only option is `crate = path`"));
     }
     let function: Function = syn::parse2(item)
         .map_err(|_| Error::new(Span::call_site(), "a hook must be a free function"))?;
@@ -28,12 +28,16 @@ fn register(when: &str, tokens: TokenStream, item: TokenStream) -> Result<TokenS
     let private = quote!(#root::__private);
     let (ident, name) = (&function.signature.ident, function.name());
     let when = Ident::new(when, Span::call_site());
-    let mut call = quote!(#ident());
+    let result = function.result();
+    let place = tokens::generated(tokens::ends(&result).0);
+    let mut callee = ident.clone();
+    callee.set_span(place);
+    let mut call = quote_spanned!(place=> #callee());
     if function.signature.asyncness.is_some() {
         call = quote!(#private::block_on(#call));
     }
-    let result = function.result();
     let outcome = expand::probe(&root, &result, &result);
+    let run = quote_spanned!(place=> || #outcome.offload_hook(#call));
     Ok(quote! {
         #private::submit! {
             #private::Hook {
@@ -41,7 +45,7 @@ fn register(when: &str, tokens: TokenStream, item: TokenStream) -> Result<TokenS
                 module: ::core::module_path!(),
                 line: ::core::line!(),
                 name: #name,
-                run: || #outcome.offload_hook(#call),
+                run: #run,
             }
         }
     })

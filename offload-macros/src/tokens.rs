@@ -107,6 +107,15 @@ pub(crate) fn as_generated(tokens: &impl ToTokens) -> TokenStream {
     tokens.to_token_stream().into_iter().map(mark).collect()
 }
 
+/// Tokens that mean the same, and are reported at `place`.
+pub(crate) fn located_at(tokens: TokenStream, place: Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(place));
+        token
+    };
+    tokens.into_iter().map(relocate).collect()
+}
+
 /// The spans of the first and of the last token. Stable Rust cannot join them into one.
 pub(crate) fn ends(tokens: &impl ToTokens) -> (Span, Span) {
     let tokens: Vec<_> = tokens.to_token_stream().into_iter().collect();

@@ -5,7 +5,10 @@ pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
 pub use crate::api::call::{run, run_async, run_in_source};
 pub use crate::api::hooks::{Hook, When};
-pub use crate::codec::{Builder, Request, block_on, diverge, probe, probe_of};
+pub use crate::codec::{
+    Builder, Request, argument, block_on, diverge, mutable_argument, probe, probe_of, return_value,
+    returned_error,
+};
 
 /// The version of the user's crate, which a build without Cargo does not know.
 pub const fn version(from_cargo: Option<&'static str>) -> &'static str {

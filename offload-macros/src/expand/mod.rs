@@ -50,7 +50,7 @@ fn function(
 ) -> TokenStream {
     let has_sibling = !options.in_source && block.is_none_or(|block| block.trait_.is_none());
     if let Err(error) = parsed.and_then(|()| valid::check(function)) {
-        return fallback::function(function, has_sibling, &error);
+        return fallback::function(function, options, has_sibling, &error);
     }
     let expansion = Expansion::new(function, options, block);
     let stub = expansion.stub();
@@ -127,32 +127,43 @@ impl<'a> Expansion<'a> {
     /// The route of the parameter at `index`.
     fn route(&self, index: usize) -> TokenStream {
         let parameter = &self.function.parameters[index];
-        let method = match parameter.passing {
-            Passing::Value => quote!(offload_value),
-            Passing::Mut => quote!(offload_mut),
-            Passing::Ref | Passing::Each { .. } => quote!(offload_ref),
+        let (pick, check) = match parameter.passing {
+            Passing::Value => (quote!(offload_value), quote!(argument)),
+            Passing::Mut => (quote!(offload_mut), quote!(mutable_argument)),
+            Passing::Ref | Passing::Each { .. } => (quote!(offload_ref), quote!(argument)),
         };
         let probe = if parameter.is_unnamed() {
-            let (witness, (first, last)) =
-                (local("witness", index), tokens::ends(&parameter.target));
-            let star = quote_spanned!(tokens::generated(first)=> &);
-            let mut witness = witness;
-            witness.set_span(last.resolved_at(Span::mixed_site()));
-            quote!((#star #witness))
+            let witness = local("witness", index);
+            let first = tokens::generated(tokens::ends(&parameter.target).0);
+            quote_spanned!(first=> (#witness))
         } else {
             self.probe(&parameter.target)
         };
-        quote!(#probe.#method())
+        self.checked(check, &probe, quote!(.#pick()), &parameter.target)
     }
 
     /// The route of the result.
     fn result_route(&self) -> TokenStream {
         let result = self.function.result();
         let probe = self.probe(&result);
-        let span = tokens::generated(tokens::ends(&result).1);
-        let ok = quote_spanned!(span=> #probe.offload_ok());
-        let err = quote_spanned!(span=> #probe.offload_err());
-        quote!(#probe.offload_join(#ok.offload_result(), #err.offload_error()))
+        let side = |check, pick| self.checked(check, &probe, pick, &result);
+        let ok = side(quote!(return_value), quote!(.offload_ok().offload_result()));
+        let err = side(quote!(returned_error), quote!(.offload_err().offload_error()));
+        quote!(#probe.offload_join(#ok, #err))
+    }
+
+    /// `check(probe pick)`. The argument spans `written`, because a refusal is reported there.
+    fn checked(
+        &self,
+        check: TokenStream,
+        probe: &TokenStream,
+        pick: TokenStream,
+        written: &impl ToTokens,
+    ) -> TokenStream {
+        let (first, last) = tokens::ends(written);
+        let module = tokens::located_at(self.private.clone(), first);
+        let [check, pick] = [check, pick].map(|part| tokens::located_at(part, last));
+        quote_spanned!(tokens::generated(last)=> #module::#check(#probe #pick))
     }
 
     /// The `Origin` and the serial, by which a nested body is registered and found.
@@ -172,15 +183,11 @@ impl<'a> Expansion<'a> {
     }
 }
 
-/// The probe of `ty`. It spans `written`, because that is where the compiler reports a refusal.
+/// The probe of `ty`, which starts where `written` does.
 pub(crate) fn probe(root: &TokenStream, ty: &TokenStream, written: &impl ToTokens) -> TokenStream {
-    let (first, last) = tokens::ends(written);
-    let root = root.clone().into_iter().map(|mut token| {
-        token.set_span(token.span().located_at(first));
-        token
-    });
-    let call = quote_spanned!(tokens::generated(last)=> ());
-    quote!(#(#root)*::__private::probe::<#ty> #call)
+    let first = tokens::generated(tokens::ends(written).0);
+    let root = tokens::located_at(root.clone(), first);
+    quote_spanned!(first=> #root::__private::probe::<#ty>())
 }
 
 /// A generated local variable that belongs to the parameter at `index`.

@@ -28,6 +28,7 @@ pub(crate) use element::Element;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Arguments, Builder, Prepared};
+pub use refused::{argument, mutable_argument, return_value, returned_error};
 pub use select::{diverge, probe, probe_of};
 pub use write_back::WriteBack;
 

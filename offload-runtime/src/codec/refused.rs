@@ -1,51 +1,99 @@
 //! The compile errors for types that cannot cross.
 //!
-//! Once [`select`](super::select) has no carrier left, it asks for one of these traits, which the
-//! type lacks. It answers with [`Refused`], so that no other error follows.
+//! When [`select`](super::select) finds no carrier it picks [`NoCarrier`], and generated code passes
+//! every pick through one of these functions. Their argument spans the user's type, so the error is
+//! reported there. Their result is then unknown, so no other error follows.
 
-use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use offload_sink::function::Incoming;
+use super::carrier::Route;
 
-use super::Arguments;
-use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
-use super::response::Response;
-use super::value::Rehearse;
-use super::write_back::Rest;
-use crate::Result;
+/// What was picked for `T`: a [`Route`], or [`NoCarrier`].
+pub struct Pick<T: ?Sized, C>(pub(super) PhantomData<fn(&T) -> C>);
+
+/// What is picked for a type that cannot cross.
+pub enum NoCarrier {}
+
+/// Lets a pick through only if it has a carrier.
+macro_rules! accept {
+    ($check:ident) => {
+        #[diagnostic::do_not_recommend]
+        impl<T: ?Sized, C> $check<T> for Route<C> {
+            type Accepted = C;
+        }
+    };
+}
 
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be passed to an offloaded function",
+    message = "`{T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize` for it; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "take a `Buffer` or a `Shared` by reference; keep a value that has no serde in the sink, as a `Resident`"
+    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` or a `Shared` is passed by reference"
 )]
-pub trait Argument {}
+pub trait Argument<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(Argument);
+
+/// Checks a `T` or a `&T` parameter.
+#[inline]
+pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
+    Route::NEW
+}
 
 #[diagnostic::on_unimplemented(
-    message = "`&mut {Self}` cannot be passed to an offloaded function",
+    message = "`&mut {T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process and be written back",
-    note = "derive `serde::Serialize` and `serde::Deserialize` for it, and let it own its data; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "keep a value that has no serde in the sink, and take `&mut Resident<_>`"
+    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Shared` is read-only"
 )]
-pub trait MutableArgument {}
+pub trait MutableArgument<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(MutableArgument);
+
+/// Checks a `&mut T` parameter.
+#[inline]
+pub fn mutable_argument<T: ?Sized, C: MutableArgument<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
+    Route::NEW
+}
 
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be returned from an offloaded function",
+    message = "`{T}` cannot be returned from an offloaded function",
     label = "this type cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize` for it, and let it own its data; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "return a `Resident` to leave a value in the sink; fill a `&mut Buffer` instead of returning one"
+    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` is filled through a `&mut` parameter"
 )]
-pub trait ReturnValue {}
+pub trait ReturnValue<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(ReturnValue);
+
+/// Checks a result, or the `T` of a `Result<T, E>`.
+#[inline]
+pub fn return_value<T: ?Sized, C: ReturnValue<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
+    Route::NEW
+}
 
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be the error of an offloaded function",
+    message = "`{T}` cannot be the error of an offloaded function",
     label = "this error cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize` for it, or implement `Display` and `From<offload::Error>` so that it crosses as text"
+    note = "derive `serde::Serialize` and `serde::Deserialize`, or implement `Display` and `From<offload::Error>` so that it crosses as text"
 )]
-pub trait ReturnedError {}
+pub trait ReturnedError<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(ReturnedError);
+
+/// Checks the `E` of a `Result<T, E>`.
+#[inline]
+pub fn returned_error<T: ?Sized, C: ReturnedError<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
+    Route::NEW
+}
 
 #[diagnostic::on_unimplemented(
     message = "a hook cannot return `{Self}`",
@@ -54,75 +102,5 @@ pub trait ReturnedError {}
 )]
 pub trait HookResult {}
 
+#[diagnostic::do_not_recommend]
 impl HookResult for () {}
-
-/// The carrier of a program that does not compile.
-pub struct Refused<T: ?Sized>(PhantomData<T>);
-
-impl<T: ?Sized> Carrier for Refused<T> {
-    type Target = T;
-}
-
-impl<T: ?Sized> Parameter<'_> for Refused<T> {}
-
-impl<'de, T: ?Sized> ByRef<'de> for Refused<T> {
-    type Held = Infallible;
-
-    fn send_ref(_: &T, _: Rehearse, _: &mut Arguments<'_>) -> Result<()> {
-        unreachable!()
-    }
-
-    fn receive_ref(_: &mut Incoming<'de>) -> Result<Infallible> {
-        unreachable!()
-    }
-
-    fn lend(held: &Infallible) -> &T {
-        match *held {}
-    }
-}
-
-impl<'de, T> ByValue<'de> for Refused<T> {
-    type Room = ();
-
-    fn send_value(_: T, _: Rehearse, _: &mut Arguments<'_>) -> Result<()> {
-        unreachable!()
-    }
-
-    fn receive_value(_: &mut Incoming<'de>, _: &mut ()) -> Result<T> {
-        unreachable!()
-    }
-}
-
-impl<T: ?Sized> ByMut for Refused<T> {
-    type HeldMut<'de> = Infallible;
-
-    fn send_mut(_: &T, _: &mut Arguments<'_>) -> Result<()> {
-        unreachable!()
-    }
-
-    fn receive_mut(_: &mut Incoming<'_>) -> Result<Infallible> {
-        unreachable!()
-    }
-
-    fn lend_mut(held: &mut Infallible) -> &mut T {
-        match *held {}
-    }
-
-    fn send_back(held: Infallible, _: &mut Answer<'_>) -> Result<()> {
-        match held {}
-    }
-
-    fn write_back(_: &mut T, _: &mut Response<'_>, _: Rest<'_>) -> Result<()> {
-        unreachable!()
-    }
-}
-
-impl<T> Returned for Refused<T> {
-    fn send(_: T, _: &mut Answer<'_>) -> Result<()> {
-        unreachable!()
-    }
-
-    fn receive(_: &mut Response<'_>) -> Result<T> {
-        unreachable!()
-    }
-}

@@ -20,11 +20,11 @@ use serde::{Deserialize, Serialize};
 
 use super::arrays::{Aliased, InPlace, Lone, OnHeap, Vector};
 use super::by_handle::ByHandle;
-use super::carrier::{Returned, Route};
+use super::carrier::Route;
 use super::fallible::{AsText, Describe, Displayed, Either, IoError, ThroughPointer, WithCauses};
 use super::number::Number;
 use super::plain::{Direct, Serde, SerdeArray, Verbatim};
-use super::refused::{Argument, HookResult, MutableArgument, Refused, ReturnValue, ReturnedError};
+use super::refused::{HookResult, NoCarrier, Pick};
 use super::{Handle, MoveHandle, WriteHandle};
 use crate::{Error, ErrorKind, Result};
 
@@ -70,8 +70,8 @@ macro_rules! routes {
     ($($rank:literal: [$($generics:tt)*] $target:ty => $carrier:ty, $($method:ident)*;)*) => {$(
         impl<$($generics)*> Probe<$target, $rank> {$(
             #[inline]
-            pub fn $method(&self) -> Route<$carrier> {
-                Route::NEW
+            pub fn $method(&self) -> Pick<$target, Route<$carrier>> {
+                Pick(PhantomData)
             }
         )*}
     )*};
@@ -117,26 +117,17 @@ routes! {
     7: [E: From<Error> + Display] E => AsText<E, Displayed>, offload_error;
 }
 
-macro_rules! refusals {
-    ($($method:ident: $missing:ident;)*) => {
+macro_rules! no_route {
+    ($($method:ident)*) => {
         impl<T: ?Sized> Probe<T, 8> {$(
-            pub fn $method(&self) -> Route<Refused<T>>
-            where
-                T: $missing,
-            {
-                Route::NEW
+            pub fn $method(&self) -> Pick<T, NoCarrier> {
+                Pick(PhantomData)
             }
         )*}
     };
 }
 
-refusals! {
-    offload_value: Argument;
-    offload_ref: Argument;
-    offload_mut: MutableArgument;
-    offload_result: ReturnValue;
-    offload_error: ReturnedError;
-}
+no_route!(offload_value offload_ref offload_mut offload_result offload_error);
 
 // A result is split into its value and its error, each of which gets a carrier, and joined again.
 
@@ -152,11 +143,7 @@ impl<T, E> Probe<Result<T, E>, 0> {
     }
 
     #[inline]
-    pub fn offload_join<A: Returned, B: Returned>(
-        &self,
-        _: Route<A>,
-        _: Route<B>,
-    ) -> Route<Either<A, B>> {
+    pub fn offload_join<A, B>(&self, _: Route<A>, _: Route<B>) -> Route<Either<A, B>> {
         Route::NEW
     }
 }

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{fs, io, process, thread};
 
-use offload::{ErrorKind, UserEvent, is_sink, offload};
+use offload::{ErrorKind, Pod, UserEvent, is_sink, offload};
 use offload_tests::{alone, tests};
 use pollster::block_on;
 use serde::de::DeserializeOwned;
@@ -73,6 +73,23 @@ tests! {
         let (from, mut to) = (vec![7; 100_000], vec![0; 100_000]);
         block_on(copy(&from, &mut to));
         assert!(to == from);
+    }
+
+    fn a_stub_can_be_spawned_with_its_borrows() {
+        #[offload]
+        async fn append<T: Pod>(from: &[T], to: &mut Vec<T>, note: Option<&str>, log: &mut Log) {
+            to.extend(from);
+            log.0.extend(note.map(str::to_owned));
+        }
+
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let task = runtime.spawn(async {
+            let (mut to, mut log) = (vec![1u8], Log(vec![]));
+            append(&[2], &mut to, Some("note"), &mut log).await;
+            log.add("line", (1,)).await;
+            (to, log.0.concat())
+        });
+        assert_eq!(runtime.block_on(task).unwrap(), (vec![1, 2], "noteline".to_owned()));
     }
 
     fn a_body_may_await_and_be_woken_from_another_thread() {

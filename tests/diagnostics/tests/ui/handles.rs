@@ -1,0 +1,14 @@
+use offload::{Buffer, Shared, offload};
+
+#[offload]
+fn moved(_buffer: Buffer<u8>) {}
+
+#[offload]
+fn changed(_table: &mut Shared<u32>) {}
+
+#[offload]
+fn made() -> Buffer<u8> {
+    Buffer::zeroed(1).unwrap()
+}
+
+fn main() {}
