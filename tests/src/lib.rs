@@ -85,3 +85,7 @@ pub fn eventually(limit: Duration, what: &str, mut condition: impl FnMut() -> bo
 pub fn on_local() -> bool {
     env::var("OFFLOAD_ENGINES").map_or(true, |engines| engines == "local")
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/signatures.md")]
+struct SignaturesPage;

@@ -110,6 +110,15 @@ impl Area for Counter {
     }
 }
 
+#[offload]
+impl Area for [f32] {
+    type Unit = f32;
+
+    fn area(&self) -> f32 {
+        there(self.iter().product())
+    }
+}
+
 impl Counter {
     /// The trait's method must not be mistaken for this one.
     fn area(&self) -> u64 {
@@ -176,6 +185,20 @@ tests! {
         let shape: &dyn Area<Unit = u64> = &counter(9);
         assert_eq!((shape.area(), counter(9).area()), (81, 0));
         assert_eq!(counter(1) + 2, counter(3));
+    }
+
+    fn traits_may_provide_methods_and_be_for_unsized_types() {
+        trait Side: Serialize + DeserializeOwned {
+            #[offload]
+            fn in_sink(&self) -> bool {
+                is_sink()
+            }
+        }
+
+        impl Side for u8 {}
+
+        assert!(1u8.in_sink() && 1u8.in_sink_call().run().unwrap());
+        assert_eq!([2.0f32, 3.0].area(), 6.0);
     }
 
     fn self_may_borrow_in_a_whole_block() {
