@@ -12,7 +12,7 @@ impl Expansion<'_> {
     /// probes, which have no size.
     pub(super) fn serve(&self) -> TokenStream {
         let private = &self.private;
-        let [mut receive, mut arguments, mut settle] = [const { Vec::new() }; 3];
+        let [mut rooms, mut receive, mut arguments, mut settle] = [const { Vec::new() }; 4];
         for (index, parameter) in self.function.parameters.iter().enumerate() {
             let (cfg, pick) = (&parameter.cfg, self.route(index));
             let (route, held) = (local("route", index), local("held", index));
@@ -20,8 +20,9 @@ impl Expansion<'_> {
             let by_value = matches!(parameter.passing, Passing::Value);
             let room = by_value.then(|| local("room", index)).into_iter();
             let lent_room = room.clone();
+            // Declared first, since all arguments share a lifetime that a handle's destructor uses.
+            rooms.push(quote!(#(#cfg let mut #room = ::core::default::Default::default();)*));
             receive.push(quote_spanned! {Span::mixed_site()=>
-                #(#cfg let mut #room = ::core::default::Default::default();)*
                 #cfg let #route = #pick;
                 #cfg let mut #held = __request.#method(#route #(, &mut #lent_room)*)?;
             });
@@ -49,6 +50,7 @@ impl Expansion<'_> {
         };
         quote_spanned! {Span::mixed_site()=>
             move |__incoming, __reply| {
+                #(#rooms)*
                 let mut __request = #private::Request::new(__incoming);
                 #(#receive)*
                 #answer
