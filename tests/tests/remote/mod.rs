@@ -147,7 +147,12 @@ pub fn await_end(sink: u32, limit: Duration) {
 
 /// Kills a source in mid-call with `signal_name`, sent to its whole group as a terminal would.
 pub fn sink_ends_with_the_source(engines: &str, signal_name: &str) {
-    let mut source = source(|| nap(Duration::MAX));
+    let mut source = source(|| {
+        // A shell's background jobs start with SIGINT ignored.
+        // SAFETY: this installs no handler.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        nap(Duration::MAX);
+    });
     let (mut source, sink) = until_napping(source.env("OFFLOAD_ENGINES", engines));
     signal(signal_name, format!("-{}", source.id()));
     assert!(!source.wait().unwrap().success());
