@@ -1,4 +1,4 @@
-//! postcard's encodings of numbers and strings. All of the codec's `unsafe` is here.
+//! postcard's encodings of numbers and strings.
 
 use std::fmt::{self, Display};
 use std::{mem, ptr, str};
@@ -65,6 +65,10 @@ impl<'a> Output<'a> {
             number >>= 7;
         }
         self.byte(number as u8);
+    }
+
+    pub(super) fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
     }
 
     /// Writes a length, and then the bytes.

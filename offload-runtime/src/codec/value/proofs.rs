@@ -21,6 +21,13 @@ pub(super) enum Habit {
     Tagged,
 }
 
+impl Habit {
+    #[inline]
+    fn claim(self) -> u64 {
+        mix(self as u64, u64::MAX)
+    }
+}
+
 /// A receiving type, known by the address of the function that rehearses it.
 ///
 /// Functions that the linker merges have the same code, and so read alike. A function that is
@@ -31,28 +38,40 @@ pub(super) struct Receiver(u64);
 impl Receiver {
     #[inline]
     pub(super) fn of(rehearse: Rehearse) -> Self {
-        Self(rehearse as usize as u64)
+        Self(mix(0, rehearse as usize as u64))
     }
 
     #[inline]
     pub(super) fn habit(self) -> Habit {
-        let holds = |habit: &Habit| self.is_proven(*habit as u64);
-        [Habit::Tagged, Habit::Plain].into_iter().find(holds).unwrap_or(Habit::Unknown)
+        if self.is_proven(Habit::Tagged.claim()) {
+            Habit::Tagged
+        } else if self.is_proven(Habit::Plain.claim()) {
+            Habit::Plain
+        } else {
+            Habit::Unknown
+        }
     }
 
     pub(super) fn adopt(self, habit: Habit) {
-        FACTS.insert(mix(self.0, habit as u64));
+        FACTS.insert(self.0 ^ habit.claim());
     }
 
     #[inline]
     pub(super) fn is_proven(self, claim: u64) -> bool {
-        FACTS.contains(mix(self.0, claim))
+        FACTS.contains(self.0 ^ claim)
+    }
+
+    /// Like `is_proven`, but may miss a claim that shares its slot with another.
+    #[inline]
+    pub(super) fn is_plainly_proven(self, claim: u64) -> bool {
+        let key = self.0 ^ claim;
+        FACTS.slot(key, 0).load(Relaxed) == key
     }
 
     /// Records what a rehearsal has proven. Tags are cheaper than a rehearsal for each value, so a
     /// type whose claims find no room takes to tags.
     pub(super) fn record(self, claims: &BTreeSet<u64>) {
-        let recorded = claims.iter().all(|&claim| FACTS.insert(mix(self.0, claim)));
+        let recorded = claims.iter().all(|&claim| FACTS.insert(self.0 ^ claim));
         self.adopt(if recorded { Habit::Plain } else { Habit::Tagged });
     }
 }

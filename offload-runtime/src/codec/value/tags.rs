@@ -81,6 +81,10 @@ impl TagWriter {
         self.bytes.push(tag as u8);
     }
 
+    pub(super) fn repeat(&mut self, tag: Tag, count: usize) {
+        self.bytes.resize(self.bytes.len() + count, tag as u8);
+    }
+
     pub(super) fn name(&mut self, name: &'static str) {
         let identity = identity(name);
         let slot = (mix(0, identity) % u64::from(NAME_SLOTS)) as u8;

@@ -65,6 +65,7 @@ fn ordinary_types_are_in_postcards_format() {
     is_postcard((true, '\u{10ffff}', -0.25_f64, (), [1_u8, 2], Some(None::<u8>), Ok::<_, ()>(1)));
     is_postcard(std::ffi::CString::from(c"bytes"));
     is_postcard(tree());
+    is_postcard((vec![1_u8, 200], vec![0.5_f32; 200], Box::<[f64]>::from([-1.5]), vec![300_u32]));
 }
 
 #[test]

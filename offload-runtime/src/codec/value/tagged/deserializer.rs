@@ -12,10 +12,13 @@ use super::access::{Parts, Variant};
 const RAW_JSON: &str = "$serde_json::private::RawValue";
 
 macro_rules! leaves {
-    ($($method:ident => $tag:ident,)*) => {$(
+    ($($method:ident => $tag:ident, $visit:ident($read:ident $(, $convert:expr)?);)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            let tag = self.next(Tag::$tag)?;
+            if self.tags.eat(Tag::$tag) {
+                return visitor.$visit($($convert)?(self.data.$read()?));
+            }
+            let tag = self.next_other()?;
             self.visit_leaf(tag, visitor)
         }
     )*};
@@ -25,23 +28,22 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
     type Error = Fault;
 
     leaves! {
-        deserialize_bool => Bool,
-        deserialize_i8 => I8,
-        deserialize_i16 => I16,
-        deserialize_i32 => I32,
-        deserialize_i64 => I64,
-        deserialize_i128 => I128,
-        deserialize_u8 => U8,
-        deserialize_u16 => U16,
-        deserialize_u32 => U32,
-        deserialize_u64 => U64,
-        deserialize_u128 => U128,
-        deserialize_f32 => F32,
-        deserialize_f64 => F64,
-        deserialize_char => Char,
-        deserialize_str => Str,
-        deserialize_string => Str,
-        deserialize_unit => Unit,
+        deserialize_bool => Bool, visit_bool(bool);
+        deserialize_i8 => I8, visit_i8(array, i8::from_le_bytes);
+        deserialize_i16 => I16, visit_i16(signed);
+        deserialize_i32 => I32, visit_i32(signed);
+        deserialize_i64 => I64, visit_i64(signed);
+        deserialize_i128 => I128, visit_i128(wide_signed);
+        deserialize_u8 => U8, visit_u8(byte);
+        deserialize_u16 => U16, visit_u16(unsigned);
+        deserialize_u32 => U32, visit_u32(unsigned);
+        deserialize_u64 => U64, visit_u64(unsigned);
+        deserialize_u128 => U128, visit_u128(wide_unsigned);
+        deserialize_f32 => F32, visit_f32(array, f32::from_le_bytes);
+        deserialize_f64 => F64, visit_f64(array, f64::from_le_bytes);
+        deserialize_char => Char, visit_char(char);
+        deserialize_str => Str, visit_borrowed_str(str);
+        deserialize_string => Str, visit_borrowed_str(str);
     }
 
     /// serde may buffer what it reads this way, and walk the buffer with larger frames and out of
@@ -97,6 +99,13 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
             }
         }
         self.nested(|reader| visitor.visit_some(reader))
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.next(Tag::Unit)? {
+            Tag::Unit => visitor.visit_unit(),
+            tag => Err(self.unexpected(tag, &visitor)),
+        }
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(

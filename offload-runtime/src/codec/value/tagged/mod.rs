@@ -140,6 +140,7 @@ impl<'de> TaggedReader<'de> {
     }
 
     /// Apart from `visit`, because its frame is large in a debug build and must not recur.
+    #[inline(never)]
     fn visit_leaf<V: Visitor<'de>>(&mut self, tag: Tag, visitor: V) -> Result<V::Value, Fault> {
         let data = &mut self.data;
         match tag {

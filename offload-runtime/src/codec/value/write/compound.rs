@@ -49,6 +49,17 @@ impl<'a, 'out, N: Notes> Collection<'a, 'out, N> {
         Ok(())
     }
 
+    /// Writes all the elements at once, given their data.
+    pub(super) fn fill(mut self, tag: Tag, count: usize, data: &[u8]) -> Result<Shape, Fault> {
+        self.writer.out.raw(data);
+        self.writer.notes.repeat(tag, count);
+        if count > 0 {
+            self.writer.check(self.site.numbered(0), Shape::of(tag));
+        }
+        self.count = count;
+        self.finish(Tag::Seq)
+    }
+
     #[inline]
     fn finish(self, kind: Tag) -> Result<Shape, Fault> {
         // The plain reader refuses more elements than bytes, or a damaged length could keep it
@@ -101,6 +112,9 @@ impl<N: Notes> SerializeMap for Collection<'_, '_, N> {
 }
 
 /// A tuple, a struct, or a variant like either. Its fields make one shape together.
+///
+/// A release build always inlines the fields, so that the hashing folds away. In a debug build that
+/// would only make the frames larger.
 pub(super) struct Record<'a, 'out, N> {
     writer: &'a mut Writer<'out, N>,
     /// The site from which those of the fields are derived.
@@ -135,7 +149,7 @@ impl<'a, 'out, N: Notes> Record<'a, 'out, N> {
         Ok(Self { shape, enum_site: site, ..Self::begin(writer, tag, owner.named(name))? })
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn unnamed<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
         let field = self.writer.child(self.fields.numbered(self.count), value)?;
         self.shape = self.shape.then(field);
@@ -143,7 +157,7 @@ impl<'a, 'out, N: Notes> Record<'a, 'out, N> {
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn named<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), Fault> {
         self.writer.notes.name(name);
         let field = self.writer.child(self.fields.named(name), value)?;
@@ -172,7 +186,7 @@ macro_rules! records {
             type Ok = Shape;
             type Error = Fault;
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn $method<T: Serialize + ?Sized>(
                 &mut self,
                 $($name: &'static str,)?

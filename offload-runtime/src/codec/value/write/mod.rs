@@ -1,13 +1,16 @@
 //! The `Serializer`. It writes postcard's format, and checks each shape against the proofs.
 
 mod compound;
+mod numbers;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
 use self::compound::{Collection, Record};
+use self::numbers::Numbers;
 use super::Fault;
 use super::bytes::{Output, wide_zigzag, zigzag};
 use super::depth::Depth;
@@ -21,6 +24,7 @@ const MAX_NEW_SHAPES: usize = 2048;
 /// What a writer keeps beside the data.
 pub(super) trait Notes {
     fn tag(&mut self, tag: Tag);
+    fn repeat(&mut self, tag: Tag, count: usize);
     fn name(&mut self, name: &'static str);
     fn unproven(&mut self, claim: u64);
     /// The value cannot be read without tags, whatever its `Deserialize` does.
@@ -36,6 +40,9 @@ pub(super) struct Doubt {
 impl Notes for Doubt {
     #[inline]
     fn tag(&mut self, _: Tag) {}
+
+    #[inline]
+    fn repeat(&mut self, _: Tag, _: usize) {}
 
     #[inline]
     fn name(&mut self, _: &'static str) {}
@@ -68,6 +75,10 @@ impl Notes for Transcript {
     #[inline]
     fn tag(&mut self, tag: Tag) {
         self.tags.tag(tag);
+    }
+
+    fn repeat(&mut self, tag: Tag, count: usize) {
+        self.tags.repeat(tag, count);
     }
 
     #[inline]
@@ -121,9 +132,17 @@ impl<'out, N: Notes> Writer<'out, N> {
         Ok(shape)
     }
 
-    #[inline(never)]
+    #[inline]
     fn check(&mut self, site: Site, shape: Shape) {
         let claim = shape.at(site);
+        if !self.receiver.is_plainly_proven(claim) {
+            self.check_fully(claim);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn check_fully(&mut self, claim: u64) {
         if !self.receiver.is_proven(claim) {
             self.notes.unproven(claim);
         }
@@ -266,6 +285,19 @@ impl<'a, 'out, N: Notes> Serializer for Place<'a, 'out, N> {
     #[inline]
     fn serialize_seq(self, length: Option<usize>) -> Result<Self::SerializeSeq, Fault> {
         Collection::begin(self, if length.is_some() { Tag::Seq } else { Tag::Tuple }, length)
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, elements: I) -> Result<Shape, Fault> {
+        if let Some(numbers) = Numbers::of(&elements) {
+            return numbers.write(self);
+        }
+        let elements = elements.into_iter();
+        let (least, most) = elements.size_hint();
+        let mut seq = self.serialize_seq(most.filter(|&most| most == least))?;
+        for element in elements {
+            seq.serialize_element(&element)?;
+        }
+        seq.end()
     }
 
     #[inline]
