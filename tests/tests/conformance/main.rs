@@ -7,5 +7,6 @@ mod asynchronous;
 mod errors;
 mod layouts;
 mod output;
+mod serde_types;
 mod signatures;
 mod slices;
