@@ -1,10 +1,14 @@
 //! What the test suites share.
 
+mod system;
+
 use std::panic::resume_unwind;
 use std::process::{self, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+pub use system::*;
 
 /// How long one test may take, emulators and busy machines included.
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);

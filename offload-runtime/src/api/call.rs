@@ -123,7 +123,7 @@ impl<'out, R> IntoFuture for Call<'_, 'out, R> {
 impl<R> fmt::Debug for Call<'_, '_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call")
-            .field("function", &self.arguments.function.name())
+            .field("function", &self.arguments.name().text())
             .finish_non_exhaustive()
     }
 }

@@ -1,8 +1,9 @@
 //! COI run functions in C libraries.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 use offload_sink::wire::message::MISC_LIMIT;
@@ -14,6 +15,7 @@ use crate::kept::libraries;
 use crate::schedule::buffer::Use;
 use crate::schedule::builtin;
 use crate::schedule::sink::Hold;
+use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
 /// A function with COI's seven parameters, from [`Process::function`](crate::Process::function).
@@ -33,12 +35,17 @@ use crate::{Error, ErrorKind, Result};
 pub struct RunFunction {
     process: Arc<Hold>,
     index: u64,
-    name: Arc<str>,
+    name: &'static str,
 }
 
 impl RunFunction {
     pub(super) fn new(process: Arc<Hold>, index: u64, name: &str) -> Self {
-        Self { process, index, name: name.into() }
+        // Tasks name their function by a static string, so each distinct name is kept for good.
+        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.locked();
+        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+        names.insert(name);
+        Self { process, index, name }
     }
 
     /// A call with this misc data and these buffers. Its result is the return area, which starts as
@@ -63,7 +70,7 @@ impl RunFunction {
             );
             arguments.fail(Error::new(ErrorKind::Limit, text));
         }
-        arguments.handles().process = Some(self.process.clone());
+        arguments.handles().foreign = Some((self.name, self.process.clone()));
         for access in buffers {
             match access.buffer {
                 Ok(buffer) => arguments.handles().buffers.push(buffer),

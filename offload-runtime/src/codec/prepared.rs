@@ -10,6 +10,7 @@ use super::value::Rehearse;
 use super::write_back::{Slot, WriteBack};
 use crate::link::Reply;
 use crate::schedule::handles::Handles;
+use crate::schedule::task::Name;
 use crate::{Error, Result};
 
 /// The encoded arguments of one call. They borrow its large shared slices for `'args`.
@@ -28,6 +29,12 @@ impl Arguments<'_> {
         let failure = function.is_none().then(unregistered);
         let function = function.unwrap_or(FunctionId(u32::MAX));
         Self { function, message: Message::default(), handles: None, failure }
+    }
+
+    #[inline]
+    pub(crate) fn name(&self) -> Name {
+        let foreign = self.handles.as_ref().and_then(|handles| handles.foreign.as_ref());
+        foreign.map_or(Name::Function(self.function), |(name, _)| Name::Other(name))
     }
 
     pub(crate) fn handles(&mut self) -> &mut Handles {

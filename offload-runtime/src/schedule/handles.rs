@@ -27,8 +27,8 @@ pub(crate) struct Handles {
     pub(crate) shared: Vec<Arc<SharedValue>>,
     pub(crate) residents: Vec<Arc<ResidentRef>>,
     pub(crate) signals: Vec<Arc<Signal>>,
-    /// The only process that has the function.
-    pub(crate) process: Option<Arc<Hold>>,
+    /// For a function of a C library: its name, and the only process that has it.
+    pub(crate) foreign: Option<(&'static str, Arc<Hold>)>,
 }
 
 impl Handles {

@@ -125,7 +125,10 @@ impl Route {
         if let Some(route) = Self::of_residents(arguments, options.place.as_ref())? {
             return Ok(route);
         }
-        let home = arguments.handles.as_ref().and_then(|handles| handles.process.as_ref());
+        let home = arguments
+            .handles
+            .as_ref()
+            .and_then(|handles| handles.foreign.as_ref().map(|(_, home)| home));
         if let (Some(home), Some(place)) = (home, &options.place)
             && !place.sink().is_some_and(|sink| Arc::ptr_eq(sink, &home.0))
         {
@@ -173,7 +176,7 @@ fn send_or_queue(
     returning: &[&[u8]],
     options: &Options,
 ) -> Arc<Task> {
-    let name = Name::Function(arguments.function);
+    let name = arguments.name();
     let Route { target, line } = match route {
         Ok(route) => route,
         Err(error) => return refuse(name, arguments.handles, error.in_call(name.text())),

@@ -4,9 +4,20 @@
 //! suite built for it, and `OFFLOAD_TEST_ARCH` the architecture on which the sinks must turn out to run.
 
 mod asynchronous;
+mod buffers;
 mod errors;
+mod failure;
+mod hooks;
 mod layouts;
+mod libraries;
+mod order;
 mod output;
 mod serde_types;
+mod places;
+mod pools;
+mod processes;
+mod residents;
+mod reverse;
 mod signatures;
 mod slices;
+mod support;
