@@ -15,6 +15,14 @@ pub fn is_gone(pid: u32) -> bool {
     stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['Z', 'X']))
 }
 
+/// Whether every thread of a process has this state: `S` is asleep, and `T` stopped.
+pub fn all_threads_are(state: char, pid: u32) -> bool {
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
+        let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+        stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(state))
+    })
+}
+
 fn pid_and_signal(pid: u32, signal: i32) -> (Pid, Signal) {
     (Pid::from_raw(pid as i32).unwrap(), Signal::from_named_raw(signal).unwrap())
 }

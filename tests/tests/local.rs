@@ -6,7 +6,8 @@ use std::{env, fs, thread};
 
 use offload::{Buffer, Engine, ErrorKind, Place, Process, offload};
 use offload_tests::{
-    Census, Folder, allowed_cpus, alone, eventually, is_gone, proc_field, source, succeed, tests,
+    Census, Folder, all_threads_are, allowed_cpus, alone, eventually, is_gone, proc_field, source,
+    succeed, tests,
 };
 
 const SOON: Duration = Duration::from_secs(30);
@@ -229,8 +230,10 @@ tests! {
             let shared = |pid: u32| proc_field(&format!("/proc/{pid}/status"), "RssShmem") << 10;
             let (both, mut values) = ([std::process::id(), pid()], vec![0; 64 << 20]);
             for round in 1..=2 {
-                assert!(grow(&mut values) == values && values[4096] == round);
-                assert!(both.iter().all(|&pid| shared(pid) > 100 << 20));
+                let call = grow_call(&mut values).spawn();
+                call.event().wait().unwrap();
+                assert!(shared(both[0]) >= 64 << 20 && shared(both[1]) >= 128 << 20);
+                assert!(call.wait().unwrap() == values && values[4096] == round);
                 eventually(SOON, "the arenas are freed", || both.iter().all(|&pid| shared(pid) < 4 << 20));
             }
         });
@@ -245,11 +248,7 @@ tests! {
             let switches = |file: String| ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|name| proc_field(&file, name));
             threads.flatten().map(status).flat_map(switches).sum()
         };
-        let asleep = || {
-            let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
-            threads.flatten().all(|thread| fs::read_to_string(thread.path().join("stat")).unwrap().contains(") S "))
-        };
-        eventually(SOON, "every thread sleeps", asleep);
+        eventually(SOON, "every thread sleeps", || all_threads_are('S', process.id()));
         let (before, start) = (wakeups(), std::time::Instant::now());
         thread::sleep(Duration::from_secs(1));
         assert!(wakeups() - before <= 2 * (start.elapsed().as_secs() + 1));

@@ -210,7 +210,8 @@ impl<T: Pod> Buffer<T> {
     fn store(&self) -> Result<&Arc<Store>> {
         match &self.memory {
             Memory::InSource(store) if role() == Role::Source => Ok(store),
-            _ => check_may_call("this use of a buffer").and(Err(super::stays_in_the_sink())),
+            Memory::InSource(store) => check_may_call("using a buffer").map(|()| store),
+            Memory::Lent(..) => Err(super::stays_in_the_sink()),
         }
     }
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use offload::{Buffer, ErrorKind, Pipeline, Place, Process, UserEvent, offload};
-use offload_tests::{Census, alone, eventually, is_gone, on_local, send_signal, source, tests};
+use offload_tests::{
+    Census, all_threads_are, alone, eventually, is_gone, on_local, send_signal, source, tests,
+};
 
 use crate::support::*;
 
@@ -147,6 +149,7 @@ tests! {
     fn a_stopped_sink_can_be_killed() {
         let process = process();
         send_signal(process.id(), libc::SIGSTOP);
+        eventually(SOON, "it stops", || all_threads_are('T', process.id()));
         fails(pid_call().on(&process).kill_after(A_WHILE).run(), ErrorKind::TimedOut, &["pid"]);
         eventually(SOON, "it is gone", || is_gone(process.id()));
     }
