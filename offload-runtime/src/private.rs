@@ -9,6 +9,7 @@ pub use crate::codec::{
     Builder, Request, argument, block_on, diverge, mutable_argument, probe, probe_of, return_value,
     returned_error,
 };
+pub use crate::link::image::tool as cards;
 
 /// The version of the user's crate, which a build without Cargo does not know.
 pub const fn version(from_cargo: Option<&'static str>) -> &'static str {

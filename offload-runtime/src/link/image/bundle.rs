@@ -88,7 +88,7 @@ impl Bundle {
 /// # Errors
 ///
 /// If reading or writing fails.
-pub fn write_bundle(to: &mut File, executables: &[(&Build, File)]) -> io::Result<()> {
+pub fn write_bundle(to: &mut File, executables: &[(Build, File)]) -> io::Result<()> {
     let mut index = Vec::new();
     for (build, file) in executables {
         let whole = file.metadata()?.len();

@@ -13,7 +13,7 @@ use super::layout::{Artifact, Kind};
 use super::platform::Libc;
 use super::program::Program;
 use super::running::is_same_file;
-use super::{Image, Platform, features, stale};
+use super::{Image, Platform, features, stale, tool};
 use crate::link::Launch;
 use crate::{Error, ErrorKind, Result};
 
@@ -26,6 +26,9 @@ fn refusal(text: String) -> Error {
 /// In order: the builder's image, `OFFLOAD_IMAGE`, the best bundled card that the CPU supports, this
 /// executable, and its counterpart in Cargo's target directory.
 pub(crate) fn select(platform: &Platform, launch: &Launch) -> Result<Image> {
+    if let Some(image) = tool::select_as_stand_in(platform) {
+        return image;
+    }
     let running = Program::running();
     match named(launch) {
         Some((path, by)) if is_in_main_executable() => {

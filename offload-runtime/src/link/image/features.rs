@@ -14,6 +14,9 @@ fn renamed(arch: &str, feature: &str) -> Option<&'static [&'static str]> {
             "lahfsahf" => &["lahf_lm"],
             "prfchw" => &["3dnowprefetch"],
             "ermsb" | "x87" | "xsaves" | "kl" | "widekl" => &[],
+            "amx-bf16" => &["amx_bf16"],
+            "amx-int8" => &["amx_int8"],
+            "amx-tile" => &["amx_tile"],
             "avxvnni" => &["avx_vnni"],
             "avx512bf16" => &["avx512_bf16"],
             "avx512bitalg" => &["avx512_bitalg"],
@@ -32,6 +35,7 @@ fn renamed(arch: &str, feature: &str) -> Option<&'static [&'static str]> {
             "sm4" => &["sm3", "sm4"],
             "crc" => &["crc32"],
             "lse" => &["atomics"],
+            "lse2" => &["uscat"],
             "rdm" => &["asimdrdm"],
             "fp16" => &["fphp", "asimdhp"],
             "dotprod" => &["asimddp"],
@@ -50,6 +54,8 @@ fn renamed(arch: &str, feature: &str) -> Option<&'static [&'static str]> {
             "sve2-sha3" => &["svesha3"],
             "sve2-sm4" => &["svesm4"],
             "bti" | "lor" | "mte" | "pan" | "pmuv3" | "ras" | "spe" | "ssbs" | "vh" => &[],
+            // A nightly rustc lists whole revisions, besides the features that make them up.
+            _ if feature.starts_with("v8") || feature.starts_with("v9") => &[],
             _ => return None,
         },
         ("s390x", feature) => match feature {

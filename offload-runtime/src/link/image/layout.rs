@@ -72,11 +72,11 @@ impl Artifact {
             Kind::Example => "examples",
             Kind::Test => "deps",
         };
-        let triple = self.triple.as_deref().unwrap_or("");
-        let parts = [triple, &self.profile, folder, &self.name];
-        let mut path = self.target_dir.clone();
-        path.extend(parts.iter().filter(|part| !part.is_empty()));
-        path
+        self.profile_dir().join(folder).join(&self.name)
+    }
+
+    pub(super) fn profile_dir(&self) -> PathBuf {
+        self.target_dir.join(self.triple.as_deref().unwrap_or("")).join(&self.profile)
     }
 
     /// The builds of this executable that `platform` runs: first for its C library, then the newest.

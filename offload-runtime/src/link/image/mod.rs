@@ -13,6 +13,10 @@ mod platform;
 mod program;
 mod running;
 mod stale;
+#[cfg(test)]
+mod tests;
+pub mod tool;
+mod units;
 
 use std::io;
 use std::sync::Arc;

@@ -10,9 +10,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use super::layout::Artifact;
 use super::program::Program;
+use super::units::Unit;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -22,74 +24,87 @@ const ATTRIBUTE: &str = "user.offload.matches";
 /// The pairs that this process has seen to match, for file systems without such attributes.
 static MATCHED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-fn modified(file: &Metadata) -> (i64, i64) {
-    (file.mtime(), file.mtime_nsec())
+/// What Cargo has recorded about one executable.
+struct Record {
+    path: PathBuf,
+    sources: HashSet<PathBuf>,
+    unit: Option<Unit>,
+    /// Edits after this time are not in it.
+    built: Option<SystemTime>,
 }
 
-/// Fails with `StaleImage` if the lists of sources show that `card` may not match `host`.
+impl Record {
+    fn of(program: &Program) -> Self {
+        let path = program.path();
+        let unit = Artifact::at(&path)
+            .and_then(|artifact| Unit::of(&path, &program.metadata, &artifact.profile_dir()));
+        let times = [program.metadata.modified().ok(), unit.as_ref().and_then(Unit::started)];
+        Self { sources: sources(&path), path, unit, built: times.into_iter().flatten().min() }
+    }
+}
+
+/// Fails with `StaleImage` if Cargo's records show that `card` may not match `host`.
 pub(super) fn check(host: &Program, card: &Program) -> Result<()> {
-    let identify = |file: &Metadata| format!("{} {} {:?}", file.ino(), file.len(), modified(file));
+    let identify =
+        |f: &Metadata| format!("{} {} {}.{}", f.ino(), f.len(), f.mtime(), f.mtime_nsec());
     let pair = format!("{} {}", identify(&host.metadata), identify(&card.metadata));
-    if MATCHED.locked().contains(&pair) {
+    let mut matched = MATCHED.locked();
+    if matched.contains(&pair) {
         return Ok(());
     }
-    let (host_path, card_path) = (host.path(), card.path());
     let mut noted = [0; 256];
-    let len = rustix::fs::getxattr(&card_path, ATTRIBUTE, &mut noted).unwrap_or(0);
+    let len = rustix::fs::getxattr(card.path(), ATTRIBUTE, &mut noted).unwrap_or(0);
     if &noted[..len] != pair.as_bytes() {
-        let (of_host, of_card) = (sources(&host_path), sources(&card_path));
-        if of_host.is_disjoint(&of_card) {
+        let [host, card] = [host, card].map(Record::of);
+        if host.sources.is_disjoint(&card.sources) {
             return Ok(());
         }
-        compare(host, &of_host, card, &of_card)?;
+        if let Some(problem) = edit_between(&host, &card).or_else(|| other_versions(&host, &card)) {
+            let text = format!("the card {} may not match this program", card.path.display());
+            return Err(Error::new(ErrorKind::StaleImage, format!("{text}: {problem}")));
+        }
         // Without the note, an edit that is never built costs a needless refusal, and no more.
         let flags = rustix::fs::XattrFlags::empty();
-        let _ = rustix::fs::setxattr(&card_path, ATTRIBUTE, pair.as_bytes(), flags);
+        let _ = rustix::fs::setxattr(&card.path, ATTRIBUTE, pair.as_bytes(), flags);
     }
-    MATCHED.locked().push(pair);
+    matched.push(pair);
     Ok(())
 }
 
-fn compare(
-    host: &Program,
-    of_host: &HashSet<PathBuf>,
-    card: &Program,
-    of_card: &HashSet<PathBuf>,
-) -> Result<()> {
+fn edit_between(host: &Record, card: &Record) -> Option<String> {
     // A source of the host alone, such as a module for its architecture, cannot outdate the card.
-    let edits: Vec<_> = of_card
-        .iter()
-        .filter_map(|source| Some((modified(&source.metadata().ok()?), source)))
-        .collect();
-    let after_card = edits.iter().filter(|(time, _)| *time > modified(&card.metadata)).max();
-    let shared = edits.iter().filter(|(_, source)| of_host.contains(*source));
-    let after_host = shared.filter(|(time, _)| *time > modified(&host.metadata)).max();
-    let [rebuild_host, rebuild_card] = [host, card].map(|program| rebuild_command(&program.path()));
+    let edit = |source: &PathBuf| Some((source.metadata().ok()?.modified().ok()?, source.clone()));
+    let after_card = card.sources.iter().filter_map(edit).max();
+    let after_card = after_card.filter(|(time, _)| Some(*time) > card.built);
+    let after_host = card.sources.intersection(&host.sources).filter_map(edit).max();
+    let after_host = after_host.filter(|(time, _)| Some(*time) > host.built);
+    let [for_host, for_card] = [host, card].map(|record| rebuild_command(&record.path));
     let (source, built, remedy) = match (after_card, after_host) {
-        (None, None) => return Ok(()),
-        (Some((_, source)), None) => (source, "the card was", format!("`{rebuild_card}`")),
+        (None, None) => return None,
+        (Some((_, source)), None) => (source, "the card was", format!("`{for_card}`")),
         (None, Some((_, source))) => {
-            (source, "this program was", format!("`{rebuild_host}` and start it again"))
+            (source, "this program was", format!("`{for_host}` and start it again"))
         }
         (Some((_, source)), Some(_)) => {
-            (source, "both were", format!("`{rebuild_host}` and `{rebuild_card}`"))
+            (source, "both were", format!("`{for_host}` and `{for_card}`"))
         }
     };
-    let text = format!(
-        "the card {} may not match this program: {} changed after {built} built; run {remedy}",
-        card.path().display(),
-        source.display(),
-    );
-    Err(Error::new(ErrorKind::StaleImage, text))
+    Some(format!("{} changed after {built} built; run {remedy}", source.display()))
+}
+
+fn other_versions(host: &Record, card: &Record) -> Option<String> {
+    let name = host.unit.as_ref()?.differing_dependency(card.unit.as_ref()?)?;
+    let [for_host, for_card] = [host, card].map(|record| rebuild_command(&record.path));
+    Some(format!("they use different versions of `{name}`; run `{for_host}` and `{for_card}`"))
 }
 
 /// The command that builds an executable again, as far as its path tells.
-pub(super) fn rebuild_command(executable: &Path) -> String {
+fn rebuild_command(executable: &Path) -> String {
     Artifact::at(executable).map_or("cargo build".to_owned(), |artifact| artifact.command())
 }
 
 /// The sources of an executable, or none if Cargo's list is not beside it.
-fn sources(executable: &Path) -> HashSet<PathBuf> {
+pub fn sources(executable: &Path) -> HashSet<PathBuf> {
     let mut list = fs::canonicalize(executable).unwrap_or(executable.to_owned()).into_os_string();
     list.push(".d");
     let listed = parse(&fs::read(list).unwrap_or_default());
