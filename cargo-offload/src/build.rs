@@ -16,6 +16,8 @@ use crate::toolchain::{FLAG_SEPARATOR, Toolchain, is_installed, target_variable}
 
 /// COI finds the sink's one run function by name.
 const EXPORT: &str = "-Clink-arg=-Wl,--export-dynamic-symbol=offload_run";
+/// Zig's linker cannot export a single symbol.
+const EXPORT_ALL: &str = "-Clink-arg=-rdynamic";
 const NO_CARD: &str = "no card is named; add --card TRIPLE, or `cards = [\"TRIPLE\"]` under \
     [package.metadata.offload] in Cargo.toml";
 
@@ -223,7 +225,7 @@ impl Recipe {
         }
         // COI runs only dynamically linked x86-64 programs.
         if card.triple == "x86_64-unknown-linux-gnu" {
-            toolchain.rustflags.push(EXPORT.to_owned());
+            toolchain.rustflags.push(if zigbuild { EXPORT_ALL } else { EXPORT }.to_owned());
         }
         Ok(Self { card: card.clone(), zigbuild, toolchain, features, linker })
     }
