@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, hint, thread};
 
-use offload::{ErrorKind, Pipeline, offload};
+use offload::{ErrorKind, Pipeline, Process, offload};
 use offload_tests::{alone, eventually, source, succeed, tests};
 
 use crate::rig::*;
@@ -41,6 +41,14 @@ fn print_for_ever() {
 #[offload]
 fn shell(script: &str) -> String {
     String::from_utf8(Command::new("sh").args(["-c", script]).output().unwrap().stdout).unwrap()
+}
+
+#[offload]
+fn hoard() {
+    let mut hoard = Vec::new();
+    for _ in 0..1024 {
+        hoard.push(hint::black_box(vec![1u8; 1 << 20]));
+    }
 }
 
 fn a_killed_source_leaves_nothing(carrier: &str) {
@@ -159,6 +167,18 @@ tests! {
         }
     }
 
+    #[ignore = "needs the cross rig"]
+    fn the_memory_limit_holds_under_qemu_which_ignores_it() {
+        let mut source = source(|| {
+            let sink = Process::builder(&engine()).memory_limit(128 << 20).build().unwrap();
+            assert_eq!(sum_call(&vec![1; 16 << 20]).on(&sink).run().unwrap(), 4096);
+            let error = hoard_call().on(&sink).run().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ProcessDied);
+            assert!(error.to_string().contains("memory limit"), "{error}");
+        });
+        succeed(source.env(runner_variable(), format!("qemu-{}", std::env::consts::ARCH)));
+    }
+
     fn a_broken_stream_raises_no_sigpipe() {
         alone(|| {
             // SAFETY: this sets no handler.
@@ -176,17 +196,14 @@ tests! {
     }
 
     fn children_inherit_no_descriptor_and_no_signal_setting() {
-        let mut source = source(|| {
+        alone(|| {
+            let shell_here = |script| succeed(Command::new("sh").args(["-c", script])).0;
             let sink = sink();
             let run = |script| shell_call(script).on(&sink).run().unwrap();
             assert_eq!(run("ls /proc/$$/fd"), shell_here("ls /proc/$$/fd"));
             let signals = "exec grep -E 'Sig(Blk|Ign)' /proc/self/status";
             assert_eq!(run(signals), shell_here(signals));
         });
-        fn shell_here(script: &str) -> String {
-            succeed(Command::new("sh").args(["-c", script])).0
-        }
-        succeed(&mut source);
     }
 
     fn dead_links_free_their_threads_and_descriptors_while_they_are_still_held() {

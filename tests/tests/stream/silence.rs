@@ -2,8 +2,8 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::process::Stdio;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use offload::{Buffer, ErrorKind, offload};
 use offload_tests::{eventually, source, succeed, tests};
@@ -25,7 +25,27 @@ fn fill(buffer: &mut Buffer<u8>) {
     buffer.map_mut().fill(7);
 }
 
+/// How often the threads of these processes have left a CPU.
+fn switches(pids: &[u32]) -> u64 {
+    let threads = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).unwrap());
+    let status = threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("status")));
+    let status: String = status.map(Result::unwrap).collect();
+    let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
+    counts.map(|(_, count)| count.trim().parse::<u64>().unwrap()).sum()
+}
+
 tests! {
+    fn an_idle_sink_sleeps() {
+        let sink = sink();
+        assert_eq!(add_call(1, 2).on(&sink).run().unwrap(), 3);
+        let pids = [sink.id(), supervisor_of(&sink)];
+        eventually(10 * TOO_LONG, "half a second passes with no wake-up", || {
+            let before = switches(&pids);
+            thread::sleep(Duration::from_millis(500));
+            switches(&pids) == before
+        });
+    }
+
     fn a_frozen_link_fails_its_calls_and_transfers() {
         let mut source = source(|| {
             let sink = sink();

@@ -22,9 +22,8 @@ fn reverse_ends(buffer: &mut Buffer<u8>) -> usize {
 }
 
 #[offload]
-fn mark_end(bytes: &mut [u8]) -> u64 {
-    *bytes.last_mut().unwrap() += 1;
-    bytes.len() as u64
+fn beyond(bytes: &[u8], at: usize, next_part: &[u8]) -> (Vec<u8>, usize) {
+    (bytes[at..].to_vec(), sum(next_part))
 }
 
 #[offload]
@@ -131,12 +130,12 @@ tests! {
         }
     }
 
-    #[ignore = "needs 13 GB of memory"]
+    #[ignore = "slow, and needs 5 GiB of memory"]
     #[cfg(target_pointer_width = "64")]
-    fn a_part_over_four_gibibytes_goes_there_and_back() {
+    fn a_part_may_exceed_four_gibibytes() {
         let mut bytes = vec![0; (4 << 30) + 3];
         bytes[4 << 30..].copy_from_slice(&[1, 2, 3]);
-        assert_eq!(mark_end_call(&mut bytes).on(&sink()).run().unwrap(), (4 << 30) + 3);
-        assert_eq!((bytes[0], &bytes[4 << 30..]), (0, &[1, 2, 4][..]));
+        let call = beyond_call(&bytes, 4 << 30, &[1; 1 << 20]);
+        assert_eq!(call.on(&sink()).run().unwrap(), (vec![1, 2, 3], 256));
     }
 }
