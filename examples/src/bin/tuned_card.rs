@@ -33,16 +33,16 @@ fn mandelbrot(counts: &mut [u32], threads: usize) {
 
 /// Has no branch in its inner loop, so the compiler vectorizes it for whichever CPU it targets.
 fn escape_times(real: [f32; LANES], imaginary: f32) -> [u32; LANES] {
-    let (mut x, mut y, mut counts) = ([0.0f32; LANES], [0.0f32; LANES], [0; LANES]);
+    let (mut x, mut y, mut counts) = ([0.0f32; LANES], [0.0f32; LANES], [0.0f32; LANES]);
     for _ in 0..STEPS {
         for lane in 0..LANES {
             let (xx, yy) = (x[lane] * x[lane], y[lane] * y[lane]);
-            counts[lane] += u32::from(xx + yy <= 4.0);
+            counts[lane] += if xx + yy <= 4.0 { 1.0 } else { 0.0 };
             y[lane] = 2.0 * x[lane] * y[lane] + imaginary;
             x[lane] = xx - yy + real[lane];
         }
     }
-    counts
+    counts.map(|count| count as u32)
 }
 
 /// The widest vectors that this build was compiled for.
