@@ -13,6 +13,7 @@ mod kept;
 mod link;
 mod schedule;
 mod sync;
+mod trace;
 
 pub use bytemuck::Pod;
 

@@ -41,3 +41,9 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
         Error::new(ErrorKind::Limit, text)
     })
 }
+
+/// Runs `handler` when the process exits, before the handlers that were registered earlier.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function that lives as long as this code.
+    unsafe { libc::atexit(handler) };
+}

@@ -1,6 +1,8 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, thread};
 
@@ -85,6 +87,9 @@ impl Runner {
             return fail(reply, &Failure::new(Status::Cancelled, "it was cancelled"));
         }
         match (&self.refusal, registry::functions().get(function as usize), request) {
+            (None, Some(function), Ok(request)) if TIMED.load(Relaxed) => {
+                timed(reply, |reply| output::flushing(|| function.run.call(request, reply)))
+            }
             (None, Some(function), Ok(request)) => {
                 output::flushing(|| function.run.call(request, reply))
             }
@@ -105,6 +110,38 @@ impl Drop for Runner {
     fn drop(&mut self) {
         lock(&LANES).remove(&self.lane);
     }
+}
+
+static TIMED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, a reply whose status is `Done` ends in the times of its run.
+pub fn time_calls() {
+    TIMED.store(true, Relaxed);
+}
+
+/// Nanoseconds on a clock that the processes of one machine share.
+pub fn clock() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+#[cold]
+fn timed(
+    reply: &mut Message<'static>,
+    run: impl FnOnce(&mut Message<'static>) -> Status,
+) -> Status {
+    let (start, status) = (clock(), run(reply));
+    if status == Status::Done {
+        reply.misc.extend([start, clock()].map(u64::to_le_bytes).as_flattened());
+    }
+    status
+}
+
+/// Splits the misc data of a timed reply into its own length and the times of its run.
+pub fn read_times(misc: &[u8]) -> Option<(usize, Range<u64>)> {
+    let (rest, end) = misc.split_last_chunk()?;
+    let (rest, start) = rest.split_last_chunk()?;
+    Some((rest.len(), u64::from_le_bytes(*start)..u64::from_le_bytes(*end)))
 }
 
 /// Keeps a cancellable call of an open lane from starting. Returns false if it has started.

@@ -118,6 +118,21 @@ pub(super) fn withdraw(sink: &Arc<Sink>, lane: u32, call: u64) -> bool {
     reply.and_then(|reply| take(&mut &*reply.misc)).unwrap_or(false)
 }
 
+builtin!(TIME_CALLS, "starting to trace", serve_time_calls);
+
+fn serve_time_calls(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    pipeline::time_calls();
+    Ok(())
+}
+
+/// Has the sink time its calls. No other call may be in flight.
+pub(super) fn time_calls(sink: &Arc<Sink>) -> Result<()> {
+    let line = sink.lend_line()?;
+    TIME_CALLS.call(&line, Message::default())?;
+    sink.take_back(&line);
+    Ok(())
+}
+
 builtin!(START, "on_start", serve_start);
 
 fn serve_start(_: Incoming<'_>, _: &mut Message<'static>) -> Served {

@@ -109,6 +109,13 @@ pub(super) fn at_exit(sink: &Arc<Sink>) {
             return;
         }
         let mut sinks: Vec<_> = SINKS.locked().iter().filter_map(Weak::upgrade).collect();
+        // A driver that has just ended the last call looks busy for a moment.
+        for _ in 0..100 {
+            if sinks.iter().all(|sink| is_idle(sink)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
         sinks.retain(|sink| is_idle(sink));
         sinks.iter().for_each(begin);
         let start = Instant::now();
@@ -118,8 +125,7 @@ pub(super) fn at_exit(sink: &Arc<Sink>) {
     }
 
     if hooks::any(When::Stop) {
-        // SAFETY: the handler is a safe function that lives as long as this code.
-        REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop_idle_sinks) });
+        REGISTERED.call_once(|| sync::at_exit(stop_idle_sinks));
         let mut sinks = SINKS.locked();
         sinks.retain(|sink| sink.strong_count() > 0);
         sinks.push(Arc::downgrade(sink));

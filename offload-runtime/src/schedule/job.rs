@@ -13,6 +13,7 @@ use super::task::{Name, Task};
 use super::timer::Timer;
 use super::workers::Workers;
 use crate::sync::Lock;
+use crate::trace::Record;
 use crate::{Error, ErrorKind, Result};
 
 /// Makes taking a place in line and the claims on buffers one step, so that no two tasks hold them
@@ -24,6 +25,7 @@ pub(super) struct Queued {
     pub(super) function: FunctionId,
     pub(super) message: Message<'static>,
     pub(super) returning: Vec<Vec<u8>>,
+    pub(super) record: Option<Box<Record>>,
 }
 
 pub(super) enum Work {

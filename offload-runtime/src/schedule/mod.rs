@@ -1,6 +1,6 @@
 //! Order, coherence and failure, written once for all links.
 //!
-//! A plain call on an idle pipeline goes straight from [`submit`] to its [`line`]. Any other call
+//! A plain call on an idle pipeline goes straight from [`submit`] to its [`line`](mod@line). Any other call
 //! becomes a [`task`], which waits in the source until its events have fired and its [`buffer`]s are
 //! free. A waiter reads its own reply, and each [`sink`]'s driver thread reads those that nobody
 //! waits for.

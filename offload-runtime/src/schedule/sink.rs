@@ -40,6 +40,7 @@ pub(crate) struct Sink {
     holds: AtomicUsize,
     closing: AtomicBool,
     doomed: AtomicBool,
+    traced: AtomicBool,
     /// Why the source killed it, if that was for a failure of its own.
     aborted: OnceLock<Error>,
     next_lane: AtomicU32,
@@ -86,11 +87,19 @@ impl Sink {
     /// Launches a sink, and returns once its `on_start` functions have run.
     pub(crate) fn start(engine: &Engine, launch: &Launch) -> Result<Hold> {
         let sink = Self::connect(engine, launch)?;
+        let trace = || {
+            if crate::trace::is_wanted()? {
+                builtin::time_calls(&sink)?;
+                sink.traced.store(true, Relaxed);
+            }
+            Ok(())
+        };
         let listen = || match registry::functions().iter().any(|f| f.side == Side::Source) {
             true => reverse::listen(&sink),
             false => Ok(()),
         };
-        listen()
+        trace()
+            .and_then(|()| listen())
             .and_then(|()| builtin::run_start_hooks(&sink))
             .inspect_err(|_| closing::kill(&sink))?;
         closing::at_exit(&sink);
@@ -114,6 +123,7 @@ impl Sink {
             holds: AtomicUsize::new(0),
             closing: AtomicBool::new(false),
             doomed: AtomicBool::new(false),
+            traced: AtomicBool::new(false),
             aborted: OnceLock::new(),
             next_lane: AtomicU32::new(0),
             lines: Mutex::default(),
@@ -156,6 +166,11 @@ impl Sink {
     #[inline]
     pub(super) fn is_open(&self) -> bool {
         !self.closing.load(Acquire)
+    }
+
+    #[inline]
+    pub(super) fn is_traced(&self) -> bool {
+        self.traced.load(Relaxed)
     }
 
     pub(super) fn is_held(&self) -> bool {

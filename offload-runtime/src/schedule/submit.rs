@@ -187,7 +187,7 @@ fn send_or_queue(
         return sent.unwrap_or_else(|error| Task::ended(name, Err(error)));
     }
     let handles: Option<Arc<Handles>> = arguments.handles.map(Arc::from);
-    let work = own(arguments.function, arguments.message, returning);
+    let work = own(name, arguments.function, arguments.message, returning);
     let mut job = Job::new(Some(work), Venue::Place(target));
     job.handles.clone_from(&handles);
     job.limit = options.kill_after.map(|time| Limit { time, timer: None, expired: false });
@@ -213,13 +213,14 @@ fn refuse(name: Name, handles: Option<Box<Handles>>, error: Error) -> Arc<Task> 
     task
 }
 
-fn own(function: FunctionId, message: Message<'_>, returning: &[&[u8]]) -> Work {
+fn own(name: Name, function: FunctionId, message: Message<'_>, returning: &[&[u8]]) -> Work {
     let parts = message.parts.into_iter().map(Part::into_owned).collect();
     // The thread's scratch vector may be far larger than this call, of which a million may wait.
     let wasteful = message.misc.capacity() > 2 * message.misc.len();
     let misc = if wasteful { message.misc.to_vec().into() } else { message.misc };
     let returning = returning.iter().map(|part| part.to_vec()).collect();
-    Work::Call(Queued { function, message: Message { misc, parts }, returning })
+    let record = crate::trace::if_wanted(name.text());
+    Work::Call(Queued { function, message: Message { misc, parts }, returning, record })
 }
 
 /// Makes one of the runtime's own calls, which even a closing sink takes.
@@ -237,7 +238,7 @@ pub(super) fn queue_internal(
     function: FunctionId,
     message: Message<'_>,
 ) -> Arc<Task> {
-    let job = Job::new(Some(own(function, message, &[])), Venue::Nowhere);
+    let job = Job::new(Some(own(Name::Function(function), function, message, &[])), Venue::Nowhere);
     let task = Task::waiting(Name::Function(function), Some(line.clone()), job);
     line.push(task.clone());
     task.unblock();

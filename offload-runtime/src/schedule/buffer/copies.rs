@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use super::Store;
 use super::ranges::Ranges;
 use crate::schedule::sink::Sink;
-use crate::{Error, Result};
+use crate::{Error, Result, trace};
 
 struct Copy {
     sink: Arc<Sink>,
@@ -84,7 +84,7 @@ impl Copies {
         let Some(copy) = self.enrol(store, sink) else { return self.fetch(store, 0..store.len) };
         for range in self.remote[copy].current.missing(0..store.len) {
             self.fetch(store, range.clone())?;
-            store.upload(sink, range.clone())?;
+            trace::transfer("upload", sink.pid, range.len(), || store.upload(sink, range.clone()))?;
             self.remote[copy].current.insert(range);
         }
         Ok(())
@@ -105,7 +105,9 @@ impl Copies {
     fn fetch_from(&mut self, store: &Store, copy: usize, range: Range<usize>) -> Result<()> {
         let Copy { sink, current } = &self.remote[copy];
         for range in self.home.missing(range).into_iter().flat_map(|gap| current.present(gap)) {
-            store.download(sink, range.clone())?;
+            trace::transfer("download", sink.pid, range.len(), || {
+                store.download(sink, range.clone())
+            })?;
             self.home.insert(range);
         }
         Ok(())

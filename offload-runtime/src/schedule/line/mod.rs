@@ -4,29 +4,31 @@
 //! leaves the work to the holder. A holder that waits for a reply delays nobody by that, since calls
 //! run one at a time anyway.
 
+mod time_limit;
+mod traced;
+mod trim;
+
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part};
 
+use self::traced::Records;
+use self::trim::Trim;
 use super::baton::{Baton, Held};
 use super::builtin;
 use super::handles::{self, Outcome};
-use super::job::{Job, Queued, Work};
+use super::job::{Queued, Work};
 use super::sink::Sink;
-use super::task::{Task, Turn};
-use super::timer::Timer;
+use super::task::{Name, Task, Turn};
 use crate::link::{BufferUse, Lane, Lost, Reply, Request};
 use crate::sync::Lock;
+use crate::trace::{Record, Track};
 use crate::{Error, Result};
-
-/// How long a lane must be quiet before it gives back the memory that large calls made it take.
-const TRIM_AFTER: Duration = Duration::from_secs(1);
 
 /// A call as its caller holds it.
 #[derive(Clone, Copy)]
@@ -34,6 +36,15 @@ pub(crate) struct Borrowed<'a> {
     pub(crate) function: FunctionId,
     pub(crate) message: &'a Message<'a>,
     pub(crate) returning: &'a [&'a [u8]],
+}
+
+/// How a call is sent.
+#[derive(Default)]
+struct Manner<'a> {
+    cancellable: bool,
+    blocking: bool,
+    buffers: &'a [BufferUse],
+    record: Option<Box<Record>>,
 }
 
 pub(crate) struct Line {
@@ -55,7 +66,8 @@ struct End {
     in_flight: VecDeque<Arc<Task>>,
     /// Whether the replies in flight must be read even if nobody waits for them.
     driven: bool,
-    trim: Option<Timer>,
+    trim: Trim,
+    records: Records,
     /// The function that was running when the sink died.
     culprit: Option<&'static str>,
 }
@@ -69,7 +81,8 @@ impl Line {
             sent: 0,
             in_flight: VecDeque::new(),
             driven: false,
-            trim: None,
+            trim: Trim::default(),
+            records: Records::new(Track { process: sink.pid, pipeline: thread.lane }),
             culprit: None,
         };
         Ok(Arc::new(Self {
@@ -87,9 +100,9 @@ impl Line {
     pub(super) fn try_call(self: &Arc<Self>, call: Borrowed<'_>) -> Option<Result<Outcome>> {
         let mut end = self.end.try_take()?;
         let outcome = (end.in_flight.is_empty() && self.may_jump_in(&end)).then(|| {
-            self.send(&mut end, call, &[], false, true)?;
+            self.send(&mut end, call, Manner { blocking: true, ..Manner::default() })?;
             match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait()) {
-                Ok(reply) => self.accept(&mut end, call.function, reply),
+                Ok(reply) => self.accept(&mut end, Name::Function(call.function), reply),
                 Err(Lost) => Err(self.lost_call(&mut end, call.function)),
             }
         });
@@ -105,7 +118,7 @@ impl Line {
             self.read_ready(&mut end);
         }
         let task = (end.in_flight.len() < end.window && self.may_jump_in(&end)).then(|| {
-            self.send(&mut end, call, &[], true, false)?;
+            self.send(&mut end, call, Manner { cancellable: true, ..Manner::default() })?;
             let task = Task::sent(call.function, self.clone(), end.sent - 1);
             end.in_flight.push_back(task.clone());
             Ok(task)
@@ -223,7 +236,7 @@ impl Line {
                     return false;
                 }
                 if let Some(Work::Call(call)) = task.start((!alone).then_some(end.sent)) {
-                    self.send_queued(end, task, &call, alone);
+                    self.send_queued(end, task, call, alone);
                 }
             }
         }
@@ -234,13 +247,18 @@ impl Line {
         true
     }
 
-    fn send_queued(self: &Arc<Self>, end: &mut End, task: Arc<Task>, call: &Queued, alone: bool) {
-        let returning: Vec<&[u8]> = call.returning.iter().map(Vec::as_slice).collect();
-        let call =
-            Borrowed { function: call.function, message: &call.message, returning: &returning };
+    fn send_queued(self: &Arc<Self>, end: &mut End, task: Arc<Task>, call: Queued, alone: bool) {
+        let Queued { function, message, returning, record } = call;
+        let returning: Vec<&[u8]> = returning.iter().map(Vec::as_slice).collect();
         let buffers =
             task.with_job(|job| job.handles.as_ref().map(|handles| handles.buffer_uses()));
-        match self.send(end, call, &buffers.flatten().unwrap_or_default(), !alone, false) {
+        let buffers = &buffers.flatten().unwrap_or_default();
+        let manner = Manner { cancellable: !alone, blocking: false, buffers, record };
+        match self.send(
+            end,
+            Borrowed { function, message: &message, returning: &returning },
+            manner,
+        ) {
             Ok(()) => {
                 self.start_time_limit(&task);
                 end.in_flight.push_back(task);
@@ -249,40 +267,8 @@ impl Line {
         }
     }
 
-    fn start_time_limit(self: &Arc<Self>, task: &Arc<Task>) {
-        let Some(Some(time)) = task.with_job(|job| job.limit.as_ref().map(|limit| limit.time))
-        else {
-            return;
-        };
-        let (line, late) = (self.clone(), Arc::downgrade(task));
-        let expire = move || {
-            // Its reply may be here, unread.
-            line.poke();
-            // Under the task's lock, so that whoever sees it end also sees its sink doomed.
-            let kill = |job: &mut Job| {
-                job.limit.iter_mut().for_each(|limit| limit.expired = true);
-                line.sink.doom();
-            };
-            late.upgrade().and_then(|task| task.with_job(kill));
-        };
-        match Timer::start(time, expire) {
-            Ok(timer) => {
-                task.with_job(|job| job.limit.as_mut().map(|limit| limit.timer = Some(timer)));
-            }
-            // A call that cannot be limited must not run on.
-            Err(error) => self.sink.abort(error),
-        }
-    }
-
     #[inline]
-    fn send(
-        self: &Arc<Self>,
-        end: &mut End,
-        call: Borrowed<'_>,
-        buffers: &[BufferUse],
-        cancellable: bool,
-        blocking: bool,
-    ) -> Result<()> {
+    fn send(self: &Arc<Self>, end: &mut End, call: Borrowed<'_>, manner: Manner<'_>) -> Result<()> {
         let Borrowed { function, message, returning } = call;
         let parts: Vec<&[u8]> = match message.parts.is_empty() {
             true => Vec::new(),
@@ -290,42 +276,40 @@ impl Line {
         };
         let request = Request {
             function: self.sink.index_of(function)?,
-            cancellable,
-            blocking,
+            cancellable: manner.cancellable,
+            blocking: manner.blocking,
             misc: &message.misc,
             parts: &parts,
             returning,
-            buffers,
+            buffers: manner.buffers,
         };
         let lane = end.lane.as_mut().expect("only a live line sends");
-        lane.send(&request).map_err(|error| error.in_call(function.name()))?;
+        let sent = if self.sink.is_traced() {
+            let record =
+                manner.record.map_or_else(|| Record::new(function.name()), |record| *record);
+            end.records.sending(record, || lane.send(&request))
+        } else {
+            lane.send(&request)
+        };
+        sent.map_err(|error| error.in_call(function.name()))?;
         end.sent += 1;
-        if is_large(request.misc, parts.len() + returning.len()) {
-            self.plan_trim(end);
-        }
+        self.note_size(end, request.misc.len(), parts.len() + returning.len());
         Ok(())
     }
 
     #[inline]
     fn complete(self: &Arc<Self>, end: &mut End, reply: Reply) {
         let task = end.in_flight.pop_front().expect("a reply is read only for a call in flight");
-        if is_large(&reply.misc, reply.parts.len()) {
-            self.plan_trim(end);
-        }
-        task.end(Outcome::new(self, task.name, reply).map(Some));
+        task.end(self.accept(end, task.name, reply).map(Some));
     }
 
     #[inline]
-    fn accept(
-        self: &Arc<Self>,
-        end: &mut End,
-        function: FunctionId,
-        reply: Reply,
-    ) -> Result<Outcome> {
-        if is_large(&reply.misc, reply.parts.len()) {
-            self.plan_trim(end);
+    fn accept(self: &Arc<Self>, end: &mut End, name: Name, mut reply: Reply) -> Result<Outcome> {
+        if self.sink.is_traced() {
+            end.records.received(&mut reply);
         }
-        Outcome::new(self, super::task::Name::Function(function), reply)
+        self.note_size(end, reply.misc.len(), reply.parts.len());
+        Outcome::new(self, name, reply)
     }
 
     #[cold]
@@ -338,7 +322,8 @@ impl Line {
     /// The sink is dead: so is every call that is in flight or queued.
     #[cold]
     fn fail_all(&self, end: &mut End) {
-        (end.lane, end.trim, end.driven) = (None, None, false);
+        (end.lane, end.trim, end.driven) = (None, Trim::default(), false);
+        end.records.lost();
         let death = self.sink.death();
         if let Some(running) = end.in_flight.pop_front() {
             end.culprit = Some(running.name.text());
@@ -359,33 +344,4 @@ impl Line {
             }));
         }
     }
-
-    fn plan_trim(self: &Arc<Self>, end: &mut End) {
-        if end.trim.is_none() {
-            let (line, sent) = (Arc::downgrade(self), end.sent);
-            end.trim = Timer::start(TRIM_AFTER, move || Self::trim(&line, sent)).ok();
-        }
-    }
-
-    fn trim(line: &Weak<Self>, sent_then: u64) {
-        let Some(this) = line.upgrade() else { return };
-        let Some(mut held) = this.end.try_take() else {
-            let line = line.clone();
-            let again = Timer::start(TRIM_AFTER, move || Self::trim(&line, sent_then));
-            return again.into_iter().for_each(Timer::detach);
-        };
-        let end = &mut *held;
-        end.trim = None;
-        match &mut end.lane {
-            Some(lane) if end.sent == sent_then && end.in_flight.is_empty() => lane.trim(),
-            Some(_) => this.plan_trim(end),
-            None => {}
-        }
-        this.let_go(held);
-    }
-}
-
-#[inline]
-fn is_large(misc: &[u8], parts: usize) -> bool {
-    parts > 0 || misc.len() > 64 << 10
 }
