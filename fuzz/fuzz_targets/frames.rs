@@ -6,7 +6,8 @@ use offload_sink::wire::stream::{END_MARK, Header, Trailer, inspect};
 
 /// Adds the hash that a header ends in, which a fuzzer would hardly guess.
 fn seal(words: [u64; 5]) -> Vec<u8> {
-    let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let mix =
+        |hash: u64, word: &u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
     let hash = words.iter().fold(0x6f66_666c_6f61_6421, mix);
     words.into_iter().chain([hash]).flat_map(u64::to_le_bytes).collect()
 }
@@ -19,7 +20,11 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<([u64; 5], Option<&[u8]>)>, &[u8])| {
         // A frame with no body keeps whatever length the fuzzer gave it.
         words[1] = body.map_or(words[1], |body| body.len() as u64);
         stream.extend(seal(words));
-        stream.extend(body.into_iter().filter(|body| !body.is_empty()).flat_map(|body| [body, &END_MARK].concat()));
+        stream.extend(
+            body.into_iter()
+                .filter(|body| !body.is_empty())
+                .flat_map(|body| [body, &END_MARK].concat()),
+        );
     }
     stream.extend(tail);
     if let Ok(headers) = inspect(&stream) {

@@ -1,5 +1,7 @@
 //! What the test suites share.
 
+#[cfg(doctest)]
+mod manual;
 mod system;
 
 use std::panic::resume_unwind;
@@ -89,7 +91,3 @@ pub fn eventually(limit: Duration, what: &str, mut condition: impl FnMut() -> bo
 pub fn on_local() -> bool {
     env::var("OFFLOAD_ENGINES").map_or(true, |engines| engines == "local")
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/signatures.md")]
-struct SignaturesPage;

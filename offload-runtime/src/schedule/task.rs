@@ -55,12 +55,14 @@ enum Phase {
 
 pub(crate) struct Task {
     pub(crate) name: Name,
+    /// The line of a call that went straight to it. It is kept here to be reached without a lock.
+    direct: Option<Arc<Line>>,
     state: Mutex<State>,
 }
 
 struct State {
     phase: Phase,
-    /// The line that it is queued or running on.
+    /// The line on which a task that had to wait is queued or running.
     line: Option<Arc<Line>>,
     job: Option<Box<Job>>,
     outcome: Option<Outcome>,
@@ -79,8 +81,9 @@ pub(super) enum Turn {
 impl Task {
     #[inline]
     fn with(name: Name, phase: Phase, line: Option<Arc<Line>>, job: Option<Box<Job>>) -> Arc<Self> {
+        let (direct, line) = if job.is_none() { (line, None) } else { (None, line) };
         let state = State { phase, line, job, outcome: None, observers: Vec::new(), seen: false };
-        Arc::new(Self { name, state: Mutex::new(state) })
+        Arc::new(Self { name, direct, state: Mutex::new(state) })
     }
 
     /// A task with one blocker, which its maker removes once it has added the others.
@@ -142,11 +145,8 @@ impl Task {
 
     /// Has the task's reply read as soon as it comes, although nobody waits for it.
     pub(crate) fn attend(&self) {
-        let state = self.state.locked();
         // A line attends by itself to every task that has waited in it.
-        let line = state.line.clone().filter(|_| state.job.is_none());
-        drop(state);
-        if let Some(line) = line {
+        if let Some(line) = self.direct.as_ref().filter(|_| !self.has_ended()) {
             line.poke();
         }
     }
@@ -159,9 +159,19 @@ impl Task {
     /// Waits for a call that nobody can cancel meanwhile, reading the reply on this thread if it can.
     #[inline]
     pub(crate) fn finish(self: &Arc<Self>) -> Result<Outcome> {
+        let unshared = self.direct.as_ref().and_then(|line| line.read_if_unshared(self));
+        unshared.unwrap_or_else(|| self.finish_for_all())
+    }
+
+    fn line(&self, state: &State) -> Option<Arc<Line>> {
+        state.line.as_ref().or(self.direct.as_ref()).cloned()
+    }
+
+    #[inline(never)]
+    fn finish_for_all(self: &Arc<Self>) -> Result<Outcome> {
         let mut state = self.state.locked();
         if !matches!(state.phase, Phase::Ended(_)) {
-            let line = state.line.clone().filter(|_| !matches!(state.phase, Phase::Waiting { .. }));
+            let line = self.line(&state).filter(|_| !matches!(state.phase, Phase::Waiting { .. }));
             drop(state);
             if !line.is_some_and(|line| line.read_until(self)) {
                 self.wait(Duration::MAX);
@@ -260,7 +270,7 @@ impl Task {
             || Error::new(ErrorKind::Cancelled, format!("`{}` was cancelled", self.name.text()));
         let ended = self.fail_if_waiting(cancelled()) || {
             let state = self.state.locked();
-            let (&Phase::Sent { call }, Some(line)) = (&state.phase, state.line.clone()) else {
+            let (&Phase::Sent { call }, Some(line)) = (&state.phase, self.line(&state)) else {
                 return false;
             };
             drop(state);

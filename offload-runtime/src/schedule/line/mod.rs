@@ -139,6 +139,24 @@ impl Line {
         self.backlogged.store(true, Release);
     }
 
+    /// Reads the reply of `task` for the caller alone, if it is the oldest in flight and nothing else
+    /// knows of it. The task then never ends, which saves the work of telling others.
+    #[inline]
+    pub(super) fn read_if_unshared(self: &Arc<Self>, task: &Arc<Task>) -> Option<Result<Outcome>> {
+        let mut end = self.end.try_take()?;
+        // Whatever observed the task has made the line driven. Its two owners are caller and line.
+        let unshared = !end.driven
+            && Arc::strong_count(task) == 2
+            && end.in_flight.front().is_some_and(|oldest| Arc::ptr_eq(oldest, task));
+        let reply = end.lane.as_mut().filter(|_| unshared).and_then(|lane| lane.wait().ok());
+        let outcome = reply.map(|reply| {
+            end.in_flight.pop_front();
+            self.accept(&mut end, task.name, reply)
+        });
+        self.let_go(end);
+        outcome
+    }
+
     /// Reads replies up to that of `task`, which was sent. Returns false if another thread is reading.
     #[inline]
     pub(super) fn read_until(self: &Arc<Self>, task: &Arc<Task>) -> bool {

@@ -1,0 +1,20 @@
+//! The examples in the manual, as doctests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    debugging: "docs/debugging.md",
+    engines: "docs/engines.md",
+    failure: "docs/failure.md",
+    guide: "docs/guide.md",
+    remote: "docs/remote.md",
+    serde: "docs/serde.md",
+    signatures: "docs/signatures.md",
+    slurm: "docs/slurm.md",
+}
