@@ -11,6 +11,7 @@ mod hooks;
 mod layouts;
 mod libraries;
 mod order;
+mod model;
 mod output;
 mod places;
 mod pools;
