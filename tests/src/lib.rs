@@ -1,5 +1,7 @@
 //! What the test suites share.
 
+mod family;
+mod heap;
 #[cfg(doctest)]
 mod manual;
 mod system;
@@ -10,6 +12,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use family::{Relative, descendants};
+pub use heap::Heap;
 pub use system::*;
 
 /// How long one test may take, emulators and busy machines included.
