@@ -162,3 +162,9 @@ fn parse_folder() {
     assert_error(malformed, "5-malformed.txt", "os error 22");
     assert_eq!(repeats, "6-repeats.txt: 42");
 }
+
+#[test]
+#[ignore = "slow"]
+fn tuned_card() {
+    assert!(run!("tuned_card")[2].ends_with("the results agree"));
+}
