@@ -1,0 +1,118 @@
+//! offload, through its public API and with its defaults.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use offload::{Buffer, Engine, Process, offload};
+
+use crate::measure::data::{self, Record};
+use crate::measure::{build, calls, footprint, remote};
+use crate::trial::{Figures, Trial};
+use crate::workload::Workload;
+
+#[offload]
+fn add(a: u64, b: u64) -> u64 {
+    a + b
+}
+
+#[offload]
+fn saxpy(a: f32, x: &[f32], y: &mut [f32]) {
+    data::saxpy(a, x, y);
+}
+
+#[offload]
+fn saxpy_on_buffers(a: f32, x: &Buffer<f32>, y: &mut Buffer<f32>) {
+    data::saxpy(a, x.map(), y.map_mut());
+}
+
+#[offload]
+fn echo(records: Vec<Record>) -> Vec<Record> {
+    records
+}
+
+#[offload]
+fn increment(bytes: &mut [u8]) {
+    data::increment(bytes);
+}
+
+#[offload]
+fn checksum(words: &[u64], stride: usize) -> u64 {
+    remote::checksum(words, stride)
+}
+
+#[offload]
+fn process_id() -> u32 {
+    std::process::id()
+}
+
+const ONE_FUNCTION: &str = r#"
+#[offload::offload]
+fn add(a: u64, b: u64) -> u64 { a + b }
+fn main() { println!("{}", add(2, 3)); }
+"#;
+
+pub fn run(trial: &Trial) -> Result<Figures> {
+    use Workload::*;
+    if trial.workload.is_remote() {
+        let engines = Engine::parse_list(&format!("ssh://{}", trial.host))?;
+        ensure!(engines.len() == 1, "--ssh takes one host");
+        offload::set_default(Process::new(&engines[0])?)?;
+    }
+    let plain_add = |a, b| Ok(add(a, b));
+    let plain_increment = |bytes: &mut [u8]| {
+        increment(bytes);
+        Ok(())
+    };
+    match trial.workload {
+        Call | OneCore | Hogs | Threads | Silence | RemoteCall => {
+            calls::blocking(trial, || Ok(plain_add))
+        }
+        Queue => calls::queue(trial, |a, b| Ok(add_call(a, b).spawn()), |call| Ok(call.wait()?)),
+        Slices => data::slices(trial, |a, x, y| {
+            saxpy(a, x, y);
+            Ok(())
+        }),
+        Resident => {
+            let saxpy = |a, x: &_, y: &mut _| {
+                saxpy_on_buffers(a, x, y);
+                Ok(())
+            };
+            data::resident(trial, |data| Ok(Buffer::from_slice(data)?), saxpy, Buffer::map)
+        }
+        Rich => data::rich(trial, |records| Ok(echo(records))),
+        Start => calls::start(trial, launch, stop),
+        RemoteBulk => remote_bulk(trial),
+        Idle => footprint::idle(trial, process_id(), plain_add),
+        Memory => footprint::memory(trial, process_id(), plain_increment),
+        Build => {
+            let path = format!("{}/../offload-runtime", build::PACKAGE);
+            build::cold(&format!("offload-runtime.path = {path:?}"), ONE_FUNCTION)
+        }
+        Sweep => data::sweep(trial, plain_increment),
+    }
+}
+
+fn launch() -> Result<Process> {
+    let process = Process::new(&Engine::local())?;
+    calls::once(|a, b| Ok(add_call(a, b).on(&process).run()?))?;
+    Ok(process)
+}
+
+fn stop(process: Process) -> Result<()> {
+    let status = process.shutdown(Duration::from_secs(10))?;
+    ensure!(status.success(), "the sink ended with {status}");
+    Ok(())
+}
+
+fn remote_bulk(trial: &Trial) -> Result<Figures> {
+    // The floor's `cat` looks at nothing, so the timed calls check only a word in every 4 KiB.
+    const STRIDE: usize = 512;
+    let block = remote::block(trial);
+    ensure!(checksum(&block, 1) == remote::checksum(&block, 1), "wrong checksum");
+    let expected = remote::checksum(&block, STRIDE);
+    let send = |(): &mut ()| {
+        ensure!(checksum(&block, STRIDE) == expected, "wrong checksum");
+        Ok(())
+    };
+    remote::bulk(&block, (), send, Ok)
+}

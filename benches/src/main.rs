@@ -1,0 +1,42 @@
+//! Times offload beside the hardware's floors and beside its peers. README.md has the method.
+
+mod contenders;
+mod cpus;
+mod driver;
+mod helper;
+mod measure;
+mod options;
+mod report;
+mod trial;
+mod workload;
+
+use std::io::{self, Write};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::driver::Driver;
+use crate::options::Options;
+use crate::trial::Trial;
+
+fn main() -> Result<()> {
+    #[cfg(feature = "peers")]
+    procspawn::init();
+
+    match env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
+        Some(contenders::FIRST_BYTE) => Ok(io::stdout().write_all(b"\n")?),
+        Some(helper::FLAG) => helper::serve(),
+        Some(trial::FLAG) => Trial::serve(),
+        _ => run(&Options::from_env()?),
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    let results = Driver::new(options)?.run()?;
+    io::stdout().write_all(report::tables(options, &results).as_bytes())?;
+    if let Some(path) = &options.chart {
+        fs::write(path, report::chart(&results))
+            .with_context(|| format!("cannot write the chart to {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use lexopt::prelude::*;
+
+use crate::workload::Workload;
+
+const USAGE: &str = "\
+Usage: offload-bench [OPTION...] [WORKLOAD...]
+
+With no workload named, runs all but `build`.
+
+  --all           also run `build`, which takes minutes
+  --ssh HOST      run the remote workloads on [user@]host[:port]
+  --chart FILE    run `sweep`, and draw it as SVG
+  --against FILE  compare with another build of this program, on `call` unless others are named
+  --passes N      take the median of N passes
+  --quick         only check that everything runs; the figures mean little";
+
+#[derive(Default)]
+pub struct Options {
+    pub workloads: Vec<Workload>,
+    pub ssh: Option<String>,
+    pub chart: Option<PathBuf>,
+    pub against: Option<PathBuf>,
+    pub quick: bool,
+    passes: Option<NonZeroUsize>,
+}
+
+impl Options {
+    pub fn from_env() -> Result<Self> {
+        let (mut options, mut named, mut all) = (Self::default(), Vec::new(), false);
+        let mut parser = lexopt::Parser::from_env();
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Long("all") => all = true,
+                Long("quick") => options.quick = true,
+                Long("chart") => options.chart = Some(parser.value()?.into()),
+                Long("ssh") => {
+                    let host = parser.value()?.string()?;
+                    options.ssh = Some(host.trim().trim_start_matches("ssh://").to_owned());
+                }
+                Long("against") => {
+                    let path = PathBuf::from(parser.value()?);
+                    let found = path.canonicalize();
+                    options.against = Some(found.with_context(|| format!("--against {path:?}"))?);
+                }
+                Long("passes") => {
+                    let passes = parser.value()?.parse();
+                    options.passes = Some(passes.context("--passes takes a number from 1 up")?);
+                }
+                Short('h') | Long("help") => {
+                    println!("{USAGE}\n\nWorkloads: {}", Workload::names());
+                    std::process::exit(0);
+                }
+                Value(names) => {
+                    for name in names.string()?.split(',').filter(|name| !name.trim().is_empty()) {
+                        named.push(name.parse::<Workload>()?);
+                    }
+                }
+                _ => return Err(argument.unexpected()).context("see --help"),
+            }
+        }
+        for workload in named.iter().filter(|workload| workload.is_remote()) {
+            ensure!(options.ssh.is_some(), "`{}` needs --ssh HOST", workload.name());
+        }
+        let by_default = |workload| match options.against {
+            Some(_) => workload == Workload::Call,
+            None => workload != Workload::Build,
+        };
+        let chosen = |&workload: &Workload| {
+            all || named.contains(&workload)
+                || (named.is_empty() && by_default(workload))
+                || (options.chart.is_some() && workload == Workload::Sweep)
+        };
+        options.workloads = Workload::ALL.into_iter().filter(chosen).collect();
+        Ok(options)
+    }
+
+    pub fn passes(&self, workload: Workload) -> usize {
+        match (self.passes, workload) {
+            (Some(passes), _) => passes.get(),
+            _ if self.quick => 1,
+            (_, Workload::Idle | Workload::Memory) => 1,
+            (_, Workload::Build | Workload::Sweep) => 3,
+            // Two builds differ by less than two passes do.
+            _ if self.against.is_some() => 21,
+            _ => 5,
+        }
+    }
+}

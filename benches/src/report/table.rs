@@ -1,0 +1,156 @@
+//! The Markdown tables.
+
+use super::Series;
+use super::units::{digits, figure, round_figure};
+use crate::contenders::Contender;
+use crate::driver::Results;
+use crate::measure::percentile;
+use crate::options::Options;
+use crate::workload::{Target, Unit, Workload};
+
+const NONE: &str = "–";
+
+pub fn tables(options: &Options, results: &Results) -> String {
+    let mut parts = vec![targets(options, results), sweep(options, results)];
+    if options.quick || cfg!(debug_assertions) {
+        parts.push("A quick run or a debug build: the figures mean little.\n".into());
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn targets(options: &Options, results: &Results) -> String {
+    let columns = Columns(Contender::all(options));
+    let mut lines = Vec::new();
+    for &workload in options.workloads.iter().filter(|&&workload| workload != Workload::Sweep) {
+        for (index, row) in workload.rows().into_iter().enumerate() {
+            let series = Series { results, workload, payload: 0, row: index };
+            let mut cells = columns.cells(row.label, series, row.unit);
+            cells.push(row.target.map_or(NONE.into(), |target| describe(target, row.unit)));
+            cells.push(row.target.map_or(NONE.into(), |target| verdict(target, series)));
+            lines.push(cells);
+        }
+    }
+    let mut headings = columns.headings("Workload");
+    headings.extend(["Target".into(), "Result".into()]);
+    markdown(headings, lines)
+}
+
+fn sweep(options: &Options, results: &Results) -> String {
+    let mut columns = Columns(Contender::all(options));
+    columns.0.retain(|contender| contender.enters(Workload::Sweep));
+    let line = |series: Series| {
+        columns.cells(&round_figure(series.payload as f64, Unit::Bytes), series, Unit::Seconds)
+    };
+    markdown(columns.headings("Payload"), Series::of_sweep(results).map(line).collect())
+}
+
+/// A label, each contender's median, and offload's ratios to the others.
+struct Columns(Vec<Contender>);
+
+impl Columns {
+    fn has_peers(&self) -> bool {
+        self.0.iter().any(|contender| Contender::PEERS.contains(contender))
+    }
+
+    fn divisors(&self) -> impl Iterator<Item = Contender> {
+        [Contender::OtherBuild, Contender::Floor].into_iter().filter(|one| self.0.contains(one))
+    }
+
+    fn headings(&self, label: &str) -> Vec<String> {
+        let mut headings = vec![label.to_owned()];
+        headings.extend(self.0.iter().map(|contender| contender.name().to_owned()));
+        headings.extend(self.divisors().map(|other| format!("÷ {}", other.name())));
+        headings.extend(self.has_peers().then(|| "÷ best peer".into()));
+        headings
+    }
+
+    fn cells(&self, label: &str, series: Series, unit: Unit) -> Vec<String> {
+        let mut cells: Vec<_> = self.0.iter().map(|&one| self.median(series, one, unit)).collect();
+        let mut ratios: Vec<_> = self.divisors().map(|other| series.ratio(other)).collect();
+        if self.has_peers() {
+            let more_is_better = matches!(unit, Unit::CallsPerSecond | Unit::BytesPerSecond);
+            let to_peers = Contender::PEERS.into_iter().filter_map(|peer| series.ratio(peer));
+            ratios.push(to_peers.reduce(if more_is_better { f64::min } else { f64::max }));
+        }
+        // A process that sleeps uses no CPU time at all, which gives no ratio.
+        let shown =
+            |ratio: Option<f64>| ratio.filter(|r| r.is_finite() && unit != Unit::ShareOfCore);
+        cells.extend(ratios.into_iter().map(|ratio| shown(ratio).map(digits)));
+        let cells = cells.into_iter().map(|cell| cell.unwrap_or(NONE.into()));
+        [label.to_owned()].into_iter().chain(cells).collect()
+    }
+
+    /// Two builds also get their quartiles, to tell a change from noise.
+    fn median(&self, series: Series, contender: Contender, unit: Unit) -> Option<String> {
+        let passes = series.passes(contender)?;
+        let [low, middle, high] =
+            [0.25, 0.5, 0.75].map(|share| figure(percentile(passes.clone(), share), unit));
+        let comparing = self.0.contains(&Contender::OtherBuild) && passes.len() > 1;
+        Some(if comparing { format!("{middle} ({low} to {high})") } else { middle })
+    }
+}
+
+fn describe(target: Target, unit: Unit) -> String {
+    match target {
+        Target::AtMostTimes(times, other) => format!("≤ {times}× {}", other.name()),
+        Target::AtLeastTimes(times, other) => format!("≥ {times}× {}", other.name()),
+        Target::Below(limit) => format!("< {}", round_figure(limit, unit)),
+    }
+}
+
+fn verdict(target: Target, series: Series) -> String {
+    let Some(ours) = series.median(Contender::Offload) else { return "not run".into() };
+    let met = match target {
+        Target::AtMostTimes(times, other) => series.ratio(other).map(|ratio| ratio <= times),
+        Target::AtLeastTimes(times, other) => series.ratio(other).map(|ratio| ratio >= times),
+        Target::Below(limit) => Some(ours < limit),
+    };
+    met.map_or("needs the peers", |met| if met { "met" } else { "MISSED" }).into()
+}
+
+/// Padded, so that it also reads well in a terminal. Empty if there are no lines.
+fn markdown(headings: Vec<String>, mut lines: Vec<Vec<String>>) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
+    lines.insert(0, headings);
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let widths: Vec<usize> = (0..lines[0].len()).filter_map(width).collect();
+    lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+    let render = |line: &Vec<String>| {
+        let cells = line.iter().zip(&widths).map(|(cell, width)| format!("| {cell:width$} "));
+        cells.collect::<String>() + "|\n"
+    };
+    lines.iter().map(render).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The cells of the workload's first row, given each contender's passes.
+    fn row(workload: Workload, passes: &[(Contender, &[f64])]) -> Vec<String> {
+        let mut options = Options::default();
+        options.workloads = vec![workload];
+        let entry = |&(contender, passes): &(Contender, &[f64])| {
+            ((workload, 0, contender), passes.iter().map(|&figure| vec![figure; 2]).collect())
+        };
+        let table = targets(&options, &passes.iter().map(entry).collect());
+        let line = table.lines().nth(2).unwrap().trim_matches('|');
+        line.split('|').map(|cell| cell.trim().to_owned()).collect()
+    }
+
+    #[test]
+    fn a_target_is_judged_on_the_ratio_of_medians() {
+        use Contender::{Floor, Iceoryx2, Offload};
+        let result = |workload, passes| row(workload, passes).pop().unwrap();
+        assert_eq!(result(Workload::Call, &[(Offload, &[9.0, 2.9, 1.0]), (Floor, &[1.0])]), "met");
+        assert_eq!(result(Workload::Call, &[(Offload, &[3.1]), (Floor, &[1.0])]), "MISSED");
+        assert_eq!(result(Workload::Queue, &[(Offload, &[11.0]), (Iceoryx2, &[1.0])]), "met");
+        assert_eq!(result(Workload::Queue, &[(Offload, &[9.0]), (Iceoryx2, &[1.0])]), "MISSED");
+        assert_eq!(result(Workload::Queue, &[(Offload, &[9.0])]), "needs the peers");
+        assert_eq!(result(Workload::Idle, &[(Offload, &[0.002])]), "MISSED");
+        assert_eq!(result(Workload::RemoteCall, &[]), "not run");
+    }
+}

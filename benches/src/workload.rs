@@ -1,0 +1,170 @@
+//! What is measured, and the target for each figure.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result};
+
+use crate::contenders::Contender;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Workload {
+    Call,
+    Queue,
+    Slices,
+    Resident,
+    Rich,
+    Start,
+    OneCore,
+    Hogs,
+    Threads,
+    Silence,
+    RemoteCall,
+    RemoteBulk,
+    Idle,
+    Memory,
+    Build,
+    Sweep,
+}
+
+/// One figure of a workload.
+pub struct Row {
+    pub label: &'static str,
+    pub unit: Unit,
+    pub target: Option<Target>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Seconds,
+    CallsPerSecond,
+    BytesPerSecond,
+    Bytes,
+    ShareOfCore,
+    ShareOfSlice,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMostTimes(f64, Contender),
+    AtLeastTimes(f64, Contender),
+    Below(f64),
+}
+
+impl Workload {
+    pub const ALL: [Self; 16] = [
+        Self::Call,
+        Self::Queue,
+        Self::Slices,
+        Self::Resident,
+        Self::Rich,
+        Self::Start,
+        Self::OneCore,
+        Self::Hogs,
+        Self::Threads,
+        Self::Silence,
+        Self::RemoteCall,
+        Self::RemoteBulk,
+        Self::Idle,
+        Self::Memory,
+        Self::Build,
+        Self::Sweep,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Call => "call",
+            Self::Queue => "queue",
+            Self::Slices => "slices",
+            Self::Resident => "resident",
+            Self::Rich => "rich",
+            Self::Start => "start",
+            Self::OneCore => "one-core",
+            Self::Hogs => "hogs",
+            Self::Threads => "threads",
+            Self::Silence => "silence",
+            Self::RemoteCall => "remote-call",
+            Self::RemoteBulk => "remote-bulk",
+            Self::Idle => "idle",
+            Self::Memory => "memory",
+            Self::Build => "build",
+            Self::Sweep => "sweep",
+        }
+    }
+
+    pub fn names() -> String {
+        Self::ALL.map(Self::name).join(", ")
+    }
+
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::RemoteCall | Self::RemoteBulk)
+    }
+
+    /// How many CPUs all of a trial's processes are confined to.
+    pub fn cpus(self) -> Option<usize> {
+        match self {
+            Self::OneCore => Some(1),
+            Self::Threads => Some(2),
+            _ => None,
+        }
+    }
+
+    /// The payloads to try, in bytes. Only the sweep has a choice.
+    pub fn payloads(self, quick: bool) -> &'static [usize] {
+        const KIB: usize = 1 << 10;
+        const MIB: usize = 1 << 20;
+        match self {
+            Self::Sweep if quick => &[8, 4 * KIB, 2 * MIB],
+            Self::Sweep => {
+                &[8, 64, 512, 4 * KIB, 32 * KIB, 256 * KIB, 2 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
+            }
+            _ => &[0],
+        }
+    }
+
+    /// A trial gives one figure for each row, in this order.
+    pub fn rows(self) -> Vec<Row> {
+        use Unit::*;
+        let row = |label, unit, target| Row { label, unit, target };
+        let time =
+            |label, most| row(label, Seconds, Some(Target::AtMostTimes(most, Contender::Floor)));
+        let least = |times, of| Some(Target::AtLeastTimes(times, of));
+        let below = |limit| Some(Target::Below(limit));
+        match self {
+            Self::Call => vec![time("call", 3.0), row("call, 99th percentile", Seconds, None)],
+            Self::Queue => vec![row("queue", CallsPerSecond, least(10.0, Contender::Iceoryx2))],
+            Self::Slices => vec![time("slices", 1.0)],
+            Self::Resident => vec![time("resident", 1.15)],
+            Self::Rich => vec![time("rich", 1.0)],
+            Self::Start => vec![time("start", 1.2)],
+            Self::OneCore => vec![time("one core", 2.0)],
+            Self::Hogs => vec![time("beside CPU hogs", 2.0)],
+            Self::Threads => vec![time("8 threads on 2 cores", 2.0)],
+            Self::Silence => vec![time("after 1 ms of silence", 2.0)],
+            Self::RemoteCall => vec![time("remote call", 1.3)],
+            Self::RemoteBulk => {
+                vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
+            }
+            Self::Idle => vec![
+                row("idle, CPU time", ShareOfCore, below(0.001)),
+                row("idle, private memory", Bytes, below(f64::from(2 << 20))),
+            ],
+            Self::Memory => vec![
+                row("memory, at the peak", ShareOfSlice, below(1.2)),
+                row("memory, kept when idle", ShareOfSlice, below(0.02)),
+            ],
+            Self::Build => vec![time("build", 2.0)],
+            Self::Sweep => vec![row("sweep", Seconds, None)],
+        }
+    }
+}
+
+impl FromStr for Workload {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_lowercase().replace([' ', '_'], "-");
+        Self::ALL.into_iter().find(|workload| workload.name() == name).with_context(|| {
+            format!("there is no workload `{text}`; choose from: {}", Self::names())
+        })
+    }
+}
