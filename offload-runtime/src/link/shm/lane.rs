@@ -20,6 +20,12 @@ use super::{Channel, LONGEST_SLEEP};
 use crate::link::{BufferUse, Bytes, Lane, Lost, Received, Reply, Request};
 use crate::{Error, ErrorKind, Result};
 
+/// With so many calls in flight, throughput matters more than the latency of one.
+const STREAMING_DEPTH: u64 = 32;
+
+/// How many slots ahead a stream of calls fetches.
+const PREFETCH_DISTANCE: u64 = 3;
+
 /// What the monitor needs to wake a lane's waiter.
 pub(super) struct Sleeper {
     ring: Ring,
@@ -167,7 +173,11 @@ impl Lane for ShmLane {
             None => self.write_packet(request)?,
         };
         let (cancellable, trimmed) = (request.cancellable, mem::take(&mut self.trimmed));
-        let header = Header { code: request.function, content, cancellable, trimmed };
+        let streaming = self.sent - self.received >= STREAMING_DEPTH;
+        if streaming {
+            self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
+        }
+        let header = Header { code: request.function, content, cancellable, trimmed, streaming };
         self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, &bytes);
         self.sent += 1;
         Ok(())

@@ -12,7 +12,7 @@ use crate::wire::shm::Mapping;
 use crate::wire::shm::arena::{Arena, Views};
 use crate::wire::shm::packet::{self, Packet};
 use crate::wire::shm::ring::{self, Content, Header, INLINE, Ring, Slot};
-use crate::wire::shm::spin::Spinner;
+use crate::wire::shm::spin::{self, Spinner};
 
 pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
     let mut spinner = Spinner::default();
@@ -41,6 +41,9 @@ pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
         };
         if slot.put(ring::reply_stamp(call), Header::new(status as u32, content), &bytes) {
             shared.bell.ring();
+        }
+        if header.streaming && ring.slot(call + 1).signal.stamp() != ring::request_stamp(call + 1) {
+            spin::fall_behind();
         }
         // After the reply, so that the caller does not wait for it.
         if content == Content::Packet {

@@ -46,7 +46,7 @@ pub enum Content {
 /// The word that describes a slot.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// A request's function, or a reply's status. It has 24 bits.
+    /// A request's function, or a reply's status. It has 23 bits.
     pub code: u32,
     /// What the bytes are.
     pub content: Content,
@@ -54,6 +54,8 @@ pub struct Header {
     pub cancellable: bool,
     /// Whether the source has let go of the sink's arena since its last request.
     pub trimmed: bool,
+    /// Whether the source has so many calls in flight that it will not wait for the next at once.
+    pub streaming: bool,
 }
 
 impl Header {
@@ -63,7 +65,7 @@ impl Header {
     /// A header with no flag set.
     #[inline]
     pub fn new(code: u32, content: Content) -> Self {
-        Self { code, content, cancellable: false, trimmed: false }
+        Self { code, content, cancellable: false, trimmed: false, streaming: false }
     }
 
     #[inline]
@@ -73,7 +75,8 @@ impl Header {
             Content::Packet => Self::PACKET,
             Content::Close => Self::CLOSE,
         };
-        self.code << 8 | u32::from(self.trimmed) << 7 | u32::from(self.cancellable) << 6 | content
+        let flag = |set: bool, bit: u32| u32::from(set) << bit;
+        self.code << 9 | flag(self.streaming, 8) | flag(self.trimmed, 7) | flag(self.cancellable, 6) | content
     }
 
     #[inline]
@@ -84,8 +87,8 @@ impl Header {
             Self::CLOSE => Content::Close,
             _ => return None,
         };
-        let (cancellable, trimmed) = (word & 1 << 6 != 0, word & 1 << 7 != 0);
-        Some(Self { code: word >> 8, content, cancellable, trimmed })
+        let [cancellable, trimmed, streaming] = [6, 7, 8].map(|bit| word & 1 << bit != 0);
+        Some(Self { code: word >> 9, content, cancellable, trimmed, streaming })
     }
 }
 
@@ -110,6 +113,16 @@ impl Slot {
             word.store(u64::from_ne_bytes(*bytes), Relaxed);
         }
         self.signal.publish(stamp)
+    }
+
+    /// Starts to fetch the slot for writing, so that [`put`](Self::put) need not wait for that.
+    #[inline]
+    pub fn prefetch(&self) {
+        // SAFETY: a prefetch has no effect on memory, and CPUs that lack this one skip it.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self, options(readonly, nostack, preserves_flags));
+        }
     }
 
     /// Copies the slot's content out, or gives `None` if its header is garbage.
