@@ -195,3 +195,10 @@ impl From<Error> for io::Error {
         Self::new(kind, error)
     }
 }
+
+/// Tells the user of a failure that no caller will get. It takes no lock on stderr, which the thread
+/// that it would hold up may have.
+#[cold]
+pub(crate) fn report(text: fmt::Arguments<'_>) {
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("offload: {text}\n").as_bytes());
+}

@@ -6,8 +6,8 @@ use std::{env, fs, thread};
 
 use offload::{Buffer, Engine, ErrorKind, Place, Process, offload};
 use offload_tests::{
-    Census, Folder, all_threads_are, allowed_cpus, alone, eventually, is_gone, proc_field, source,
-    succeed, tests,
+    Census, Folder, all_threads_are, allowed_cpus, alone, eventually, is_gone, proc_field,
+    send_signal, source, succeed, tests,
 };
 
 const SOON: Duration = Duration::from_secs(30);
@@ -237,6 +237,22 @@ tests! {
                 eventually(SOON, "the arenas are freed", || both.iter().all(|&pid| shared(pid) < 4 << 20));
             }
         });
+    }
+
+    fn a_shutdown_gets_through_behind_many_dropped_buffers() {
+        #[offload]
+        fn touch(_: &Buffer<u8>) {}
+        let process = local();
+        let buffers: Vec<_> = (0..2000).map(|_| Buffer::zeroed(1).unwrap()).collect();
+        process.install(|| buffers.iter().for_each(touch));
+        let id = process.id();
+        send_signal(id, libc::SIGSTOP);
+        eventually(SOON, "it stops", || all_threads_are('T', id));
+        drop(buffers);
+        let closing = thread::spawn(move || process.shutdown(SOON));
+        thread::sleep(Duration::from_millis(200));
+        send_signal(id, libc::SIGCONT);
+        assert!(closing.join().unwrap().unwrap().success());
     }
 
     fn an_idle_sink_sleeps() {

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 use std::{fmt, process};
 
 use bytemuck::Pod;
@@ -13,6 +14,7 @@ use offload_sink::process::{Role, role};
 use super::event::Event;
 use super::process::Process;
 use crate::codec::{Arguments, Element, Handle, Mode, WriteHandle};
+use crate::error::report;
 use crate::schedule::buffer::{Store, Use};
 use crate::schedule::task::{Name, Task};
 use crate::schedule::{builtin, check_may_call};
@@ -51,8 +53,15 @@ pub struct Buffer<T: Pod> {
 
 enum Memory {
     InSource(Arc<Store>),
-    /// In a sink: the bytes of the buffer that has this place among those of the running call.
-    Lent(*mut [u8], usize),
+    /// In a sink, for the length of a call.
+    Lent(*mut [u8], Parameter),
+}
+
+/// Which parameter of which running call a buffer was lent as.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Parameter {
+    thread: ThreadId,
+    place: usize,
 }
 
 // SAFETY: lent bytes are reached only as `&self` or `&mut self` allows, as for a slice.
@@ -269,8 +278,7 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
 }
 
 impl<T: Pod> Handle for Buffer<T> {
-    /// Its place among the buffers of the call.
-    type Ticket = usize;
+    type Ticket = Parameter;
 
     fn attach(&self, mode: Mode, arguments: &mut Arguments<'_>) -> Result<()> {
         let buffer = self.used(mode == Mode::Write)?;
@@ -279,7 +287,7 @@ impl<T: Pod> Handle for Buffer<T> {
         Ok(())
     }
 
-    unsafe fn receive(mode: Mode, request: &mut Incoming<'_>) -> Result<(Self, usize)> {
+    unsafe fn receive(mode: Mode, request: &mut Incoming<'_>) -> Result<(Self, Parameter)> {
         let len: usize = builtin::take(&mut request.misc)?;
         let place = request.buffers.len();
         let bytes = match ((place > 0).then(|| request.buffers.remove(0)), mode) {
@@ -293,18 +301,22 @@ impl<T: Pod> Handle for Buffer<T> {
         };
         let unlike =
             || Error::new(ErrorKind::Encoding, "a buffer's elements have another size in the sink");
-        let memory = Memory::Lent(bytes.filter(fits).ok_or_else(unlike)?, place);
-        Ok((Self { memory, len, element: PhantomData }, place))
+        let parameter = Parameter { thread: thread::current().id(), place };
+        let memory = Memory::Lent(bytes.filter(fits).ok_or_else(unlike)?, parameter);
+        Ok((Self { memory, len, element: PhantomData }, parameter))
     }
 
-    fn give_back(self, place: usize) -> Result<()> {
+    fn give_back(self, parameter: Parameter) -> Result<()> {
         match self.memory {
-            Memory::Lent(_, own) if own == place => Ok(()),
-            Memory::Lent(..) => Err(Error::misuse(
+            Memory::Lent(_, own) if own == parameter => Ok(()),
+            Memory::Lent(_, own) if own.thread == parameter.thread => Err(Error::misuse(
                 "it swapped two `Buffer`s; swap them in the caller, or swap their contents",
             )),
-            // A buffer made before `main` was swapped in, so the lent one could outlive its memory.
-            Memory::InSource(_) => process::abort(),
+            // The lent one is elsewhere, and could outlive its memory.
+            _ => {
+                report(format_args!("a `Buffer` was moved out of the call that it was lent to"));
+                process::abort()
+            }
         }
     }
 }

@@ -65,7 +65,8 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
         self
     }
 
-    /// Kills the process if the call runs for longer than `limit`, counted from its start.
+    /// Kills the process if the call runs for longer than `limit`, counted from its start to the arrival
+    /// of its result.
     ///
     /// The call then fails with [`TimedOut`](crate::ErrorKind::TimedOut), and the other calls in that
     /// process with [`ProcessDied`](crate::ErrorKind::ProcessDied).
@@ -168,7 +169,7 @@ pub async fn run_async<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<
             .filter_map(Result::err)
             .for_each(|error| call.arguments.fail(error));
     }
-    let (task, _busy) = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
+    let task = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
     ended(&task).await;
     unpack(task.name, task.finish()?, &mut call.write_back, call.unpack)
 }

@@ -1,6 +1,5 @@
 //! The runtime's own run functions. They travel like any call, so every link has them for free.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use offload_sink::function::Incoming;
@@ -11,8 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::line::Line;
 use super::sink::Sink;
+use super::task::Task;
 use super::{closing, reverse, submit};
 use crate::api::hooks::{self, When};
+use crate::error::report;
 use crate::link::{Launch, Reply};
 use crate::sync::Lock;
 use crate::{Engine, Error, ErrorKind, Result};
@@ -105,6 +106,13 @@ pub(crate) fn ping(line: &Arc<Line>) -> Result<()> {
     PING.call(line, Message::default()).map(drop)
 }
 
+/// A call that ends once the sink has received all that was sent before it.
+pub(super) fn queue_ping(sink: &Arc<Sink>) -> Result<Arc<Task>> {
+    let task = submit::queue_internal(&sink.control()?, PING.id()?, Message::default());
+    task.mark_seen();
+    Ok(task)
+}
+
 builtin!(WITHDRAW, "CallHandle::cancel", serve_withdraw);
 
 fn serve_withdraw(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
@@ -170,6 +178,6 @@ pub(super) fn stop(sink: &Arc<Sink>) {
         && let Err(error) = sink.control().and_then(|line| STOP.call(&line, Message::default()))
         && error.kind() != ErrorKind::ProcessDied
     {
-        let _ = writeln!(io::stderr(), "offload: {error}");
+        report(format_args!("{error}"));
     }
 }

@@ -87,9 +87,11 @@ pub(super) fn stage(task: &Arc<Task>, sink: &Arc<Sink>) -> bool {
 pub(crate) struct SharedValue {
     pub(crate) id: u64,
     bytes: Vec<u8>,
-    /// Each with whether it has arrived, which is locked while it travels.
-    sinks: Mutex<Vec<(Weak<Sink>, Arc<Mutex<bool>>)>>,
+    sinks: Mutex<Vec<(Weak<Sink>, Arrived)>>,
 }
+
+/// Whether a value has reached one sink. It is locked while the value travels.
+type Arrived = Arc<Mutex<bool>>;
 
 impl SharedValue {
     pub(crate) fn new(bytes: Vec<u8>) -> Arc<Self> {

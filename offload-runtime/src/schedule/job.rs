@@ -110,7 +110,7 @@ impl Job {
     }
 
     /// Gives up the claims, poisoning the buffers that a failed task was to write.
-    pub(super) fn release(self: Box<Self>, result: &Result<()>) {
+    pub(super) fn release(self, result: &Result<()>) {
         self.claims.into_iter().for_each(|claim| claim.release(result.as_ref().err()));
     }
 }

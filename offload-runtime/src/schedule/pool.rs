@@ -1,7 +1,6 @@
 //! A pool: runnable calls wait in one queue, and each free process takes the next.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak, mpsc};
@@ -11,6 +10,7 @@ use std::time::Duration;
 use super::route::HeldLine;
 use super::sink::Sink;
 use super::task::Task;
+use crate::error::report;
 use crate::link::Launch;
 use crate::sync::{self, Lock};
 use crate::{Engine, Error, Result};
@@ -169,10 +169,7 @@ impl Pool {
     fn give_up_seat(self: &Arc<Self>, recipe: &Recipe, error: Error) {
         if !recipe.reported.swap(true, Relaxed) {
             let engine = &recipe.engine;
-            let _ = writeln!(
-                io::stderr(),
-                "offload: a pool sets `{engine}` aside, as it keeps failing: {error}"
-            );
+            report(format_args!("a pool sets `{engine}` aside, as it keeps failing: {error}"));
         }
         let mut state = self.state.locked();
         state.seats -= 1;

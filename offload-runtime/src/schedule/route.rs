@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
 
 use offload_sink::process::{Role, role};
@@ -22,7 +22,14 @@ pub(crate) struct HeldLine {
 
 impl HeldLine {
     pub(crate) fn new(line: Arc<Line>) -> Arc<Self> {
+        line.holders.fetch_add(1, Relaxed);
         Arc::new(Self { _hold: Hold::new(&line.sink), line })
+    }
+}
+
+impl Drop for HeldLine {
+    fn drop(&mut self) {
+        self.line.holders.fetch_sub(1, Relaxed);
     }
 }
 

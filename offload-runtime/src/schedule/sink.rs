@@ -251,9 +251,10 @@ impl Sink {
         lines.spare.pop().map_or_else(|| self.open(&mut lines, ThreadSpec::default(), true), Ok)
     }
 
-    /// Takes back the line of a thread that has ended. A busy one closes when its calls are done.
+    /// Takes back the line of a thread that has ended. One that is busy, or that has `Resident`s, would
+    /// hold up the next thread, so it is left to close when it is done.
     pub(super) fn take_back(&self, line: &Arc<Line>) {
-        if line.is_idle() {
+        if line.is_idle() && line.holders.load(Relaxed) == 0 {
             let mut lines = self.lines.locked();
             if lines.spare.len() < MOST_SPARE_LINES && !self.is_dead() {
                 lines.spare.push(line.clone());

@@ -10,7 +10,7 @@ use super::handles::{Handles, Outcome};
 use super::job::{self, Job, Limit, Queued, Venue, Work};
 use super::line::{Borrowed, Line};
 use super::route::{self, HeldLine, Target};
-use super::task::{Name, Task};
+use super::task::{Name, Observer, Task};
 use super::workers::Workers;
 use crate::codec::Arguments;
 use crate::{Error, Result};
@@ -93,11 +93,8 @@ pub(crate) fn launch_in_background() -> Option<Arc<Task>> {
         .then(|| job::queue_local("starting the default process", &[], Workers::shared(), launch))
 }
 
-/// Queues the call of an `async fn`, in no order with others. Hold the token until it has ended.
-pub(crate) fn spawn_unordered(
-    arguments: Arguments<'_>,
-    returning: &[&[u8]],
-) -> (Arc<Task>, Option<Arc<()>>) {
+/// Queues the call of an `async fn`, in no order with others.
+pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
     let mut token = None;
     let route = Route::of_residents(&arguments, None).transpose().unwrap_or_else(|| {
         let target = route::implicit_target()?;
@@ -111,7 +108,10 @@ pub(crate) fn spawn_unordered(
         };
         Ok(Route { target, line })
     });
-    (send_or_queue(route, arguments, returning, &Options::default()), token)
+    let task = send_or_queue(route, arguments, returning, &Options::default());
+    // The line is busy until the call ends, even if its future is dropped.
+    task.observe(Observer::Callback(Box::new(|| drop(token))));
+    task
 }
 
 /// A place, and the line there unless it is a pool.

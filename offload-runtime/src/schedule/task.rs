@@ -1,6 +1,5 @@
 //! A task: something that ends once, well or not. Calls, buffer operations and events are tasks.
 
-use std::io::{self, Write};
 use std::mem;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use super::handles::Outcome;
 use super::job::{Job, Work};
 use super::line::Line;
 use super::watcher::Watcher;
+use crate::error::report;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -354,7 +354,7 @@ impl Drop for Task {
     fn drop(&mut self) {
         let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
         if let (Phase::Ended(Err(error)), false) = (&state.phase, state.seen) {
-            let _ = writeln!(io::stderr(), "offload: nobody waited for this failure: {error}");
+            report(format_args!("nobody waited for this failure: {error}"));
         }
     }
 }

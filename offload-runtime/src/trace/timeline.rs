@@ -14,6 +14,7 @@ use std::sync::{Mutex, OnceLock};
 use offload_sink::process::{Role, role};
 
 use super::Track;
+use crate::error::report;
 use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
 
@@ -60,7 +61,7 @@ extern "C" fn complete() {
         if let Some(mut file) = timeline.file.take()
             && let Err(error) = writeln!(file, "]").and_then(|()| file.flush())
         {
-            let _ = writeln!(std::io::stderr(), "offload: the trace is incomplete: {error}");
+            report(format_args!("the trace is incomplete: {error}"));
         }
     });
 }

@@ -30,6 +30,7 @@ fn set_up() -> Result<(), String> {
 #[offload::on_stop]
 fn clean_up() {
     if let Some(prefix) = PREFIX.get() {
+        assert_eq!(*prefix, configured_prefix());
         println!("{prefix} stopped");
     }
 }

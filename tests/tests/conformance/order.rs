@@ -276,6 +276,32 @@ tests! {
         fails(echo_call(UserEvent::new()).run(), ErrorKind::Misuse, &["UserEvent"]);
     }
 
+    fn an_abandoned_async_call_holds_up_no_later_one() {
+        #[offload]
+        async fn pass_async(gate: Option<Gate>) -> bool {
+            gate.map(Gate::pass).is_some()
+        }
+        let (process, gate) = (process(), Gate::new());
+        process.install(|| {
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            assert!(std::pin::pin!(pass_async(Some(gate))).poll(&mut context).is_pending());
+            gate.expect(1);
+            assert!(!block_on(pass_async(None)));
+        });
+        gate.open();
+    }
+
+    fn reporting_a_failure_needs_no_lock_on_stderr() {
+        let (_, stderr) = succeed(&mut source(|| {
+            let (_held, start) = (std::io::stderr().lock(), UserEvent::new());
+            boom_call().after(&start.event()).spawn();
+            let next = add_call(1, 1).spawn().event();
+            start.signal();
+            next.wait().unwrap();
+        }));
+        assert!(stderr.contains("nobody waited"), "{stderr}");
+    }
+
     fn only_a_failure_that_nobody_looks_at_is_reported() {
         #[offload]
         fn refuse(name: String) {

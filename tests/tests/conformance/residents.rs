@@ -143,6 +143,17 @@ tests! {
         eventually(SOON, "it ends", || is_gone(id));
     }
 
+    fn the_pipeline_of_a_resident_is_not_lent_to_another_thread() {
+        let process = process();
+        let make = || process.install(|| counter(4));
+        let count = thread::scope(|scope| scope.spawn(make).join().unwrap());
+        let start = offload::UserEvent::new();
+        let blocked = add_call(1, 1).on(&process).after(&start.event()).spawn();
+        assert_eq!(value(&count), 4);
+        start.signal();
+        blocked.wait().unwrap();
+    }
+
     fn a_resident_cannot_be_sent_elsewhere() {
         #[offload]
         fn nested(counters: Vec<Resident<Counter>>) -> usize {

@@ -45,6 +45,15 @@ fn peak_memory(pid: u32) -> usize {
 }
 
 tests! {
+    fn a_slow_upload_does_not_count_towards_a_time_limit() {
+        let mut scenario = source(|| {
+            let call = sum_call(&vec![1; 4 << 20]).kill_after(std::time::Duration::from_secs(2)).spawn();
+            assert_eq!(call.wait().unwrap(), 1024);
+        });
+        scenario.env("OFFLOAD_ENGINES", engine().to_string());
+        succeed(through(r#"{ dd bs=4096 count=200 2>/dev/null; sleep 4; cat; } | "$@""#, &mut scenario));
+    }
+
     fn calls_of_every_size_from_many_threads_get_their_own_replies() {
         let sink = sink();
         thread::scope(|scope| {

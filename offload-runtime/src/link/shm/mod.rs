@@ -22,7 +22,7 @@ pub(crate) use start::launch;
 use self::child::Child;
 use self::lane::{ShmLane, Sleeper};
 use super::{Lane, Life, Link, RemoteMemory};
-use crate::sync::Lock;
+use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
 
 /// No sleep is longer, since a wild write in the sink can erase the flag that asks for a wake-up.
@@ -47,9 +47,13 @@ struct Channel {
 }
 
 impl Channel {
-    /// A failure means that the sink is dying, which its monitor reports.
     fn send(&mut self, message: &Control, flags: SendFlags) {
         message.encode(&mut self.unsent);
+        self.flush(flags);
+    }
+
+    /// A failure means that the socket is full, or that the sink is dying, which its monitor reports.
+    fn flush(&mut self, flags: SendFlags) {
         while !self.unsent.is_empty() {
             match rustix::net::send(&self.socket, &self.unsent, flags | SendFlags::NOSIGNAL) {
                 Ok(sent) => drop(self.unsent.drain(..sent)),
@@ -139,6 +143,13 @@ impl Link for ShmLink {
 
     fn close(&self) {
         self.send(&Control::Exit);
+        // No later message will carry this one along.
+        if self.channel.locked().as_ref().is_some_and(|channel| !channel.unsent.is_empty()) {
+            let channel = self.channel.clone();
+            let flush =
+                move || channel.locked().iter_mut().for_each(|c| c.flush(SendFlags::empty()));
+            sync::spawn("closer", flush).map_or_else(|_| self.kill(), drop);
+        }
     }
 
     fn kill(&self) {

@@ -35,7 +35,7 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     let socket = Arc::new(socket);
     let executable = image.executable()?;
     let process =
-        command(executable.path().as_ref(), launch, theirs).and_then(|mut command| command.spawn());
+        command(executable.path(), launch, theirs).and_then(|mut command| command.spawn());
     // All that follows overlaps with the loading of the sink.
     let child = Child::monitor(process.map_err(failed)?, socket.clone())?;
     let link = connect(&child, &socket, launch, &image).map_err(|error| {

@@ -9,8 +9,8 @@ mod traced;
 mod trim;
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use offload_sink::pipeline::ThreadSpec;
@@ -49,6 +49,8 @@ struct Manner<'a> {
 
 pub(crate) struct Line {
     pub(crate) sink: Arc<Sink>,
+    /// How many handles and `Resident`s send calls here.
+    pub(super) holders: AtomicUsize,
     id: u32,
     end: Baton<End>,
     backlog: Mutex<VecDeque<Arc<Task>>>,
@@ -87,6 +89,7 @@ impl Line {
         };
         Ok(Arc::new(Self {
             sink: sink.clone(),
+            holders: AtomicUsize::new(0),
             id: thread.lane,
             end: Baton::new(end),
             backlog: Mutex::default(),
@@ -278,7 +281,11 @@ impl Line {
             manner,
         ) {
             Ok(()) => {
-                self.start_time_limit(&task);
+                let parts = message.parts.iter().map(Part::bytes).chain(returning.iter().copied());
+                self.start_time_limit(
+                    &task,
+                    message.misc.len() + parts.map(<[u8]>::len).sum::<usize>(),
+                );
                 end.in_flight.push_back(task);
             }
             Err(error) => task.end(Err(error)),

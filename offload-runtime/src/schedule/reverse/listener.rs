@@ -47,24 +47,28 @@ pub(in crate::schedule) fn listen(sink: &Arc<Sink>) -> Result<()> {
 }
 
 fn take_requests(line: &Arc<Line>) -> Result<()> {
-    let retained = Arc::<Retained>::default();
+    let (retained, mut answers) = (Arc::<Retained>::default(), None::<Arc<Line>>);
     loop {
         let request = NEXT_REQUEST.call(line, Message::default())?;
         if request.misc.is_empty() {
             return Ok(());
         }
-        let (sink, retained) = (line.sink.clone(), retained.clone());
+        // Answers have a line of their own, since a call on any other may be waiting for one.
+        let back = answers.clone().map_or_else(|| line.sink.open_internal_line(), Ok)?;
+        answers = Some(back.clone());
+        let retained = retained.clone();
         Workers::run(&HELPERS, move || {
-            if let Err(error) = answer(&sink, retained, &request)
-                && !sink.is_dead()
+            if let Err(error) = answer(&back, retained, &request)
+                && !back.sink.is_dead()
             {
-                sink.abort(error);
+                back.sink.abort(error);
             }
         })?;
     }
 }
 
-fn answer(sink: &Arc<Sink>, retained: Arc<Retained>, request: &Reply) -> Result<()> {
+fn answer(line: &Arc<Line>, retained: Arc<Retained>, request: &Reply) -> Result<()> {
+    let sink = &line.sink;
     let malformed = || Error::new(ErrorKind::Encoding, "the sink made a malformed reverse call");
     let mut misc = &*request.misc;
     let (ticket, index, returning): (u64, u32, usize) = builtin::take(&mut misc)?;
@@ -96,5 +100,5 @@ fn answer(sink: &Arc<Sink>, retained: Arc<Retained>, request: &Reply) -> Result<
     if status == Status::Done {
         answer.parts.extend(returning.iter().map(|part| Part::Borrowed(part)).chain(reply.parts));
     }
-    ANSWER.call(&sink.control()?, answer).map(drop)
+    ANSWER.call(line, answer).map(drop)
 }

@@ -76,7 +76,11 @@ impl Header {
             Content::Close => Self::CLOSE,
         };
         let flag = |set: bool, bit: u32| u32::from(set) << bit;
-        self.code << 9 | flag(self.streaming, 8) | flag(self.trimmed, 7) | flag(self.cancellable, 6) | content
+        self.code << 9
+            | flag(self.streaming, 8)
+            | flag(self.trimmed, 7)
+            | flag(self.cancellable, 6)
+            | content
     }
 
     #[inline]
