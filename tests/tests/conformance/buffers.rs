@@ -256,7 +256,7 @@ tests! {
     }
 
     fn a_buffer_larger_than_memory_is_refused() {
-        fails(Buffer::<u8>::zeroed(1 << 46), ErrorKind::Limit, &["70368744177664 bytes"]);
+        fails(Buffer::<[u8; 1 << 16]>::zeroed(1 << 30), ErrorKind::Limit, &["70368744177664 bytes"]);
         fails(Buffer::<u64>::zeroed(usize::MAX), ErrorKind::Limit, &[]);
     }
 

@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use offload::{Buffer, ErrorKind, Pipeline, Process, offload};
-use offload_tests::tests;
+use offload_tests::{source, succeed, tests};
 
 use crate::rig::*;
 
