@@ -28,6 +28,7 @@ static HEAP: Heap = Heap::new();
 
 const THREADS: usize = 8;
 const CALLS_BETWEEN_BLOWS: u64 = 150;
+const CALLS_BETWEEN_REPORTS: u64 = 100_000;
 
 /// With no call ending for this long, something hangs.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -98,6 +99,9 @@ fn soak(calls: u64, random: &mut Rng) -> (Tally, Saboteur) {
         let (mut seen, mut seen_at, mut struck) = (0, Instant::now(), 0);
         while !workers.iter().all(|worker| worker.is_finished()) {
             let ended = stage.tally.ended();
+            if ended / CALLS_BETWEEN_REPORTS > seen / CALLS_BETWEEN_REPORTS {
+                println!("so far: {}", stage.tally);
+            }
             if ended > seen {
                 (seen, seen_at) = (ended, Instant::now());
             } else if seen_at.elapsed() > PATIENCE {
