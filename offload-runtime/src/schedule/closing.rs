@@ -1,7 +1,7 @@
 //! The orderly end of a sink: finish its calls, fetch its buffers, run `on_stop`, exit.
 
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use offload_sink::process::{Role, role};
@@ -102,13 +102,13 @@ pub(super) fn exit(sink: &Arc<Sink>) {
 /// Any other sink notices that its source is gone, and ends itself.
 pub(super) fn at_exit(sink: &Arc<Sink>) {
     static SINKS: Mutex<Vec<Weak<Sink>>> = Mutex::new(Vec::new());
-    static REGISTERED: Once = Once::new();
 
     extern "C" fn stop_idle_sinks() {
         if role() != Role::Source {
             return;
         }
-        let mut sinks: Vec<_> = SINKS.locked().iter().filter_map(Weak::upgrade).collect();
+        let sinks = std::mem::take(&mut *SINKS.locked());
+        let mut sinks: Vec<_> = sinks.iter().filter_map(Weak::upgrade).collect();
         // A driver that has just ended the last call looks busy for a moment.
         for _ in 0..100 {
             if sinks.iter().all(|sink| is_idle(sink)) {
@@ -125,7 +125,8 @@ pub(super) fn at_exit(sink: &Arc<Sink>) {
     }
 
     if hooks::any(When::Stop) {
-        REGISTERED.call_once(|| sync::at_exit(stop_idle_sinks));
+        // Again for each sink, so that it runs before the destructors of a library that a link loaded.
+        sync::at_exit(stop_idle_sinks);
         let mut sinks = SINKS.locked();
         sinks.retain(|sink| sink.strong_count() > 0);
         sinks.push(Arc::downgrade(sink));
