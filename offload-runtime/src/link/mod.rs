@@ -3,6 +3,7 @@
 //! A link opens lanes, moves buffer ranges, kills and reaps. It knows nothing of events, order or
 //! coherence, which [`crate::schedule`] provides for all links alike.
 
+mod coi;
 pub(crate) mod engines;
 pub(crate) mod image;
 mod lane;

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{env, ptr, slice};
 
 use super::{ROLE, Role, cpus};
+use crate::serve::coi;
 use crate::wire::handshake::MARKER;
 
 type Initializer = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
@@ -27,7 +28,8 @@ unsafe extern "C" {
 
 unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const *const c_char) {
     cpus::remember_those_of_the_process();
-    let Some(link) = env::var_os(MARKER) else { return };
+    let by_coi = || coi::was_started_by_coi().then(|| coi::LINK_NAME.into());
+    let Some(link) = env::var_os(MARKER).or_else(by_coi) else { return };
     // SAFETY: `getauxval` has no precondition.
     let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     if privileged || !is_in_main_executable() {

@@ -1,5 +1,6 @@
 //! The sink's end of each link.
 
+pub(crate) mod coi;
 mod shm;
 mod stream;
 
@@ -13,6 +14,9 @@ pub(crate) fn serve(link: &OsStr, initialize: &dyn Fn()) -> ! {
     }
     if link == crate::wire::stream::LINK_NAME {
         stream::serve(initialize);
+    }
+    if link == coi::LINK_NAME {
+        coi::serve(initialize);
     }
     eprintln!("offload: unknown link {link:?} in OFFLOAD_SINK; unset that variable");
     std::process::exit(2)

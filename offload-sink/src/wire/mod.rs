@@ -1,5 +1,6 @@
 //! What crosses between source and sink, and the transports that carry it.
 
+pub mod coi;
 pub mod handshake;
 pub mod message;
 pub mod scratch;

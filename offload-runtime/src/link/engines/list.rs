@@ -2,6 +2,7 @@
 
 use super::Kind;
 use super::remote::{Carrier, Destination, slurm};
+use crate::link::coi;
 use crate::{Error, ErrorKind, Result};
 
 const FORMS: &str = "local, emulate:TRIPLE, ssh://[user@]host[:port], exec:COMMAND, slurm or coi";
@@ -57,7 +58,11 @@ fn parse_item(item: &str) -> Result<Vec<Kind>, String> {
         ("slurm", "") => return Ok(slurm::nodes()?.into_iter().map(on_node).collect()),
         ("slurm", node) if is_name(node) => on_node(node.to_owned()),
         ("slurm", _) => return Err("write `slurm` for every node, or `slurm:NODE` for one".into()),
-        ("coi", "") => Kind::Coi(None),
+        ("coi", "") => match coi::card_count() {
+            Ok(cards @ 2..) => return Ok((0..cards).map(Some).map(Kind::Coi).collect()),
+            // If there is no library or no card, starting a sink says so.
+            _ => Kind::Coi(None),
+        },
         ("coi", card) => {
             Kind::Coi(Some(card.parse().map_err(|_| "give the card's number, as in `coi:0`")?))
         }

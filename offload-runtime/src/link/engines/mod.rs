@@ -2,14 +2,14 @@
 
 mod emulate;
 mod list;
-mod remote;
+pub(super) mod remote;
 
 use std::fmt;
 
 pub(crate) use list::parse_list;
 
 use super::{Connection, Launch};
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
 
 /// One item of an engine list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +25,6 @@ pub(crate) enum Kind {
 impl Kind {
     /// Starts a sink, and returns once it has answered the handshake.
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
-        let missing = || Err(Error::new(ErrorKind::Launch, format!("cannot launch `{self}`")));
         match self {
             Self::Local => super::shm::launch(launch),
 
@@ -33,7 +32,7 @@ impl Kind {
 
             Self::Remote(carrier) => remote::launch(carrier, launch),
 
-            Self::Coi(_card) => missing(),
+            Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
         }
     }
 }

@@ -15,6 +15,7 @@ const PT_DYNAMIC: u64 = 2;
 const DT_NULL: u64 = 0;
 const DT_NEEDED: u64 = 1;
 const DT_STRTAB: u64 = 5;
+const DT_STRSZ: u64 = 10;
 const DT_RPATH: u64 = 15;
 const DT_RUNPATH: u64 = 29;
 const DT_VERNEED: u64 = 0x6fff_fffe;
@@ -106,10 +107,11 @@ impl<'a> Elf<'a> {
         Err(malformed())
     }
 
-    pub(super) fn needs(&self) -> io::Result<Needs> {
-        let (segments, mut needs) = (self.segments()?, Needs::default());
+    /// The dynamic section's tags and values, with each address that we use as an offset in the file.
+    fn dynamic_entries(&self) -> io::Result<Vec<(u64, u64)>> {
+        let segments = self.segments()?;
         let Some(dynamic) = segments.iter().find(|segment| segment.kind == PT_DYNAMIC) else {
-            return Ok(needs);
+            return Ok(Vec::new());
         };
         let in_file = |address: u64| {
             let holds = |s: &&Segment| s.kind == PT_LOAD && address.wrapping_sub(s.address) < s.len;
@@ -121,11 +123,26 @@ impl<'a> Elf<'a> {
             let (tag, value) = entry.split_at(self.word());
             (self.number(tag), self.number(value))
         });
-        let entries: Vec<_> = entries.take_while(|&(tag, _)| tag != DT_NULL).collect();
+        let locate = |(tag, value)| match tag {
+            DT_STRTAB | DT_VERNEED => Ok((tag, in_file(value)?)),
+            _ => Ok((tag, value)),
+        };
+        entries.take_while(|&(tag, _)| tag != DT_NULL).map(locate).collect()
+    }
+
+    /// The names of the dynamic symbols and of the libraries, each followed by a NUL.
+    pub(super) fn dynamic_strings(&self) -> io::Result<Vec<u8>> {
+        let entries = self.dynamic_entries()?;
+        let value =
+            |wanted| entries.iter().find(|&&(tag, _)| tag == wanted).map_or(0, |entry| entry.1);
+        self.contents.range(value(DT_STRTAB), value(DT_STRSZ))
+    }
+
+    pub(super) fn needs(&self) -> io::Result<Needs> {
+        let (entries, mut needs) = (self.dynamic_entries()?, Needs::default());
         let Some(&(_, strings)) = entries.iter().find(|&&(tag, _)| tag == DT_STRTAB) else {
             return Ok(needs);
         };
-        let strings = in_file(strings)?;
         for (tag, value) in entries {
             match tag {
                 DT_NEEDED => needs.libraries.push(self.string(strings, value)?),
@@ -133,7 +150,7 @@ impl<'a> Elf<'a> {
                 DT_RPATH if needs.run_path.is_empty() => {
                     needs.run_path = self.string(strings, value)?;
                 }
-                DT_VERNEED => needs.versions = self.versions(in_file(value)?, strings)?,
+                DT_VERNEED => needs.versions = self.versions(value, strings)?,
                 _ => {}
             }
         }

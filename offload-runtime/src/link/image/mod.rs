@@ -18,6 +18,7 @@ mod tests;
 pub mod tool;
 mod units;
 
+use std::ffi::CStr;
 use std::io;
 use std::sync::Arc;
 
@@ -100,6 +101,15 @@ impl Image {
     /// The oldest glibc that can load it, or `None` if it needs none.
     pub(crate) fn glibc(&self) -> Result<Option<GlibcVersion>> {
         libraries::newest_glibc(&self.open()?).map_err(|error| self.cannot("read", &error))
+    }
+
+    /// Whether its dynamic symbols, which a loader can find by name, seem to include `name`.
+    pub(crate) fn has_dynamic_symbol(&self, name: &CStr) -> Result<bool> {
+        let (contents, name) = (self.open()?, name.to_bytes_with_nul());
+        let names = elf::Elf::read(&contents)
+            .and_then(|elf| elf.map_or(Ok(Vec::new()), |elf| elf.dynamic_strings()))
+            .map_err(|error| self.cannot("read", &error))?;
+        Ok(names.windows(name.len()).any(|bytes| bytes == name))
     }
 
     fn cannot(&self, verb: &str, cause: &io::Error) -> Error {

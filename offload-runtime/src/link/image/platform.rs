@@ -66,7 +66,6 @@ impl Platform {
     }
 
     /// A Xeon Phi x200, which has AVX-512 but not the parts that `x86-64-v4` adds to its foundation.
-    #[allow(dead_code, reason = "only the `coi` engine runs on one")]
     pub(crate) fn knights_landing() -> Self {
         let flags = "fxsr sse sse2 pni ssse3 sse4_1 sse4_2 popcnt cx16 lahf_lm abm movbe aes \
             pclmulqdq xsave xsaveopt avx f16c fma avx2 bmi1 bmi2 rdrand rdseed adx 3dnowprefetch \

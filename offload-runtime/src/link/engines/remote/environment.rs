@@ -10,13 +10,13 @@ use crate::Result;
 use crate::link::Launch;
 
 /// What every remote sink gets from the source.
-const FORWARDED: [&str; 2] = ["RUST_BACKTRACE", "RUST_LOG"];
+pub(in crate::link) const FORWARDED: [&str; 2] = ["RUST_BACKTRACE", "RUST_LOG"];
 /// What a login would set. A carrier that does not log in may leave these as the source has them.
 pub(super) const OF_A_LOGIN: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Refuses arguments and variables that no process can be given.
-pub(super) fn check(launch: &Launch) -> Result<()> {
+pub(in crate::link) fn check(launch: &Launch) -> Result<()> {
     let variables = launch.env.iter().flat_map(|(name, value)| [name, value]);
     if let Some(text) = launch.args.iter().chain(variables).find(|t| t.as_bytes().contains(&0)) {
         return Err(refusal(format!("a sink cannot be given {text:?}; remove its NUL byte")));

@@ -8,7 +8,7 @@ mod cache;
 mod carrier;
 mod dialogue;
 mod digest;
-mod environment;
+pub(in crate::link) mod environment;
 mod libraries;
 mod parcel;
 mod progress;

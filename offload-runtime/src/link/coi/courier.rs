@@ -1,0 +1,205 @@
+//! Taking one request at a time through a COI pipeline, and bringing its reply back.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::coi::abi::*;
+use offload_sink::wire::coi::{Answer, Body, Head, Order, Packed, RETURN_AREA};
+use offload_sink::wire::message::{PART_ALIGN, Status};
+
+use super::buffer::Buffer;
+use super::memory::Memory;
+use super::pipeline::{Function, Pipeline};
+use super::process::Process;
+use crate::link::{BufferUse, Lost, Received, Reply, Request};
+use crate::{Error, ErrorKind, Result};
+
+// Intel's header allows COI's two limits themselves in one place, and forbids them in another.
+const LONGEST_INLINE: usize = COI_PIPELINE_MAX_IN_MISC_DATA_LEN as usize - 1 - Head::LONGEST;
+/// One more may hold the request.
+const MOST_BUFFERS: usize = COI_PIPELINE_MAX_IN_BUFFERS as usize - 2;
+
+pub(super) struct Courier {
+    pub(super) process: Arc<Process>,
+    function: Function,
+    /// Made for the first request, because that waits for the sink.
+    pipeline: Option<Pipeline>,
+    lane: u32,
+    /// The thread that the user asked for, until the sink has been told.
+    thread: Option<ThreadSpec>,
+    calls: u64,
+    /// Carries the requests and replies that are too large for misc data and the return area.
+    hold: Option<Buffer>,
+}
+
+impl Courier {
+    pub(super) fn new(process: Arc<Process>, function: Function, thread: ThreadSpec) -> Self {
+        let lane = thread.lane;
+        let thread = (thread != ThreadSpec { lane, ..ThreadSpec::default() }).then_some(thread);
+        Self { process, function, pipeline: None, lane, thread, calls: 0, hold: None }
+    }
+
+    /// Makes a call. A request that COI has no room for gets a reply that says so.
+    pub(super) fn call(&mut self, request: &Request<'_>, memory: &Memory) -> Result<Reply, Lost> {
+        self.calls += 1;
+        self.try_call(request, memory).or_else(|error| match self.process.explain(error) {
+            error if error.kind() == ErrorKind::ProcessDied => Err(Lost),
+            error => {
+                let misc = error.to_string().into_bytes().into();
+                Ok(Reply { status: Status::Limit, misc, parts: Vec::new() })
+            }
+        })
+    }
+
+    /// Gives an order that needs nothing but misc data.
+    pub(super) fn order(&mut self, order: Order, misc: &[u8]) -> Result<Reply> {
+        self.exchange(Head::of(order), &Packed::of(misc), &[])
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.hold = None;
+    }
+
+    fn try_call(&mut self, request: &Request<'_>, memory: &Memory) -> Result<Reply> {
+        if let Some(thread) = self.thread.as_ref().map(ThreadSpec::encode) {
+            match self.order(Order::Open, &thread)? {
+                Reply { status: Status::Done, .. } => self.thread = None,
+                refusal => return Ok(refusal),
+            }
+        }
+        let (mut indices, mut named) = (BTreeMap::new(), Vec::new());
+        let slots = request.buffers.iter().map(|&buffer| {
+            let add = || {
+                named.push(buffer);
+                named.len() as u32 - 1
+            };
+            let index = (buffer.len > 0).then(|| *indices.entry(buffer.id).or_insert_with(add));
+            (index, buffer.len, buffer.writes)
+        });
+        let packed = Packed::new(request.misc, request.parts, request.returning, slots.collect());
+        if named.len() > MOST_BUFFERS {
+            let text = format!("it takes {} buffers, and COI allows {MOST_BUFFERS}", named.len());
+            return Err(Error::new(ErrorKind::Limit, text));
+        }
+        let copies = named.iter().map(|&buffer| memory.copy_of(buffer));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let access =
+            |buffer: &BufferUse| if buffer.writes { COI_SINK_WRITE } else { COI_SINK_READ };
+        let buffers: Vec<_> =
+            copies.iter().map(Arc::as_ref).zip(named.iter().map(access)).collect();
+        let (lane, call, &Request { function, cancellable, .. }) =
+            (self.lane, self.calls - 1, request);
+        let head = Head { lane, call, function, cancellable, ..Head::of(Order::Call) };
+        self.exchange(head, &packed, &buffers)
+    }
+
+    fn exchange(
+        &mut self,
+        head: Head,
+        request: &Packed<'_>,
+        buffers: &[(&Buffer, u32)],
+    ) -> Result<Reply> {
+        let Body { len, returning, .. } = &request.body;
+        let in_buffer = *len > LONGEST_INLINE;
+        let mut misc = Head { in_buffer, ..head }.encode();
+        let area = if in_buffer {
+            let hold = self.hold(*len)?;
+            request.pieces().try_for_each(|(at, piece)| hold.write(at as u64, piece))?;
+            let access = if returning.is_empty() { COI_SINK_READ } else { COI_SINK_WRITE };
+            self.run(misc, buffers, Some(access), RETURN_AREA)?
+        } else {
+            let start = misc.len();
+            misc.resize(start + len, 0);
+            request.write(&mut misc[start..]);
+            let coming_back = returning.first().map_or(0, |first| len - first.start + PART_ALIGN);
+            self.run(misc, buffers, None, RETURN_AREA + coming_back)?
+        };
+        let (answer, inline) = self.answer(&area)?;
+
+        let mut parts = Vec::<Box<dyn Received>>::new();
+        if in_buffer && answer.status == Status::Done {
+            for part in returning {
+                parts.push(Box::new(self.unload(part.clone())?));
+            }
+        }
+        let len = usize::try_from(answer.len).unwrap_or(usize::MAX);
+        let bytes = match inline.get(..len) {
+            Some(bytes) => bytes.to_vec(),
+            None => self.fetch(len).map_err(|error| error.context("for the result"))?,
+        };
+        let body = Body::read(&bytes).ok_or_else(|| self.malformed())?;
+        let (misc, bytes) = (bytes[body.misc].to_vec().into(), Arc::new(bytes));
+        parts.extend(body.parts.into_iter().map(|part| Box::new(Piece(bytes.clone(), part)) as _));
+        Ok(Reply { status: answer.status, misc, parts })
+    }
+
+    fn fetch(&mut self, len: usize) -> Result<Vec<u8>> {
+        self.hold(len)?;
+        // The sink writes all that will be read.
+        let misc = Head::of(Order::Fetch).encode();
+        let area = self.run(misc, &[], Some(COI_SINK_WRITE_ENTIRE), RETURN_AREA)?;
+        self.answer(&area)?;
+        self.unload(0..len)
+    }
+
+    /// Runs the function. With `hold`, that buffer is the last.
+    fn run(
+        &mut self,
+        misc: Vec<u8>,
+        buffers: &[(&Buffer, u32)],
+        hold: Option<u32>,
+        return_len: usize,
+    ) -> Result<Vec<u8>> {
+        let pipeline = match &mut self.pipeline {
+            Some(pipeline) => pipeline,
+            none => none.insert(Pipeline::new(&self.process)?),
+        };
+        let buffers: Vec<_> = buffers.iter().copied().chain(self.hold.as_ref().zip(hold)).collect();
+        let return_len =
+            return_len.try_into().expect("it is within 4 KiB of the misc data's limit");
+        pipeline.run(self.function, &buffers, misc, return_len)
+    }
+
+    fn answer<'a>(&self, area: &'a [u8]) -> Result<(Answer, &'a [u8])> {
+        // COI reports success for a run function that it could not send to a dead sink.
+        if area.iter().all(|&byte| byte == 0) {
+            self.process.check("a run function", COI_PROCESS_DIED)?;
+        }
+        Answer::decode(area).ok_or_else(|| self.malformed())
+    }
+
+    fn malformed(&self) -> Error {
+        const REASON: &str = "the sink sent a malformed reply";
+        self.process.give_up(Some(REASON.to_owned()));
+        Error::new(ErrorKind::ProcessDied, REASON)
+    }
+
+    /// The hold, with room for `len` bytes. COI moves it whole, so one that is far larger will not do.
+    fn hold(&mut self, len: usize) -> Result<&Buffer> {
+        let len = len as u64;
+        let fitting =
+            self.hold.take().filter(|hold| (len..=len.saturating_mul(2)).contains(&hold.len));
+        Ok(self.hold.insert(fitting.map_or_else(|| Buffer::new(&self.process, len), Ok)?))
+    }
+
+    fn unload(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(range.len()).map_err(|_| {
+            Error::new(ErrorKind::Limit, format!("there is no memory for {} bytes", range.len()))
+        })?;
+        bytes.resize(range.len(), 0);
+        self.hold.as_ref().expect("it carried the reply").read(range.start as u64, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// A part of a reply's body.
+struct Piece(Arc<Vec<u8>>, Range<usize>);
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[self.1.clone()]
+    }
+}

@@ -1,0 +1,175 @@
+//! A lane over COI.
+//!
+//! COI sends a pipeline's run functions one at a time, and its functions may block. So a caller that
+//! waits anyway makes its call itself, and other requests are copied for a thread of the lane.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use super::courier::Courier;
+use super::memory::Memory;
+use super::process::Process;
+use crate::Result;
+use crate::link::{BufferUse, Lane, Lost, Reply, Request};
+use crate::sync::{self, Lock, wait_while};
+
+const WINDOW: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Bell {
+    rung: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Bell {
+    pub(super) fn ring(&self) {
+        *self.rung.locked() = true;
+        self.changed.notify_one();
+    }
+
+    pub(super) fn wait(&self) {
+        *wait_while(&self.changed, self.rung.locked(), Duration::MAX, |rung| !*rung) = false;
+    }
+}
+
+pub(super) struct CoiLane {
+    shared: Arc<Shared>,
+    thread: Option<(Sender<Copied>, Receiver<Result<Reply, Lost>>)>,
+    /// How many requests the thread has not been heard to answer.
+    with_thread: usize,
+    replies: VecDeque<Result<Reply, Lost>>,
+}
+
+struct Shared {
+    process: Arc<Process>,
+    courier: Mutex<Courier>,
+    memory: Arc<Memory>,
+    bell: Arc<Bell>,
+}
+
+impl CoiLane {
+    pub(super) fn new(courier: Courier, memory: Arc<Memory>, bell: Arc<Bell>) -> Self {
+        let (process, courier) = (courier.process.clone(), Mutex::new(courier));
+        let shared = Arc::new(Shared { process, courier, memory, bell });
+        Self { shared, thread: None, with_thread: 0, replies: VecDeque::new() }
+    }
+
+    fn start_thread(&self) -> Result<(Sender<Copied>, Receiver<Result<Reply, Lost>>)> {
+        let ((to, requests), (replies, from)) = (mpsc::channel::<Copied>(), mpsc::channel());
+        let shared = self.shared.clone();
+        sync::spawn("coi-lane", move || {
+            for request in requests {
+                let _ = replies.send(request.lend(|request| shared.call(request)));
+                shared.bell.ring();
+            }
+        })?;
+        Ok((to, from))
+    }
+
+    /// Takes the oldest reply. A loss stays, to be reported again.
+    fn take(&mut self) -> Result<Option<Reply>, Lost> {
+        match self.replies.front() {
+            Some(Err(Lost)) => Err(Lost),
+            _ => self.replies.pop_front().transpose(),
+        }
+    }
+
+    /// Takes a reply from the thread, unless one is here already.
+    fn collect(&mut self, waits: bool) {
+        if let (true, 1.., Some((_, from))) =
+            (self.replies.is_empty(), self.with_thread, &self.thread)
+        {
+            let reply =
+                if waits { Some(from.recv().unwrap_or(Err(Lost))) } else { from.try_recv().ok() };
+            self.with_thread -= usize::from(reply.is_some());
+            self.replies.extend(reply);
+        }
+    }
+}
+
+impl Shared {
+    fn call(&self, request: &Request<'_>) -> Result<Reply, Lost> {
+        self.courier.locked().call(request, &self.memory)
+    }
+}
+
+impl Lane for CoiLane {
+    fn window(&self) -> usize {
+        WINDOW
+    }
+
+    fn send(&mut self, request: &Request<'_>) -> Result<()> {
+        if request.blocking && self.with_thread == 0 {
+            self.replies.push_back(self.shared.call(request));
+            return Ok(());
+        }
+        let thread = self.thread.take().map_or_else(|| self.start_thread(), Ok)?;
+        self.thread
+            .insert(thread)
+            .0
+            .send(Copied::new(request))
+            .expect("the thread outlives its lane");
+        self.with_thread += 1;
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<Option<Reply>, Lost> {
+        // No bell is heard after a death, and by then the thread waits for nothing.
+        self.collect(self.shared.process.life.death().is_some());
+        self.take()
+    }
+
+    fn wait(&mut self) -> Result<Reply, Lost> {
+        self.collect(true);
+        Ok(self.take()?.expect("a reply is awaited only for a request in flight"))
+    }
+
+    fn arm(&mut self) {
+        self.collect(false);
+        if !self.replies.is_empty() {
+            self.shared.bell.ring();
+        }
+    }
+
+    fn trim(&mut self) {
+        self.shared.courier.locked().trim();
+    }
+}
+
+/// A request that borrows nothing.
+struct Copied {
+    function: u32,
+    cancellable: bool,
+    misc: Vec<u8>,
+    parts: Vec<Vec<u8>>,
+    returning: Vec<Vec<u8>>,
+    buffers: Vec<BufferUse>,
+}
+
+impl Copied {
+    fn new(request: &Request<'_>) -> Self {
+        let copy = |parts: &[&[u8]]| parts.iter().map(|part| part.to_vec()).collect();
+        Self {
+            function: request.function,
+            cancellable: request.cancellable,
+            misc: request.misc.to_vec(),
+            parts: copy(request.parts),
+            returning: copy(request.returning),
+            buffers: request.buffers.to_vec(),
+        }
+    }
+
+    fn lend<T>(self, to: impl FnOnce(&Request<'_>) -> T) -> T {
+        to(&Request {
+            function: self.function,
+            cancellable: self.cancellable,
+            blocking: true,
+            misc: &self.misc,
+            parts: &Vec::from_iter(self.parts.iter().map(Vec::as_slice)),
+            returning: &Vec::from_iter(self.returning.iter().map(Vec::as_slice)),
+            buffers: &self.buffers,
+        })
+    }
+}

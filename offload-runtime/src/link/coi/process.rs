@@ -1,0 +1,257 @@
+//! A COI process, and the gate through which every use of it passes.
+//!
+//! COI's functions block for as long as the sink likes. So no caller destroys anything: pipelines and
+//! buffers are left to a thread that may block, and the process to one that never waits for the sink.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use offload_sink::process::{Role, role};
+use offload_sink::wire::coi::IMAGE_NAME;
+use offload_sink::wire::coi::abi::{self, COI_PROCESS_DIED, Code, Host};
+use offload_sink::wire::coi::startup::Startup;
+
+use super::emulator::Emulated;
+use super::library::{self, Coi};
+use super::pipeline::Completion;
+use super::{ending, results};
+use crate::link::Life;
+use crate::sync::{Lock, wait_while};
+use crate::{Error, ErrorKind, Result};
+
+/// One of COI's handles, which any thread may use.
+pub(super) struct Handle<T>(pub(super) usize, PhantomData<fn() -> T>);
+
+impl<T> Handle<T> {
+    pub(super) fn new(pointer: *mut T) -> Self {
+        Self(pointer.expose_provenance(), PhantomData)
+    }
+
+    pub(super) fn get(self) -> *mut T {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    pub(super) fn at(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+/// What a process is made from.
+pub(super) struct Recipe {
+    pub(super) card: u32,
+    pub(super) image: Vec<u8>,
+    /// It holds no NUL.
+    pub(super) startup: Startup,
+    pub(super) library_path: CString,
+}
+
+/// Something that its owner has dropped.
+pub(super) enum Litter {
+    Pipeline(Handle<abi::Pipeline>),
+    Buffer(Handle<abi::Buffer>),
+}
+
+/// How a process is to end. Force overrides order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ending {
+    InOrder,
+    ByForce,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) ending: Option<Ending>,
+    /// What the link saw, if the exit status will not tell.
+    pub(super) reason: Option<String>,
+    /// How many threads are inside the gate.
+    pub(super) users: usize,
+    pub(super) buffers: HashSet<usize>,
+    /// For each pipeline, how to wake the thread that waits for its run function.
+    pub(super) pipelines: HashMap<usize, Sender<Completion>>,
+    litter: VecDeque<Litter>,
+}
+
+pub(super) struct Process {
+    pub(super) life: Life,
+    pub(super) handle: Handle<abi::Process>,
+    pub(super) emulated: Option<Emulated>,
+    pub(super) state: Mutex<State>,
+    pub(super) changed: Condvar,
+    /// Apart from what [`ending`] does, called only through a [`Gate`].
+    pub(super) host: Host,
+}
+
+impl Process {
+    pub(super) fn create(coi: &Coi, mut recipe: Recipe) -> Result<Arc<Self>> {
+        let own_copy = coi.emulator.as_ref().map(|it| it.prepare(&mut recipe)).transpose()?;
+        let host = own_copy.as_ref().map_or(coi.host, |copy| copy.host);
+        ending::before_the_library_is_unloaded();
+        let handle = Handle::new(create(&host, &recipe)?);
+        let emulated = own_copy.map(|copy| copy.adopt(handle)).transpose()?;
+        let (life, state, changed) = Default::default();
+        let process = Arc::new(Self { life, handle, emulated, state, changed, host });
+        ending::keep(&process).map(|()| process)
+    }
+
+    /// Lets the caller use COI, unless the process is ending.
+    pub(super) fn enter(&self) -> Result<Gate<'_>> {
+        let mut state = self.state.locked();
+        if state.ending.is_some() {
+            return Err(Error::new(ErrorKind::ProcessDied, "the sink has ended"));
+        }
+        state.users += 1;
+        Ok(Gate(self))
+    }
+
+    /// Turns a result of COI into ours, and ends a sink that cannot go on.
+    pub(super) fn check(&self, function: &str, code: Code) -> Result<()> {
+        results::check(function, code).inspect_err(|error| {
+            if error.kind() != ErrorKind::Limit {
+                self.give_up((code != COI_PROCESS_DIED).then(|| error.to_string()));
+            }
+        })
+    }
+
+    /// Ends a sink that has failed. An orderly end makes COI's functions fail too, and goes on.
+    pub(super) fn give_up(&self, reason: Option<String>) {
+        if self.state.locked().ending.is_none() {
+            self.kill(reason);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.end(Ending::InOrder, None);
+    }
+
+    pub(super) fn kill(&self, reason: Option<String>) {
+        self.end(Ending::ByForce, reason);
+    }
+
+    fn end(&self, ending: Ending, reason: Option<String>) {
+        if role() == Role::Forked {
+            return;
+        }
+        let mut state = self.state.locked();
+        if state.ending.is_none() {
+            state.reason = reason;
+        }
+        state.ending = state.ending.max(Some(ending));
+        self.changed.notify_all();
+        if let (Ending::ByForce, Some(emulated)) = (ending, &self.emulated) {
+            emulated.kill();
+        }
+    }
+
+    /// `error`, or how the sink ended if the error means that it has.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let death = (error.kind() == ErrorKind::ProcessDied).then(|| self.life.wait(Duration::MAX));
+        death.flatten().map_or(error, |death| death.error())
+    }
+
+    pub(super) fn discard(&self, litter: Litter) {
+        if role() != Role::Forked {
+            self.state.locked().litter.push_back(litter);
+            self.changed.notify_all();
+        }
+    }
+
+    /// Destroys the next thing that is discarded within `limit`. It fails once the process is ending.
+    pub(super) fn tidy(&self, limit: Duration) -> Result<()> {
+        let is_idle = |state: &mut State| state.litter.is_empty() && state.ending.is_none();
+        let litter =
+            wait_while(&self.changed, self.state.locked(), limit, is_idle).litter.pop_front();
+        let host = self.enter()?;
+        match litter {
+            None => Ok(()),
+            Some(Litter::Pipeline(pipeline)) => {
+                self.state.locked().pipelines.remove(&pipeline.0);
+                // SAFETY: its owner is gone, and no run function is queued in it.
+                let destroy = || unsafe { (host.COIPipelineDestroy)(pipeline.get()) };
+                let code = match &self.emulated {
+                    Some(emulated) => emulated.closing_pipeline(pipeline, destroy),
+                    None => destroy(),
+                };
+                self.check("COIPipelineDestroy", code)
+            }
+            Some(Litter::Buffer(buffer)) => {
+                self.state.locked().buffers.remove(&buffer.0);
+                // SAFETY: its owner is gone, and no run function uses it.
+                self.check("COIBufferDestroy", unsafe { (host.COIBufferDestroy)(buffer.get()) })
+            }
+        }
+    }
+}
+
+/// While this lives, the library stays loaded, and the handles of a process stay safe to pass to it.
+pub(super) struct Gate<'a>(&'a Process);
+
+impl Deref for Gate<'_> {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.0.host
+    }
+}
+
+impl Drop for Gate<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.locked();
+        state.users -= 1;
+        if state.ending.is_some() {
+            self.0.changed.notify_all();
+        }
+    }
+}
+
+/// COI wants a null pointer for an empty array.
+pub(super) fn pointer_to<T>(items: &[T]) -> *const T {
+    if items.is_empty() { ptr::null() } else { items.as_ptr() }
+}
+
+fn create(host: &Host, recipe: &Recipe) -> Result<*mut abi::Process> {
+    let [args, env] = [&recipe.startup.args, &recipe.startup.env].map(|texts| {
+        Vec::from_iter(texts.iter().map(|text| CString::new(&text[..]).expect("it holds no NUL")))
+    });
+    let [argv, envp] = [&args, &env].map(|texts| -> Vec<*const c_char> {
+        let end = (!texts.is_empty()).then_some(ptr::null());
+        texts.iter().map(|text| CStr::as_ptr(text)).chain(end).collect()
+    });
+    let (engine, mut process) = (library::engine(host, recipe.card)?, ptr::null_mut());
+    // SAFETY: each pointer is null where COI allows it, or to what outlives the call. COI changes
+    // neither array.
+    let code = unsafe {
+        (host.COIProcessCreateFromMemory)(
+            engine,
+            IMAGE_NAME.as_ptr(),
+            recipe.image.as_ptr().cast(),
+            recipe.image.len() as u64,
+            args.len() as c_int,
+            pointer_to(&argv).cast_mut(),
+            false.into(),
+            pointer_to(&envp).cast_mut(),
+            true.into(),
+            ptr::null(),
+            // The card then takes memory for buffers as they need it.
+            0,
+            recipe.library_path.as_ptr(),
+            ptr::null(),
+            0,
+            &mut process,
+        )
+    };
+    results::check("COIProcessCreateFromMemory", code).map(|()| process)
+}

@@ -1,0 +1,112 @@
+//! What one COI pipeline does with each order.
+//!
+//! Calls run on COI's own thread, unless the user chose the CPUs or the stack. COI would abort the
+//! sink for a thread that cannot be made, so such a pipeline hands its calls to a thread of ours.
+
+use std::cell::Cell;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use super::invocation::{Invocation, Outcome};
+use super::{emulator, forward_output};
+use crate::function::fail;
+use crate::pipeline::{self, Runner, ThreadSpec};
+use crate::process::{self, overflow};
+use crate::wire::coi::Order;
+use crate::wire::handshake::Hello;
+use crate::wire::message::{Failure, Layout, Message, Status};
+
+thread_local! {
+    static LANE: Cell<Lane> = Cell::default();
+}
+
+#[derive(Default)]
+struct Lane {
+    worker: Option<Worker>,
+    unfetched: Option<Outcome>,
+}
+
+enum Worker {
+    Here(Calls, #[expect(dead_code, reason = "it works while it lives")] overflow::Report),
+    Elsewhere(Sender<Invocation>, Receiver<Option<(Invocation, Outcome)>>),
+}
+
+/// Serves one invocation, and is done with it on return. `None` means that it was malformed.
+pub(super) fn run(mut invocation: Invocation) -> Option<()> {
+    let mut lane = LANE.take();
+    let unfetched = lane.unfetched.take();
+    let mut outcome = Outcome { status: Status::Done, message: Message::default() };
+    match invocation.head.order {
+        Order::Greet => {
+            emulator::hide_from_children();
+            let hello = Hello::read(&mut invocation.request()?.misc);
+            // The source learns of another version from the welcome.
+            let hello = hello.unwrap_or_else(|_| Hello {
+                layout: Layout::NATIVE,
+                wants_functions: false,
+                memory_limit: None,
+                cpus: Vec::new(),
+            });
+            outcome.message.misc.extend(process::prepare(&hello).encode());
+        }
+        Order::Ping => {}
+        Order::Open => match Worker::spawn(ThreadSpec::decode(invocation.request()?.misc).ok()?) {
+            Ok(worker) => lane.worker = Some(worker),
+            Err(failure) => outcome.status = fail(&mut outcome.message, &failure),
+        },
+        Order::Call => {
+            let here = || {
+                let calls = Calls::new(Runner::new(invocation.head.lane));
+                Worker::Here(calls, overflow::Report::for_this_thread())
+            };
+            (invocation, outcome) = match lane.worker.get_or_insert_with(here) {
+                Worker::Here(calls, _) => calls.run(invocation)?,
+                Worker::Elsewhere(to, from) => {
+                    to.send(invocation).ok().and_then(|()| from.recv().ok())??
+                }
+            };
+            forward_output();
+        }
+        Order::Fetch => invocation.deliver(&unfetched?)?,
+    }
+    lane.unfetched = invocation.answer(outcome);
+    LANE.set(lane);
+    Some(())
+}
+
+impl Worker {
+    fn spawn(thread: ThreadSpec) -> Result<Self, Failure> {
+        let ((to, invocations), (outcomes, from)) = (mpsc::channel(), mpsc::channel());
+        let serve = move |runner| {
+            let mut calls = Calls::new(runner);
+            invocations.iter().for_each(|invocation| drop(outcomes.send(calls.run(invocation))));
+        };
+        pipeline::spawn(thread, serve).map_err(|error| {
+            let text = format!("the sink cannot start a thread: {error}; use fewer pipelines");
+            Failure::new(Status::Limit, text)
+        })?;
+        Ok(Self::Elsewhere(to, from))
+    }
+}
+
+/// A runner, which must count the lane's calls as the source does.
+struct Calls {
+    runner: Runner,
+    next: u64,
+}
+
+impl Calls {
+    fn new(runner: Runner) -> Self {
+        Self { runner, next: 0 }
+    }
+
+    fn run(&mut self, mut invocation: Invocation) -> Option<(Invocation, Outcome)> {
+        let (head, mut message) = (invocation.head, Message::default());
+        for _refused in self.next..head.call {
+            self.runner.run(0, false, Err(Failure::new(Status::Limit, "")), &mut message);
+        }
+        self.next = head.call + 1;
+        let request = Ok(invocation.request()?);
+        let status = self.runner.run(head.function, head.cancellable, request, &mut message);
+        Some((invocation, Outcome { status, message }))
+    }
+}
