@@ -175,6 +175,10 @@ tests! {
                 }
                 let bound = 16 + 2 * thread::available_parallelism().unwrap().get();
                 let in_sink = sink_threads().await;
+                // In the source, COI takes two threads for each of the eight shared pipelines, and six
+                // for the process and the runtime's own pipelines.
+                let on_coi = offload::Engine::all().unwrap()[0].to_string().starts_with("coi");
+                let most = most.saturating_sub(if on_coi { 2 * 8 + 6 } else { 0 });
                 assert!(ended == 10_000 && most <= bound && in_sink <= bound, "{most}, {in_sink}");
             });
         });

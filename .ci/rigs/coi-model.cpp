@@ -1,0 +1,332 @@
+// A strict model of COI, written from Intel's headers, for what Intel's emulator forgives or lacks.
+//
+// Memory is not shared: a buffer moves only as its access flag says, starts as garbage, and is
+// read-only in a sink that may only read it. Arguments that the headers refuse are refused. Sinks
+// have arguments, variables and an exit status. With -DSINK this is the device library.
+#include <sink/COIPipeline_sink.h>
+#include <sink/COIProcess_sink.h>
+#include <source/COIBuffer_source.h>
+#include <source/COIEngine_source.h>
+#include <source/COIEvent_source.h>
+#include <source/COIPipeline_source.h>
+#include <source/COIProcess_source.h>
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+using Bytes = std::vector<char>;
+
+constexpr int CONTROL = 3;
+constexpr char GARBAGE = 0x5a;
+
+struct Run {
+  uint32_t buffers;
+  uint16_t misc, area;
+};
+
+struct Use {
+  uint64_t len;
+  COI_ACCESS_FLAGS access;
+};
+
+static bool put(int to, const void *bytes, size_t len) {
+  return len == 0 || send(to, bytes, len, MSG_NOSIGNAL) == ssize_t(len);
+}
+
+static bool get(int from, void *bytes, size_t len) {
+  return len == 0 || recv(from, bytes, len, MSG_WAITALL) == ssize_t(len);
+}
+
+// A message on the control socket: a new pipeline's stack size and socket.
+struct Opening {
+  uint32_t stack = 0;
+  iovec data{&stack, sizeof stack};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr header{nullptr, 0, &data, 1, control, sizeof control, 0};
+  int &socket() { return *reinterpret_cast<int *>(CMSG_DATA(CMSG_FIRSTHDR(&header))); }
+};
+
+#ifdef SINK
+
+static std::atomic<bool> started;
+static std::atomic<int> running;
+
+__attribute__((constructor)) static void hide_from_children() {
+  unsetenv("LD_PRELOAD");
+  fcntl(CONTROL, F_SETFD, FD_CLOEXEC);
+}
+
+static void *serve(void *argument) {
+  int socket = intptr_t(argument);
+  auto function = RunFunctionPtr_t(dlsym(RTLD_DEFAULT, "offload_run"));
+  for (Run run; started && get(socket, &run, sizeof run);) {
+    std::vector<Use> uses(run.buffers);
+    std::vector<void *> memory;
+    // As on a card, the two arrays follow the misc data, aligned or not.
+    Bytes misc(run.misc + 16 * run.buffers), area(run.area, GARBAGE);
+    char *pointers = misc.data() + run.misc, *lengths = pointers + 8 * run.buffers;
+    get(socket, misc.data(), run.misc);
+    for (auto &use : uses) {
+      get(socket, &use, sizeof use);
+      void *start = mmap(nullptr, use.len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      if (use.access == COI_SINK_WRITE_ENTIRE) memset(start, GARBAGE, use.len);
+      else get(socket, start, use.len);
+      if (use.access == COI_SINK_READ) mprotect(start, use.len, PROT_READ);
+      memcpy(pointers + 8 * memory.size(), &start, 8);
+      memcpy(lengths + 8 * memory.size(), &use.len, 8);
+      memory.push_back(start);
+    }
+    running++;
+    function(run.buffers, (void **)pointers, (uint64_t *)lengths, misc.data(), run.misc, area.data(), run.area);
+    put(socket, area.data(), run.area);
+    for (size_t n = 0; n < uses.size(); n++) {
+      if (uses[n].access != COI_SINK_READ) put(socket, memory[n], uses[n].len);
+      munmap(memory[n], uses[n].len);
+    }
+    running--;
+  }
+  close(socket);
+  return nullptr;
+}
+
+COIRESULT COIPipelineStartExecutingRunFunctions() { return started = true, COI_SUCCESS; }
+
+COIRESULT COIProcessProxyFlush() { return COI_SUCCESS; }
+
+COIRESULT COIProcessWaitForShutdown() {
+  for (;;) {
+    Opening opening;
+    // The daemon kills the sinks of a source that has gone.
+    if (recvmsg(CONTROL, &opening.header, MSG_CMSG_CLOEXEC) <= 0) kill(0, SIGKILL);
+    if (opening.header.msg_controllen == 0) break;
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (opening.stack) pthread_attr_setstacksize(&attributes, opening.stack);
+    if (pthread_create(&thread, &attributes, serve, (void *)intptr_t(opening.socket()))) abort();
+  }
+  while (running) usleep(1000);
+  return COI_SUCCESS;
+}
+
+#else
+
+#define REFUSE_IF(condition, result) \
+  if (condition) return result
+
+struct coibuffer {
+  Bytes bytes;
+};
+
+struct coipipeline {
+  std::atomic<int> socket;
+  std::atomic<int> queued{0};
+
+  // Waits for the run functions that are queued.
+  void destroy() {
+    while (queued) usleep(1000);
+    close(socket.exchange(-1));
+  }
+};
+
+// Its handle stays valid, so that a late use can be refused.
+struct coiprocess {
+  pid_t pid;
+  int control;
+  std::mutex lock;
+  std::vector<COIPIPELINE> pipelines;
+  bool destroyed = false;
+};
+
+struct Completion {
+  std::mutex lock;
+  bool ended = false;
+  COIRESULT result;
+  COI_EVENT_CALLBACK callback = nullptr;
+  const void *data;
+};
+
+static bool mismatch(const void *array, uint64_t count) { return !array != !count; }
+
+COIRESULT COIEngineGetCount(COI_DEVICE_TYPE type, uint32_t *count) {
+  return *count = type == COI_DEVICE_MIC, COI_SUCCESS;
+}
+
+COIRESULT COIEngineGetHandle(COI_DEVICE_TYPE type, uint32_t index, COIENGINE *engine) {
+  REFUSE_IF(type != COI_DEVICE_MIC || index > 0, COI_OUT_OF_RANGE);
+  return *engine = COIENGINE(1), COI_SUCCESS;
+}
+
+COIRESULT COIEngineGetInfo(COIENGINE, uint32_t size, COI_ENGINE_INFO *info) {
+  REFUSE_IF(size != sizeof *info, COI_SIZE_MISMATCH);
+  return info->ISA = getenv("COI_MODEL_KNC") ? COI_DEVICE_KNC : COI_DEVICE_KNL, COI_SUCCESS;
+}
+
+COIRESULT COIProcessCreateFromMemory(COIENGINE, const char *name, const void *image, uint64_t len,
+                                     int argc, const char **argv, uint8_t copy_environment,
+                                     const char **more, uint8_t proxy, const char *, uint64_t,
+                                     const char *, const char *, uint64_t, COIPROCESS *created) {
+  REFUSE_IF(mismatch(argv, argc), COI_ARGUMENT_MISMATCH);
+  REFUSE_IF(copy_environment || !proxy, COI_NOT_SUPPORTED);
+  Dl_info library;
+  dladdr((void *)mismatch, &library);
+  std::string folder = library.dli_fname;
+  std::string preload = "LD_PRELOAD=" + folder.substr(0, folder.rfind('/')) + "/libcoi_device.so.0";
+  std::vector<const char *> args{name}, variables{preload.c_str(), "COI_ENGINE_INDEX=0"};
+  args.insert(args.end(), argv, argv + argc);
+  while (more && *more) variables.push_back(*more++);
+  args.push_back(nullptr), variables.push_back(nullptr);
+
+  int file = memfd_create(name, MFD_CLOEXEC), ends[2];
+  REFUSE_IF(write(file, image, len) != ssize_t(len), COI_OUT_OF_MEMORY);
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], CONTROL);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  auto process = *created = new coiprocess{0, ends[0]};
+  auto path = "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file);
+  int failure = posix_spawn(&process->pid, path.c_str(), &actions, &attributes,
+                            (char **)args.data(), (char **)variables.data());
+  posix_spawn_file_actions_destroy(&actions);
+  close(file), close(ends[1]);
+  return failure ? COI_INVALID_FILE : COI_SUCCESS;
+}
+
+COIRESULT COIProcessGetFunctionHandles(COIPROCESS, uint32_t count, const char **names, COIFUNCTION *found) {
+  REFUSE_IF(count != 1 || strcmp(*names, "offload_run"), COI_DOES_NOT_EXIST);
+  return *found = COIFUNCTION(1), COI_SUCCESS;
+}
+
+COIRESULT COIProcessDestroy(COIPROCESS process, int32_t limit, uint8_t force, int8_t *code, uint32_t *signal) {
+  REFUSE_IF(process->destroyed, COI_INVALID_HANDLE);
+  REFUSE_IF(limit == -1 && force, COI_ARGUMENT_MISMATCH);
+  if (limit != 0) put(process->control, "stop", 4);
+  siginfo_t end{};
+  for (; waitid(P_PID, process->pid, &end, WEXITED | WNOHANG | WNOWAIT), !end.si_pid && limit; limit--) {
+    usleep(1000);
+  }
+  REFUSE_IF(!end.si_pid && !force, COI_TIME_OUT_REACHED);
+  int status;
+  kill(-process->pid, SIGKILL);
+  waitpid(process->pid, &status, 0);
+  *code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  *signal = WIFEXITED(status) ? 0 : WTERMSIG(status);
+  std::lock_guard lock(process->lock);
+  process->destroyed = true;
+  close(process->control);
+  for (auto pipeline : process->pipelines) pipeline->destroy();
+  return COI_SUCCESS;
+}
+
+COIRESULT COIPipelineCreate(COIPROCESS process, COI_CPU_MASK, uint32_t stack, COIPIPELINE *created) {
+  REFUSE_IF(stack && (stack < 16384 || stack % 4096), COI_OUT_OF_RANGE);
+  std::lock_guard lock(process->lock);
+  REFUSE_IF(process->destroyed, COI_INVALID_HANDLE);
+  int ends[2];
+  REFUSE_IF(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), COI_RESOURCE_EXHAUSTED);
+  Opening opening{stack};
+  *CMSG_FIRSTHDR(&opening.header) = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  opening.socket() = ends[1];
+  bool sent = sendmsg(process->control, &opening.header, MSG_NOSIGNAL) > 0;
+  close(ends[1]);
+  process->pipelines.push_back(*created = new coipipeline{ends[0]});
+  return sent ? COI_SUCCESS : COI_PROCESS_DIED;
+}
+
+COIRESULT COIPipelineDestroy(COIPIPELINE pipeline) { return pipeline->destroy(), COI_SUCCESS; }
+
+COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t count, const COIBUFFER *handles,
+                                 const COI_ACCESS_FLAGS *flags, uint32_t waits, const COIEVENT *events,
+                                 const void *misc, uint16_t misc_len, void *area, uint16_t area_len,
+                                 COIEVENT *event) {
+  REFUSE_IF(count >= COI_PIPELINE_MAX_IN_BUFFERS, COI_OUT_OF_RANGE);
+  REFUSE_IF(misc_len >= COI_PIPELINE_MAX_IN_MISC_DATA_LEN, COI_OUT_OF_RANGE);
+  REFUSE_IF(mismatch(handles, count) || mismatch(flags, count) || mismatch(events, waits) ||
+                mismatch(misc, misc_len) || mismatch(area, area_len),
+            COI_ARGUMENT_MISMATCH);
+  // The model runs one function at a time, which is all that offload queues.
+  REFUSE_IF(pipeline->queued++, COI_NOT_SUPPORTED);
+  std::vector<COIBUFFER> buffers(handles, handles + count);
+  std::vector<COI_ACCESS_FLAGS> access(flags, flags + count);
+  auto completion = new Completion;
+  event->opaque[0] = uint64_t(completion);
+  std::thread([=] {
+    int socket = pipeline->socket;
+    Run run{count, misc_len, area_len};
+    bool sent = put(socket, &run, sizeof run) && put(socket, misc, misc_len);
+    for (size_t n = 0; sent && n < count; n++) {
+      Use use{buffers[n]->bytes.size(), access[n]};
+      sent = put(socket, &use, sizeof use) &&
+             (use.access == COI_SINK_WRITE_ENTIRE || put(socket, buffers[n]->bytes.data(), use.len));
+    }
+    bool answered = sent && get(socket, area, area_len);
+    for (size_t n = 0; answered && n < count; n++) {
+      answered = access[n] == COI_SINK_READ || get(socket, buffers[n]->bytes.data(), buffers[n]->bytes.size());
+    }
+    pipeline->queued--;
+    std::unique_lock lock(completion->lock);
+    // Intel's library, too, reports success for a call that it could not send.
+    completion->result = sent && !answered ? COI_PROCESS_DIED : COI_SUCCESS;
+    completion->ended = true;
+    if (!completion->callback) return;
+    lock.unlock();
+    completion->callback({}, completion->result, completion->data);
+    delete completion;
+  }).detach();
+  return COI_SUCCESS;
+}
+
+COIRESULT COIEventRegisterCallback(const COIEVENT event, COI_EVENT_CALLBACK callback, const void *data,
+                                   const uint64_t flags) {
+  REFUSE_IF(flags, COI_ARGUMENT_MISMATCH);
+  auto completion = (Completion *)event.opaque[0];
+  std::unique_lock lock(completion->lock);
+  completion->callback = callback, completion->data = data;
+  if (!completion->ended) return COI_SUCCESS;
+  lock.unlock();
+  callback(event, completion->result, data);
+  delete completion;
+  return COI_SUCCESS;
+}
+
+COIRESULT COIBufferCreate(uint64_t size, COI_BUFFER_TYPE type, uint32_t, const void *, uint32_t users,
+                          const COIPROCESS *, COIBUFFER *created) {
+  REFUSE_IF(size == 0 || users == 0, COI_OUT_OF_RANGE);
+  REFUSE_IF(type != COI_BUFFER_NORMAL, COI_NOT_SUPPORTED);
+  return *created = new coibuffer{Bytes((size + 4095) / 4096 * 4096, GARBAGE)}, COI_SUCCESS;
+}
+
+COIRESULT COIBufferWrite(COIBUFFER buffer, uint64_t at, const void *data, uint64_t len, COI_COPY_TYPE,
+                         uint32_t waits, const COIEVENT *events, COIEVENT *) {
+  REFUSE_IF(len == 0 || at + len > buffer->bytes.size(), COI_OUT_OF_RANGE);
+  REFUSE_IF(mismatch(events, waits), COI_ARGUMENT_MISMATCH);
+  return memcpy(&buffer->bytes[at], data, len), COI_SUCCESS;
+}
+
+COIRESULT COIBufferRead(COIBUFFER buffer, uint64_t at, void *data, uint64_t len, COI_COPY_TYPE,
+                        uint32_t waits, const COIEVENT *events, COIEVENT *) {
+  REFUSE_IF(len == 0 || at + len > buffer->bytes.size(), COI_OUT_OF_RANGE);
+  REFUSE_IF(mismatch(events, waits), COI_ARGUMENT_MISMATCH);
+  return memcpy(data, &buffer->bytes[at], len), COI_SUCCESS;
+}
+
+COIRESULT COIBufferDestroy(COIBUFFER buffer) { return delete buffer, COI_SUCCESS; }
+
+#endif
