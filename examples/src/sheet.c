@@ -15,15 +15,19 @@ struct scores {
     size_t count, room;
 };
 
-static int append(struct scores *scores, int64_t value) {
-    if (scores->count == scores->room) {
-        size_t room = 2 * scores->room + 16;
-        int64_t *values = realloc(scores->values, room * sizeof *values);
+static int append(struct scores *scores, int64_t value, int64_t times) {
+    if (times < 0) return EINVAL;
+    if ((uint64_t)times > SIZE_MAX / 2 / sizeof value - scores->count) return ENOMEM;
+    size_t needed = scores->count + times;
+    if (needed > scores->room) {
+        size_t room = needed + scores->count;
+        int64_t *values = realloc(scores->values, room * sizeof value);
         if (!values) return ENOMEM;
+        memset(values + scores->count, 0, (room - scores->count) * sizeof value);
         scores->values = values;
         scores->room = room;
     }
-    scores->values[scores->count++] = value;
+    while (scores->count < needed) scores->values[scores->count++] = value;
     return 0;
 }
 
@@ -51,12 +55,12 @@ int sheet_total(const char *at, int64_t *total) {
             /* Fault: a few bytes of input can ask for any amount of memory. */
             at++;
             error = read_number(&at, &repeats);
-            while (!error && repeats-- > 0) error = append(&scores, last);
+            if (!error) error = append(&scores, last, repeats);
         } else {
             /* Fault: with no `=`, this reads through a null pointer. */
             at = strchr(at, '=') + 1;
             error = read_number(&at, &last);
-            if (!error) error = append(&scores, last);
+            if (!error) error = append(&scores, last, 1);
         }
     }
     *total = 0;
