@@ -34,9 +34,12 @@ impl Bell {
     }
 }
 
+/// To and from the lane's thread.
+type Channels = (Sender<Copied>, Receiver<Result<Reply, Lost>>);
+
 pub(super) struct CoiLane {
     shared: Arc<Shared>,
-    thread: Option<(Sender<Copied>, Receiver<Result<Reply, Lost>>)>,
+    thread: Option<Channels>,
     /// How many requests the thread has not been heard to answer.
     with_thread: usize,
     replies: VecDeque<Result<Reply, Lost>>,
@@ -56,7 +59,7 @@ impl CoiLane {
         Self { shared, thread: None, with_thread: 0, replies: VecDeque::new() }
     }
 
-    fn start_thread(&self) -> Result<(Sender<Copied>, Receiver<Result<Reply, Lost>>)> {
+    fn start_thread(&self) -> Result<Channels> {
         let ((to, requests), (replies, from)) = (mpsc::channel::<Copied>(), mpsc::channel());
         let shared = self.shared.clone();
         sync::spawn("coi-lane", move || {
