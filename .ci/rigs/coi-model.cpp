@@ -50,6 +50,10 @@ static bool get(int from, void *bytes, size_t len) {
   return len == 0 || recv(from, bytes, len, MSG_WAITALL) == ssize_t(len);
 }
 
+static void *map(size_t len) {
+  return mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
 // A message on the control socket: a new pipeline's stack size and socket.
 struct Opening {
   uint32_t stack = 0;
@@ -81,7 +85,7 @@ static void *serve(void *argument) {
     get(socket, misc.data(), run.misc);
     for (auto &use : uses) {
       get(socket, &use, sizeof use);
-      void *start = mmap(nullptr, use.len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      void *start = map(use.len);
       if (use.access == COI_SINK_WRITE_ENTIRE) memset(start, GARBAGE, use.len);
       else get(socket, start, use.len);
       if (use.access == COI_SINK_READ) mprotect(start, use.len, PROT_READ);
@@ -129,7 +133,8 @@ COIRESULT COIProcessWaitForShutdown() {
   if (condition) return result
 
 struct coibuffer {
-  Bytes bytes;
+  char *bytes;
+  uint64_t len;
 };
 
 struct coipipeline {
@@ -272,13 +277,13 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
     Run run{count, misc_len, area_len};
     bool sent = put(socket, &run, sizeof run) && put(socket, misc, misc_len);
     for (size_t n = 0; sent && n < count; n++) {
-      Use use{buffers[n]->bytes.size(), access[n]};
+      Use use{buffers[n]->len, access[n]};
       sent = put(socket, &use, sizeof use) &&
-             (use.access == COI_SINK_WRITE_ENTIRE || put(socket, buffers[n]->bytes.data(), use.len));
+             (use.access == COI_SINK_WRITE_ENTIRE || put(socket, buffers[n]->bytes, use.len));
     }
     bool answered = sent && get(socket, area, area_len);
     for (size_t n = 0; answered && n < count; n++) {
-      answered = access[n] == COI_SINK_READ || get(socket, buffers[n]->bytes.data(), buffers[n]->bytes.size());
+      answered = access[n] == COI_SINK_READ || get(socket, buffers[n]->bytes, buffers[n]->len);
     }
     pipeline->queued--;
     std::unique_lock lock(completion->lock);
@@ -310,23 +315,30 @@ COIRESULT COIBufferCreate(uint64_t size, COI_BUFFER_TYPE type, uint32_t, const v
                           const COIPROCESS *, COIBUFFER *created) {
   REFUSE_IF(size == 0 || users == 0, COI_OUT_OF_RANGE);
   REFUSE_IF(type != COI_BUFFER_NORMAL, COI_NOT_SUPPORTED);
-  return *created = new coibuffer{Bytes((size + 4095) / 4096 * 4096, GARBAGE)}, COI_SUCCESS;
+  uint64_t len = (size + 4095) / 4096 * 4096;
+  void *bytes = map(len);
+  REFUSE_IF(bytes == MAP_FAILED, COI_OUT_OF_MEMORY);
+  return *created = new coibuffer{(char *)memset(bytes, GARBAGE, len), len}, COI_SUCCESS;
 }
 
 COIRESULT COIBufferWrite(COIBUFFER buffer, uint64_t at, const void *data, uint64_t len, COI_COPY_TYPE,
                          uint32_t waits, const COIEVENT *events, COIEVENT *) {
-  REFUSE_IF(len == 0 || at + len > buffer->bytes.size(), COI_OUT_OF_RANGE);
+  REFUSE_IF(len == 0 || at + len > buffer->len, COI_OUT_OF_RANGE);
   REFUSE_IF(mismatch(events, waits), COI_ARGUMENT_MISMATCH);
   return memcpy(&buffer->bytes[at], data, len), COI_SUCCESS;
 }
 
 COIRESULT COIBufferRead(COIBUFFER buffer, uint64_t at, void *data, uint64_t len, COI_COPY_TYPE,
                         uint32_t waits, const COIEVENT *events, COIEVENT *) {
-  REFUSE_IF(len == 0 || at + len > buffer->bytes.size(), COI_OUT_OF_RANGE);
+  REFUSE_IF(len == 0 || at + len > buffer->len, COI_OUT_OF_RANGE);
   REFUSE_IF(mismatch(events, waits), COI_ARGUMENT_MISMATCH);
   return memcpy(data, &buffer->bytes[at], len), COI_SUCCESS;
 }
 
-COIRESULT COIBufferDestroy(COIBUFFER buffer) { return delete buffer, COI_SUCCESS; }
+COIRESULT COIBufferDestroy(COIBUFFER buffer) {
+  munmap(buffer->bytes, buffer->len);
+  delete buffer;
+  return COI_SUCCESS;
+}
 
 #endif

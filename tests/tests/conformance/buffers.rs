@@ -269,7 +269,9 @@ tests! {
             offload_tests::limit_descriptors(256);
             let count = if on_local() { 2000 } else { 300 };
             let probe = ones();
-            let before = (Census::resident(), mean_and_memory(&probe).1);
+            // Starting the sink comes first, for it may load libraries here.
+            let in_sink = mean_and_memory(&probe).1;
+            let before = (Census::resident(), in_sink);
             let buffers: Vec<_> = (0..count).map(|n| Buffer::from_slice(&vec![n; 4096]).unwrap()).collect();
             assert!(buffers.iter().zip(0..).all(|(buffer, n)| mean_and_memory(buffer).0 == n));
             assert!(Census::resident() > before.0 + count * (30 << 10));

@@ -189,6 +189,12 @@ tests! {
                 }
             };
             burst(200);
+            // Fill the store of spare pipelines, for on some links each holds descriptors or a thread.
+            let together = std::sync::Barrier::new(50);
+            thread::scope(|scope| {
+                let threads: Vec<_> = (0..50).map(|_| scope.spawn(|| (add(1, 1), together.wait()))).collect();
+                threads.into_iter().for_each(|thread| _ = thread.join().unwrap());
+            });
             let (here, there) = (Census::take(), census());
             burst(if on_local() { 10_000 } else { 500 });
             here.must_return(SOON);
