@@ -65,6 +65,9 @@ pub use offload_macros::offload;
 /// The function takes no parameters, and returns `()` or `Result<(), E>` with `E: Display`. An `Err`
 /// fails the sink's start with [`Launch`](crate::ErrorKind::Launch). Hooks run in the order of their
 /// modules' paths, and within a module from top to bottom.
+///
+/// Rust links a dependency only if something names it. For one that has nothing but hooks, write
+/// `use that_crate as _;`.
 pub use offload_macros::on_start;
 /// Marks a function that each sink runs after an orderly shutdown, and not after a crash or a kill.
 ///

@@ -23,7 +23,7 @@ const OFF_ITS_THREAD: &str = "a `Resident` is usable only in the sink, on the th
 ///
 /// A function returns one, bare or inside another value, and later functions take it as a whole
 /// parameter: by `&`, by `&mut` or by value. Such a call runs on the value's pipeline, whatever is
-/// installed. Dropping the handle drops the value there.
+/// installed. Dropping the handle drops the value there. A [`Pool`](crate::Pool) cannot return one.
 ///
 /// ```
 /// use std::collections::HashSet;

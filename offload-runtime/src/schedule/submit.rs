@@ -196,7 +196,9 @@ fn send_or_queue(
     job::claim(&task, buffers, || line.iter().for_each(|line| line.push(task.clone())));
     // After the push, so that a shutdown either waits for the call or is seen here.
     if let Some(line) = line.filter(|line| !line.sink.is_open() || line.sink.is_dead()) {
-        task.fail_if_waiting(line.sink.death().in_call(name.text()));
+        task.fail_if_waiting(
+            line.sink.death().context(format_args!("`{}` did not run", name.text())),
+        );
     }
     options.after.iter().for_each(|event| task.depend_on(event));
     task.unblock();

@@ -77,10 +77,15 @@ fn is_name(text: &str) -> bool {
 }
 
 fn parse_triple(text: &str) -> Result<String, &'static str> {
-    if is_name(text) && text.contains('-') {
-        return Ok(text.to_ascii_lowercase());
+    let triple = text.to_ascii_lowercase();
+    let is_linux = triple.split_once("-linux-").is_some_and(|(machine, library)| {
+        machine.split('-').count() <= 2
+            && ["gnu", "musl", "uclibc"].iter().any(|name| library.starts_with(name))
+    });
+    if is_name(&triple) && is_linux {
+        return Ok(triple);
     }
-    Err("give a target triple, as in `emulate:aarch64-unknown-linux-gnu`")
+    Err("give a Linux target triple, as in `emulate:aarch64-unknown-linux-gnu`")
 }
 
 fn parse_command(text: &str) -> Result<Vec<String>, &'static str> {
