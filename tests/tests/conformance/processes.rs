@@ -189,7 +189,8 @@ tests! {
                 }
             };
             burst(200);
-            // Fill the store of spare pipelines, for on some links each holds descriptors or a thread.
+            // On some links each pipeline holds descriptors, so take this thread's and fill the spares.
+            census();
             let together = std::sync::Barrier::new(50);
             thread::scope(|scope| {
                 let threads: Vec<_> = (0..50).map(|_| scope.spawn(|| (add(1, 1), together.wait()))).collect();
