@@ -29,8 +29,9 @@ fn compiler_arguments() -> Vec<String> {
 }
 
 fn name_among(arguments: &[String]) -> &str {
-    let externs = arguments.iter().zip(arguments.iter().skip(1)).flat_map(|(flag, next)| {
-        flag.strip_prefix("--extern=").or((flag == "--extern").then_some(next))
+    let externs = arguments.iter().enumerate().filter_map(|(at, flag)| match flag.as_str() {
+        "--extern" => arguments.get(at + 1).map(String::as_str),
+        flag => flag.strip_prefix("--extern="),
     });
     let names: Vec<&str> = externs
         .filter_map(|pair| pair.split_once('='))
