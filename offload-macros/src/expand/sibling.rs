@@ -48,7 +48,11 @@ impl Expansion<'_> {
         }
         let attributes = attr::for_sibling(&function.attributes);
         let (head, prepared) = (with_generated_name(function, &signature), self.prepare());
-        quote!(#[doc = #docs] #attributes #head { #root::Call::__new(#prepared) })
+        quote! {
+            #[doc = #docs]
+            #[allow(clippy::multiple_bound_locations)]
+            #attributes #head { #root::Call::__new(#prepared) }
+        }
     }
 
     /// Adds a lifetime to `signature` if a parameter needs it, and otherwise returns `'static`.

@@ -44,7 +44,6 @@ fn meet(fate: Fate, gate: Gate, values: &mut [u32], text: &mut String, buffer: &
 
 /// Starts a child that would outlive the sink, and returns its id.
 #[offload]
-#[expect(clippy::zombie_processes, reason = "it is killed with the sink")]
 fn start_sleeper() -> u32 {
     Command::new("sleep").arg("1000").spawn().unwrap().id()
 }

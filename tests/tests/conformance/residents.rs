@@ -93,8 +93,9 @@ tests! {
     }
 
     fn a_resident_may_be_moved_in_swapped_and_returned_inside_other_values() {
+        type Groups = (Option<Resident<Counter>>, Vec<Resident<Counter>>);
         #[offload]
-        fn regroup(a: Resident<Counter>, b: &mut Resident<Counter>) -> Result<(Option<Resident<Counter>>, Vec<Resident<Counter>>), String> {
+        fn regroup(a: Resident<Counter>, b: &mut Resident<Counter>) -> Result<Groups, String> {
             Ok((Some(std::mem::replace(b, a)), vec![counter(3), counter(4)]))
         }
         #[offload]

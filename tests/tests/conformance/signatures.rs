@@ -55,7 +55,6 @@ impl Counter {
     }
 
     #[offload]
-    #[expect(clippy::boxed_local)]
     fn unbox(self: Box<Self>, other: &Self) -> u32 {
         there(self.count + other.count)
     }
@@ -69,6 +68,7 @@ impl Counter {
 
     /// Named like the free function that it calls.
     #[offload]
+    #[expect(clippy::self_named_constructors)]
     fn counter(count: u32) -> Counter {
         there(counter(count + 1))
     }

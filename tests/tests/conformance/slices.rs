@@ -121,7 +121,7 @@ tests! {
         }
 
         #[offload]
-        #[expect(clippy::ptr_arg)]
+        #[expect(clippy::ptr_arg, clippy::boxed_local)]
         fn owners(a: &Vec<f32>, b: Box<[f32]>, c: &mut Box<[f32]>, d: Box<[f32; 2]>) -> Box<[f32]> {
             *c = [a[0], d[1]].into();
             b
