@@ -4,6 +4,9 @@
 
 use offload_sink::wire::stream::{END_MARK, Header, Trailer, inspect};
 
+/// The words of a header, and a body.
+type Frame<'a> = ([u64; 5], Option<&'a [u8]>);
+
 /// Adds the hash that a header ends in, which a fuzzer would hardly guess.
 fn seal(words: [u64; 5]) -> Vec<u8> {
     let mix =
@@ -12,7 +15,7 @@ fn seal(words: [u64; 5]) -> Vec<u8> {
     words.into_iter().chain([hash]).flat_map(u64::to_le_bytes).collect()
 }
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<([u64; 5], Option<&[u8]>)>, &[u8])| {
+libfuzzer_sys::fuzz_target!(|input: (Vec<Frame<'_>>, &[u8])| {
     assert!(inspect(&seal([1, 0, 0, 0, 0])).is_ok(), "`seal` no longer matches the format");
     let (frames, tail) = input;
     let mut stream = Vec::new();
