@@ -37,8 +37,11 @@ build_std() (
     "$source/panic_abort/src/lib.rs"
 )
 
-# card_executable ARCH CARGO-ARGUMENT...: builds one test for that CPU, and prints its path.
-card_executable() {
-  cargo test --no-run --target "$1-unknown-linux-gnu" --message-format=json-render-diagnostics "${@:2}" |
-    grep -oP '"executable":"\K[^"]*/deps/[^"]*'
+# conformance_card ARCH: prints the path of the conformance suite, built for that CPU. The first call
+# builds for all three, which keeps both cores busy.
+conformance_card() {
+  cross_rig aarch64 s390x i686 >&2
+  cargo test --no-run -p offload-tests --test conformance --message-format=json-render-diagnostics \
+    --target={aarch64,s390x,i686}-unknown-linux-gnu |
+    grep -oP "\"executable\":\"\K[^\"]*/$1-unknown-linux-gnu/[^\"]*/deps/[^\"]*"
 }

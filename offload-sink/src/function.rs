@@ -2,7 +2,7 @@
 //!
 //! [`RunFunction::call`] lowers an [`Incoming`] to the seven parameters, and `run` raises them
 //! again. The parts and buffers of a call are COI's buffers. The return area holds a
-//! [`ReturnArea`], so that a result can be of any size.
+//! `ReturnArea`, so that a result can be of any size.
 
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};

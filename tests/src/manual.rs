@@ -10,7 +10,6 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     coi: "docs/coi.md",
-    coi: "docs/coi.md",
     debugging: "docs/debugging.md",
     engines: "docs/engines.md",
     failure: "docs/failure.md",

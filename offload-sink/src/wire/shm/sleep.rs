@@ -147,7 +147,10 @@ mod loom_tests {
 
     #[test]
     fn two_round_trips_through_one_slot_deliver_their_data() {
-        loom::model(|| {
+        // Without a bound, this one has too many schedules to finish.
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(4);
+        model.check(|| {
             let slot = Arc::new((Signal::default(), AtomicU32::new(0)));
             let theirs = slot.clone();
             let sink = thread::spawn(move || {
