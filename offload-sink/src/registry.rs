@@ -2,7 +2,7 @@
 //!
 //! A function that a `static` can name registers through `inventory`. A generic function or a
 //! method registers each instance in a linker section instead. Two processes that run the same
-//! executable number them alike; others match them by [`Function::key`].
+//! executable number them alike; others match them by [`keys`].
 
 use std::any::{TypeId, type_name};
 use std::arch::{asm, global_asm};
@@ -44,7 +44,7 @@ pub struct Function {
     pub origin: Origin,
     /// Where its body runs.
     pub side: Side,
-    /// Tells apart, within one executable, functions whose origins are equal.
+    /// Tells apart functions whose origins are equal. Its top 24 bits count the crate's expansions.
     serial: u64,
     /// What every engine calls.
     pub run: RunFunction,
@@ -63,12 +63,28 @@ impl Function {
     pub fn name(&self) -> &'static str {
         self.origin.path.trim_end_matches("::{{closure}}")
     }
+}
 
-    /// The name by which another executable knows this function.
-    pub fn key(&self) -> String {
-        let Origin { path, version, line, column, .. } = self.origin;
+/// The names by which another executable knows the functions, by id.
+///
+/// Everything that one macro call expands to has its line and column. Functions of one name among that
+/// are numbered in the order of their expansion, which is the same for every target.
+pub fn keys() -> Vec<String> {
+    let place = |function: &Function| {
+        let Origin { path, version, line, column, .. } = function.origin;
         format!("{path}@{version}:{line}:{column}")
-    }
+    };
+    let expansion = |function: &Function| function.serial >> 40;
+    let mut namesakes = HashMap::<String, Vec<u64>>::new();
+    functions().iter().for_each(|f| namesakes.entry(place(f)).or_default().push(expansion(f)));
+    namesakes.values_mut().for_each(|expansions| expansions.sort_unstable());
+    let key = |function: &Function| {
+        let place = place(function);
+        let all = &namesakes[&place];
+        let earlier = all.partition_point(|&other| other < expansion(function));
+        format!("{place}#{earlier}/{}", all.len())
+    };
+    functions().iter().map(key).collect()
 }
 
 /// A function's position in [`functions`].

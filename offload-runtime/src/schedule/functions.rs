@@ -24,7 +24,7 @@ pub(super) struct FunctionMap {
 impl FunctionMap {
     /// Pairs functions by key. A function may be missing, since `cfg` can differ between targets.
     pub(super) fn new(card: &[(String, u64)], rebuild: String) -> Result<Self> {
-        let keys: Vec<String> = registry::functions().iter().map(|f| f.key()).collect();
+        let keys = registry::keys();
         let (ours, theirs) = (index(keys.iter()), index(card.iter().map(|(key, _)| key)));
         let mut map = Self { theirs: Vec::new(), ours: HashMap::new(), rebuild };
         for (id, (key, function)) in keys.iter().zip(registry::functions()).enumerate() {

@@ -69,11 +69,12 @@ pub fn prepare(hello: &Hello) -> Welcome {
     signals::survive_broken_pipes();
     overflow::install_handler();
     panics::record_locations();
-    let listed = registry::functions().iter().filter(|_| hello.wants_functions);
+    let keys = if hello.wants_functions { registry::keys() } else { Vec::new() };
+    let signatures = registry::functions().iter().map(|function| function.origin.signature);
     Welcome {
         layout: Layout::NATIVE,
         pid: std::process::id(),
-        functions: listed.map(|function| (function.key(), function.origin.signature)).collect(),
+        functions: keys.into_iter().zip(signatures).collect(),
     }
 }
 

@@ -201,7 +201,10 @@ tests! {
             here.must_return(SOON);
             // Up to 16 pipelines are kept for later threads.
             eventually(SOON, "the sink's threads end", || census().threads <= there.threads + 16);
-            assert!(census().resident < there.resident + (16 << 20));
+            // qemu itself keeps memory for each thread that has ended.
+            if env::var("OFFLOAD_TEST_ARCH").map_or(true, |arch| arch == env::consts::ARCH) {
+                assert!(census().resident < there.resident + (16 << 20));
+            }
         });
     }
 }
