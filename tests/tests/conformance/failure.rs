@@ -173,11 +173,14 @@ tests! {
             let signals = [libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
             (listing.split(u8::is_ascii_whitespace).filter(|name| !name.is_empty()).count(), signals.map(end_with).into())
         }
-        // Whatever started the tests may pass descriptors of its own down.
-        let inherited = Command::new("ls").arg("/proc/self/fd").output().unwrap().stdout;
-        let (descriptors, signals) = inspect_child();
-        assert!((4..=inherited.iter().filter(|byte| **byte == b'\n').count()).contains(&descriptors));
-        assert_eq!(signals, [libc::SIGINT, libc::SIGPIPE, libc::SIGTERM].map(Some));
+        alone(|| {
+            // Whatever started the tests may ignore SIGINT, and pass descriptors of its own down.
+            offload_tests::on_signal(libc::SIGINT, None);
+            let inherited = Command::new("ls").arg("/proc/self/fd").output().unwrap().stdout;
+            let (descriptors, signals) = inspect_child();
+            assert!((4..=inherited.iter().filter(|byte| **byte == b'\n').count()).contains(&descriptors));
+            assert_eq!(signals, [libc::SIGINT, libc::SIGPIPE, libc::SIGTERM].map(Some));
+        });
     }
 
     fn a_write_to_a_closed_pipe_is_an_error_in_the_sink() {
