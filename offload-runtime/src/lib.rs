@@ -4,6 +4,7 @@
 #[path = "private.rs"]
 pub mod __private;
 mod api;
+mod builtin;
 mod codec;
 mod error;
 #[cfg(feature = "fuzzing")]

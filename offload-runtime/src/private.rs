@@ -4,11 +4,11 @@ pub use inventory::submit;
 pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
 pub use crate::api::call::{run, run_async, run_in_source};
-pub use crate::api::hooks::{Hook, When};
 pub use crate::codec::{
     Builder, Request, argument, block_on, diverge, mutable_argument, probe, probe_of, return_value,
     returned_error,
 };
+pub use crate::kept::hooks::{Hook, When};
 pub use crate::link::image::tool as cards;
 
 /// The version of the user's crate, which a build without Cargo does not know.

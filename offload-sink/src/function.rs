@@ -47,13 +47,26 @@ pub struct Incoming<'a> {
     pub returning: Vec<&'a mut [u8]>,
     /// The buffers that the call named, in order. One that is only read may repeat.
     pub buffers: Vec<BufferBytes<'a>>,
+    /// Set if the link can send the reply before the function has returned.
+    pub answer_early: Option<AnswerEarly<'a>>,
 }
+
+/// Sends a finished reply whose status is `Done`, so that the caller need not wait while values are
+/// dropped. Whatever the run function then returns is ignored.
+pub type AnswerEarly<'a> = &'a dyn Fn(&mut Message<'static>);
 
 impl<'a> Incoming<'a> {
     /// A request of misc data alone.
     #[inline]
     pub fn new(caller: Layout, misc: &'a [u8]) -> Self {
-        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), buffers: Vec::new() }
+        Self {
+            caller,
+            misc,
+            parts: Vec::new(),
+            returning: Vec::new(),
+            buffers: Vec::new(),
+            answer_early: None,
+        }
     }
 }
 
@@ -71,6 +84,7 @@ enum Role {
 struct ReturnArea<'a> {
     caller: Layout,
     roles: &'a [Role],
+    answer_early: Option<AnswerEarly<'a>>,
     reply: &'a mut Message<'static>,
     status: Status,
 }
@@ -90,9 +104,26 @@ impl RunFunction {
     }
 
     /// Runs the function, and leaves its result or its failure in `reply`, which must be empty.
-    #[inline]
+    #[inline(always)]
     pub fn call(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-        let Incoming { caller, mut misc, parts, returning, buffers } = request;
+        let Incoming { caller, misc, parts, returning, buffers, answer_early } = request;
+        let mut area = ReturnArea { caller, roles: &[], answer_early, reply, status: Status::Done };
+        if misc.len() > MISC_LIMIT || parts.len() + returning.len() + buffers.len() > 0 {
+            return self.call_with_buffers(area, misc, parts, returning, buffers);
+        }
+        // SAFETY: there are no roles, and the misc data is within the limit.
+        unsafe { self.enter(&mut area, misc, &mut [], &mut []) }
+    }
+
+    #[inline(never)]
+    fn call_with_buffers(
+        self,
+        area: ReturnArea<'_>,
+        mut misc: &[u8],
+        parts: Vec<&[u8]>,
+        returning: Vec<&mut [u8]>,
+        buffers: Vec<BufferBytes<'_>>,
+    ) -> Status {
         let (mut roles, mut pointers, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         let mut push = |role, bytes: *const [u8]| {
             roles.push(role);
@@ -109,16 +140,31 @@ impl RunFunction {
             BufferBytes::Read(bytes) => push(Role::ReadBuffer, bytes),
             BufferBytes::Write(bytes) => push(Role::WriteBuffer, ptr::from_mut(bytes)),
         });
-        let mut area = ReturnArea { caller, roles: &roles, reply, status: Status::Done };
+        // SAFETY: each role has its entries, which come from slices that are borrowed as it says.
+        unsafe {
+            self.enter(&mut ReturnArea { roles: &roles, ..area }, misc, &mut pointers, &mut lengths)
+        }
+    }
+
+    /// # Safety
+    /// `misc` is within [`MISC_LIMIT`], and the arrays are what [`raise`] needs for the area's roles.
+    #[inline(always)]
+    unsafe fn enter(
+        self,
+        area: &mut ReturnArea<'_>,
+        misc: &[u8],
+        pointers: &mut [*mut c_void],
+        lengths: &mut [u64],
+    ) -> Status {
         // SAFETY: the function is an instance of `run`, and these are the arguments that it needs.
         unsafe {
             (self.0)(
-                roles.len() as u32,
+                pointers.len() as u32,
                 pointers.as_mut_ptr(),
                 lengths.as_mut_ptr(),
                 misc.as_ptr().cast_mut().cast(),
                 misc.len() as u16,
-                (&raw mut area).cast(),
+                ptr::from_mut(area).cast(),
                 size_of::<ReturnArea>() as u16,
             );
         }
@@ -146,7 +192,8 @@ unsafe extern "C" fn run<F: Serve>(
             mem::zeroed::<F>(),
         )
     };
-    let mut request = Incoming::new(area.caller, misc);
+    let mut request =
+        Incoming { answer_early: area.answer_early, ..Incoming::new(area.caller, misc) };
     if !area.roles.is_empty() {
         // SAFETY: `call` made both arrays, with one entry for each role.
         unsafe { raise(&mut request, area.roles, buffers, buffer_lengths) };

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, thread};
 
-use crate::function::{Incoming, fail};
+use crate::function::{Incoming, RunFunction, fail};
 use crate::process::{cpus, output, overflow};
 use crate::registry;
 use crate::wire::message::{Failure, Message, Status};
@@ -72,7 +72,7 @@ impl Runner {
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
     ///
     /// A link that cannot deliver a request passes the reason instead.
-    #[inline]
+    #[inline(always)]
     pub fn run(
         &mut self,
         function: u32,
@@ -88,7 +88,7 @@ impl Runner {
         }
         match (&self.refusal, registry::functions().get(function as usize), request) {
             (None, Some(function), Ok(request)) if TIMED.load(Relaxed) => {
-                timed(reply, |reply| output::flushing(|| function.run.call(request, reply)))
+                timed(function.run, request, reply)
             }
             (None, Some(function), Ok(request)) => {
                 output::flushing(|| function.run.call(request, reply))
@@ -126,11 +126,9 @@ pub fn clock() -> u64 {
 }
 
 #[cold]
-fn timed(
-    reply: &mut Message<'static>,
-    run: impl FnOnce(&mut Message<'static>) -> Status,
-) -> Status {
-    let (start, status) = (clock(), run(reply));
+fn timed(function: RunFunction, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
+    let (request, start) = (Incoming { answer_early: None, ..request }, clock());
+    let status = output::flushing(|| function.call(request, reply));
     if status == Status::Done {
         reply.misc.extend([start, clock()].map(u64::to_le_bytes).as_flattened());
     }

@@ -9,20 +9,28 @@ use crate::ast::Parameter;
 use crate::types::{Container, Passing};
 
 impl Expansion<'_> {
-    /// An expression that consumes the parameters and gives a `Prepared`.
-    pub(super) fn prepare(&self) -> TokenStream {
+    /// An expression that consumes the parameters and gives a `Prepared`. If it `keeps` the spent
+    /// arguments, it gives them too, in a pair; otherwise it drops them.
+    pub(super) fn prepare(&self, keeps: bool) -> TokenStream {
         let private = &self.private;
         let parameters = || self.function.parameters.iter().enumerate();
         let witnesses = parameters().map(|(index, parameter)| self.witness(index, parameter));
-        let arguments = parameters().map(|(index, parameter)| self.send(index, parameter));
+        let arguments = parameters().map(|(index, parameter)| self.send(index, parameter, keeps));
         let (id, result) = (self.id(), self.result_route());
+        let mut prepared =
+            quote_spanned!(Span::mixed_site()=> __call.finish(#result, __write_back));
+        let spent = keeps.then(|| {
+            prepared = quote_spanned!(Span::mixed_site()=> (#prepared, __spent));
+            quote_spanned!(Span::mixed_site()=> let __spent = ();)
+        });
         quote_spanned! {Span::mixed_site()=>
             {
                 #(#witnesses)*
                 let mut __call = #private::Builder::new(#id);
                 let __write_back = ();
+                #spent
                 #(#arguments)*
-                __call.finish(#result, __write_back)
+                #prepared
             }
         }
     }
@@ -37,7 +45,7 @@ impl Expansion<'_> {
             .then(|| quote!(#cfg let #witness = #private::probe_of(&#deref #name);))
     }
 
-    fn send(&self, index: usize, parameter: &Parameter) -> TokenStream {
+    fn send(&self, index: usize, parameter: &Parameter, keeps: bool) -> TokenStream {
         let Parameter { cfg, name, .. } = parameter;
         let (label, route) = (name.unraw().to_string(), self.route(index));
         let rehearse = if parameter.is_unnamed() {
@@ -61,7 +69,13 @@ impl Expansion<'_> {
                 };
             }
         };
-        quote_spanned!(Span::mixed_site()=> #cfg __call.#method(#label, #route, #value, #rehearse);)
+        let sent =
+            quote_spanned!(Span::mixed_site()=> __call.#method(#label, #route, #value, #rehearse));
+        if keeps && matches!(parameter.passing, Passing::Value) {
+            quote_spanned!(Span::mixed_site()=> #cfg let __spent = (__spent, #sent);)
+        } else {
+            quote!(#cfg #sent;)
+        }
     }
 
     /// An expression that gives the function's id. For a body in the stub, it also registers.

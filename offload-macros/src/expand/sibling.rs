@@ -47,7 +47,7 @@ impl Expansion<'_> {
             docs += &format!("\n\n# Safety\n\nAs for `{}`.", function.name());
         }
         let attributes = attr::for_sibling(&function.attributes);
-        let (head, prepared) = (with_generated_name(function, &signature), self.prepare());
+        let (head, prepared) = (with_generated_name(function, &signature), self.prepare(false));
         quote! {
             #[doc = #docs]
             #[allow(clippy::multiple_bound_locations)]

@@ -89,7 +89,7 @@ impl Expansion<'_> {
         let undocumented = undocumented.map(|Parameter { cfg, name, ty, .. }| {
             quote!(#[cfg(doc)] #cfg let #name: #ty = ::core::unreachable!();)
         });
-        let prepared = self.prepare();
+        let prepared = self.prepare(!self.in_source && function.signature.asyncness.is_none());
         let (not, outcome) = match (self.in_source, function.signature.asyncness) {
             (true, _) => (None, quote!(#private::run_in_source(#prepared))),
             (false, None) => (Some(quote!(!)), quote!(#private::run(#prepared))),

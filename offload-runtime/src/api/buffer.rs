@@ -13,11 +13,12 @@ use offload_sink::process::{Role, role};
 
 use super::event::Event;
 use super::process::Process;
+use crate::builtin;
 use crate::codec::{Arguments, Element, Handle, Mode, WriteHandle};
 use crate::error::report;
 use crate::schedule::buffer::{Store, Use};
+use crate::schedule::check_may_call;
 use crate::schedule::task::{Name, Task};
-use crate::schedule::{builtin, check_may_call};
 use crate::{Error, ErrorKind, Result};
 
 /// Every link gives a buffer whole pages, and no page is smaller.

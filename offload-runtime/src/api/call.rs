@@ -1,16 +1,18 @@
 //! A call that has not been made yet, and the stubs' ways to make one.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use super::call_handle::{CallHandle, unpack};
 use super::event::Event;
 use super::place::Place;
-use crate::codec::{Arguments, Prepared, Unpack, WriteBack};
+use crate::codec::{Arguments, Boxed, Prepared, Unpack, WORTH_OVERLAPPING, WriteBack};
+use crate::schedule::arguments::Fields;
 use crate::schedule::handles::Outcome;
+use crate::schedule::pending::Pending;
 use crate::schedule::reverse;
-use crate::schedule::submit::{self, Options};
+use crate::schedule::submit;
 use crate::schedule::task::{Name, Task};
 use crate::schedule::watcher::Watcher;
 use crate::{Error, Result};
@@ -38,9 +40,8 @@ use crate::{Error, Result};
 #[must_use = "a call does nothing until `run`, `spawn`, `enqueue` or `.await`"]
 pub struct Call<'args, 'out, R> {
     arguments: Arguments<'args>,
-    write_back: Box<dyn WriteBack + Send + 'out>,
+    write_back: Boxed<'out>,
     unpack: Unpack<R>,
-    options: Options,
 }
 
 impl<'args, 'out, R> Call<'args, 'out, R> {
@@ -48,12 +49,12 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     #[inline]
     pub fn __new<W: WriteBack + Send + 'out>(prepared: Prepared<'args, R, W>) -> Self {
         let Prepared { arguments, write_back, unpack } = prepared;
-        Self { arguments, write_back: Box::new(write_back), unpack, options: Options::default() }
+        Self { arguments, write_back: Boxed::new(write_back), unpack }
     }
 
     /// Runs the call at `place`, whatever is installed or the default.
     pub fn on(mut self, place: &impl Place) -> Self {
-        self.options.place = Some(place.target().0);
+        self.arguments.place = Some(place.target().0);
         self
     }
 
@@ -61,7 +62,7 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// fails, the call fails with [`Cancelled`](crate::ErrorKind::Cancelled). It may be given any
     /// number of times.
     pub fn after(mut self, event: &Event) -> Self {
-        self.options.after.push(event.task.clone());
+        self.arguments.after.push(event.task.clone());
         self
     }
 
@@ -71,7 +72,7 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// The call then fails with [`TimedOut`](crate::ErrorKind::TimedOut), and the other calls in that
     /// process with [`ProcessDied`](crate::ErrorKind::ProcessDied).
     pub fn kill_after(mut self, limit: Duration) -> Self {
-        self.options.kill_after = Some(limit);
+        self.arguments.kill_after = Some(limit);
         self
     }
 
@@ -81,15 +82,15 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// Any [`ErrorKind`](crate::ErrorKind). A failed call leaves its plain `&mut` arguments unchanged.
     #[inline]
     pub fn run(mut self) -> Result<R> {
-        run_with(self.arguments, &mut *self.write_back, self.unpack, &self.options)
+        run_with(self.arguments, self.write_back.get(), self.unpack)
     }
 
     /// Queues the call, without waiting for it. The arguments are copied, so shared borrows end here.
     /// The `&mut` arguments are written back by the handle's `wait` or `.await`.
     #[inline]
-    pub fn spawn(self) -> CallHandle<'out, R> {
-        let task = submit::spawn(self.arguments, &lend(&*self.write_back), &self.options);
-        CallHandle::new(task, self.write_back, self.unpack)
+    pub fn spawn(mut self) -> CallHandle<'out, R> {
+        let pending = submit::spawn(self.arguments, &lend(self.write_back.get()), false);
+        CallHandle::new(pending, self.write_back, self.unpack)
     }
 
     /// Like [`spawn`](Self::spawn), but all borrows end here, so that several calls that write one
@@ -99,15 +100,11 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// [`Misuse`](crate::ErrorKind::Misuse).
     #[inline]
     pub fn enqueue(mut self) -> CallHandle<'static, R> {
-        if self.write_back.has_plain() {
+        if self.write_back.get().has_plain() {
             let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
             self.arguments.fail(Error::misuse(text));
         }
-        CallHandle::new(
-            submit::spawn(self.arguments, &[], &self.options),
-            Box::new(()),
-            self.unpack,
-        )
+        CallHandle::new(submit::spawn(self.arguments, &[], false), Boxed::new(()), self.unpack)
     }
 }
 
@@ -141,17 +138,29 @@ fn run_with<R>(
     arguments: Arguments<'_>,
     write_back: &mut dyn WriteBack,
     decode: Unpack<R>,
-    options: &Options,
 ) -> Result<R> {
-    let name = Name::Function(arguments.function);
-    let outcome = submit::run(arguments, &lend(write_back), options)?;
-    unpack(name, outcome, write_back, decode)
+    let (name, mut outcome) = (Name::Function(arguments.function), Outcome::default());
+    submit::run(arguments, &lend(write_back), &mut outcome)?;
+    unpack(name, &mut outcome, write_back, decode)
 }
 
-/// The stub of a function.
+/// The stub of a function. `spent` holds the arguments that it took by value.
 #[inline]
-pub fn run<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
-    run_with(call.arguments, &mut call.write_back, call.unpack, &Options::default())
+pub fn run<R, W: WriteBack, S>((mut call, spent): (Prepared<'_, R, W>, S)) -> Result<R> {
+    if mem::needs_drop::<S>() && WORTH_OVERLAPPING.contains(&call.arguments.message.misc.len()) {
+        let pending = submit::spawn(call.arguments, &lend(&call.write_back), true);
+        drop(spent);
+        return finish(pending, &mut call.write_back, call.unpack);
+    }
+    drop(spent);
+    run_with(call.arguments, &mut call.write_back, call.unpack)
+}
+
+#[inline(never)]
+fn finish<R>(mut pending: Pending, write_back: &mut dyn WriteBack, decode: Unpack<R>) -> Result<R> {
+    let (name, mut outcome) = (pending.name(), Outcome::default());
+    pending.finish(&mut outcome)?;
+    unpack(name, &mut outcome, write_back, decode)
 }
 
 /// The stub of an `async fn`.
@@ -169,19 +178,19 @@ pub async fn run_async<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<
             .filter_map(Result::err)
             .for_each(|error| call.arguments.fail(error));
     }
-    let task = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
-    ended(&task).await;
-    unpack(task.name, task.finish()?, &mut call.write_back, call.unpack)
+    let pending = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
+    let task = pending.task();
+    ended(task).await;
+    unpack(task.name, &mut task.finish()?, &mut call.write_back, call.unpack)
 }
 
 /// The stub of an `#[offload(source)]` function, in a sink.
 pub fn run_in_source<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
-    let Arguments { function, message, handles, failure } = call.arguments;
-    let not_plain = handles.map(|_| Error::misuse("a reverse call takes only plain values"));
-    if let Some(error) = failure.or(not_plain) {
+    let Fields { function, message, handles, failure, .. } = &mut *call.arguments;
+    let not_plain = handles.take().map(|_| Error::misuse("a reverse call takes only plain values"));
+    if let Some(error) = failure.take().or(not_plain) {
         return Err(error.in_call(function.name()));
     }
-    let reply = reverse::call(function, message, &lend(&call.write_back))?;
-    let outcome = Outcome { reply, residents: Vec::new() };
-    unpack(Name::Function(function), outcome, &mut call.write_back, call.unpack)
+    let mut outcome = reverse::call(*function, mem::take(message), &lend(&call.write_back))?;
+    unpack(Name::Function(*function), &mut outcome, &mut call.write_back, call.unpack)
 }

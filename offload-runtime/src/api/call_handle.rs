@@ -1,20 +1,21 @@
 //! Calls that have been queued.
 
-use std::fmt;
 use std::iter::FusedIterator;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use offload_sink::process::{Role, role};
 
 use super::event::Event;
 use crate::Result;
-use crate::codec::{Unpack, WriteBack, nested};
+use crate::codec::{Boxed, Unpack, WriteBack, nested};
 use crate::schedule::check_may_call;
 use crate::schedule::handles::Outcome;
-use crate::schedule::task::{Name, Task};
+use crate::schedule::pending::Pending;
+use crate::schedule::task::Name;
 use crate::schedule::watcher::Watcher;
 
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
@@ -37,22 +38,18 @@ use crate::schedule::watcher::Watcher;
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub struct CallHandle<'out, R> {
-    task: Arc<Task>,
+    pending: Pending,
     /// Never locked: the mutex only makes the handle `Sync`.
-    write_back: Mutex<Box<dyn WriteBack + Send + 'out>>,
+    write_back: Option<Box<Mutex<Boxed<'out>>>>,
     unpack: Unpack<R>,
     watcher: Option<Arc<Watcher>>,
-    finished: bool,
 }
 
 impl<'out, R> CallHandle<'out, R> {
     #[inline]
-    pub(super) fn new(
-        task: Arc<Task>,
-        write_back: Box<dyn WriteBack + Send + 'out>,
-        unpack: Unpack<R>,
-    ) -> Self {
-        Self { task, write_back: Mutex::new(write_back), unpack, watcher: None, finished: false }
+    pub(super) fn new(pending: Pending, write_back: Boxed<'out>, unpack: Unpack<R>) -> Self {
+        let write_back = (!write_back.is_empty()).then(|| Box::new(Mutex::new(write_back)));
+        Self { pending, write_back, unpack, watcher: None }
     }
 
     /// Waits for the call, writes its `&mut` arguments back, and returns its result.
@@ -66,7 +63,7 @@ impl<'out, R> CallHandle<'out, R> {
 
     /// The event that fires when the call ends, and fails if it does.
     pub fn event(&self) -> Event {
-        Event::new(self.task.clone())
+        Event::new(self.pending.task().clone())
     }
 
     /// Keeps the call from starting. Returns true if it had not started, and now never will: it then
@@ -74,17 +71,20 @@ impl<'out, R> CallHandle<'out, R> {
     ///
     /// For a call that is already queued in the sink, this waits for the sink's answer.
     pub fn cancel(&self) -> bool {
-        role() == Role::Source && self.task.cancel()
+        role() == Role::Source && self.pending.task().cancel()
     }
 
     #[inline]
     fn finish(&mut self) -> Result<R> {
-        assert!(!self.finished, "a `CallHandle` was used after its future had completed");
         // A call that was itself refused for this reason has nothing more to report.
-        check_may_call("waiting for a call").inspect_err(|_| self.task.mark_seen())?;
-        self.finished = true;
-        let write_back = self.write_back.get_mut().unwrap_or_else(PoisonError::into_inner);
-        unpack(self.task.name, self.task.finish()?, &mut **write_back, self.unpack)
+        check_may_call("waiting for a call").inspect_err(|_| self.pending.task().mark_seen())?;
+        let (name, mut outcome) = (self.pending.name(), Outcome::default());
+        self.pending.finish(&mut outcome)?;
+        let write_back = match &mut self.write_back {
+            Some(boxed) => boxed.get_mut().unwrap_or_else(PoisonError::into_inner).get(),
+            None => &mut (),
+        };
+        unpack(name, &mut outcome, write_back, self.unpack)
     }
 }
 
@@ -92,13 +92,15 @@ impl<'out, R> CallHandle<'out, R> {
 #[inline]
 pub(super) fn unpack<R>(
     name: Name,
-    outcome: Outcome,
+    outcome: &mut Outcome,
     write_back: &mut dyn WriteBack,
     decode: Unpack<R>,
 ) -> Result<R> {
     let decoded = match outcome.residents.is_empty() {
         true => decode(&outcome.reply, write_back),
-        false => nested::with_arrivals(outcome.residents, || decode(&outcome.reply, write_back)),
+        false => nested::with_arrivals(mem::take(&mut outcome.residents), || {
+            decode(&outcome.reply, write_back)
+        }),
     };
     decoded.map_err(|error| error.context("cannot receive the result").in_call(name.text()))
 }
@@ -109,25 +111,17 @@ impl<R> Future for CallHandle<'_, R> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
         let this = self.get_mut();
         if check_may_call("waiting for a call").is_ok() {
-            ready!(this.watcher.get_or_insert_with(|| Watcher::of(&this.task)).poll(context));
+            let task = this.pending.task();
+            ready!(this.watcher.get_or_insert_with(|| Watcher::of(task)).poll(context));
         }
         Poll::Ready(this.finish())
-    }
-}
-
-impl<R> Drop for CallHandle<'_, R> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.finished && role() == Role::Source {
-            self.task.attend();
-        }
     }
 }
 
 impl<R> fmt::Debug for CallHandle<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CallHandle")
-            .field("function", &self.task.name.text())
+            .field("function", &self.pending.name().text())
             .finish_non_exhaustive()
     }
 }
@@ -157,7 +151,7 @@ pub fn as_completed<'out, R>(
     let watcher = Arc::<Watcher>::default();
     let watch = |(index, call): (usize, CallHandle<'out, R>)| {
         if role() == Role::Source {
-            watcher.watch(&call.task, index);
+            watcher.watch(call.pending.task(), index);
         }
         Some(call)
     };

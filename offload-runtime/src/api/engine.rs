@@ -1,16 +1,15 @@
 //! Places where a sink can run.
 
-use std::{env, fmt};
+use std::fmt;
 
 use offload_sink::function::Incoming;
 use offload_sink::wire::message::Message;
 
 use super::engine_info::EngineInfo;
 use super::hardware;
+use crate::builtin::{Served, builtin};
 use crate::link::engines::{self, Kind};
-use crate::link::{Connection, Launch};
-use crate::schedule::builtin::{Served, builtin};
-use crate::{Error, ErrorKind, Result, schedule};
+use crate::{Error, Result, schedule};
 
 /// A place where a sink can run: this machine, an emulator, a card, a container or a cluster's node.
 ///
@@ -34,7 +33,7 @@ use crate::{Error, ErrorKind, Result, schedule};
 /// # Ok::<(), offload::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Engine(Kind);
+pub struct Engine(pub(super) Kind);
 
 impl Engine {
     /// The engines that `OFFLOAD_ENGINES` lists, or `local` if it is unset or blank.
@@ -43,13 +42,7 @@ impl Engine {
     ///
     /// As for [`parse_list`](Self::parse_list).
     pub fn all() -> Result<Vec<Engine>> {
-        let value = env::var_os("OFFLOAD_ENGINES").unwrap_or_default();
-        let engines = match value.to_str() {
-            Some(list) if list.trim().is_empty() => Ok(vec![Self::local()]),
-            Some(list) => Self::parse_list(list),
-            None => Err(Error::new(ErrorKind::Launch, format!("{value:?} is not UTF-8"))),
-        };
-        engines.map_err(|error| error.context("OFFLOAD_ENGINES"))
+        Ok(engines::from_env()?.into_iter().map(Self).collect())
     }
 
     /// The engines in `list`, which is written like `OFFLOAD_ENGINES`. There is at least one.
@@ -82,16 +75,11 @@ impl Engine {
             return hardware::describe();
         }
         schedule::check_may_call("`Engine::info`")?;
-        EngineInfo::take(&mut &*schedule::ask(self, &DESCRIBE, &[])?)
+        EngineInfo::take(&mut &*schedule::errands::ask(&self.0, &DESCRIBE, &[])?)
     }
 
     pub(crate) fn is_local(&self) -> bool {
         self.0 == Kind::Local
-    }
-
-    /// Starts a sink here, and returns once it has answered the handshake.
-    pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
-        self.0.launch(launch)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use offload_sink::wire::message::Message;
 
 use crate::Result;
-use crate::schedule::builtin;
+use crate::builtin;
 
 /// The hardware that a sink on an engine can use, from [`Engine::info`](crate::Engine::info).
 ///

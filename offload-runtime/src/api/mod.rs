@@ -8,7 +8,6 @@ pub(crate) mod engine;
 pub(crate) mod engine_info;
 pub(crate) mod event;
 mod hardware;
-pub(crate) mod hooks;
 pub(crate) mod pipeline;
 pub(crate) mod place;
 pub(crate) mod pool;

@@ -8,7 +8,7 @@ use offload_sink::pipeline::ThreadSpec;
 use super::place::{Destination, Place, Sealed};
 use super::process::Process;
 use crate::schedule::route::{HeldLine, Target};
-use crate::schedule::{builtin, check_may_call};
+use crate::schedule::{check_may_call, errands};
 use crate::{Error, Result};
 
 /// A queue whose calls run one at a time, in order, on one thread of a sink. Clones refer to the same
@@ -105,7 +105,7 @@ impl PipelineBuilder {
         let stack_size = self.stack_size.map(|bytes| bytes.max(SMALLEST_STACK) as u64);
         let thread = ThreadSpec { lane: 0, cpus: self.cpus.unwrap_or_default(), stack_size };
         let line = self.process.sink().open_line(thread)?;
-        builtin::ping(&line)?;
+        errands::ping(&line)?;
         Ok(Pipeline(HeldLine::new(line)))
     }
 }

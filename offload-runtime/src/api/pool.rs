@@ -114,7 +114,7 @@ impl PoolBuilder {
             return Err(Error::new(ErrorKind::Limit, text));
         }
         let recipes = |(process, count): (ProcessBuilder, _)| {
-            repeat_n(Recipe::new(process.engine, process.launch), count)
+            repeat_n(Recipe::new(process.engine.0, process.launch), count)
         };
         let recipes = self.processes.into_iter().flat_map(recipes).collect();
         pool::Pool::start(recipes, self.max_calls as u64).map(Pool)

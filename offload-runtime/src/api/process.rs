@@ -11,9 +11,9 @@ use offload_sink::wire::message::{Message, Part};
 
 use super::place::{Destination, Place, Sealed};
 use super::run_function::RunFunction;
+use crate::builtin::{self, Builtin};
 use crate::kept::libraries;
 use crate::link::{Launch, Reply};
-use crate::schedule::builtin::{self, Builtin};
 use crate::schedule::route::Target;
 use crate::schedule::sink::{Hold, Sink};
 use crate::schedule::{check_may_call, closing};
@@ -188,6 +188,6 @@ impl ProcessBuilder {
     /// # Errors
     /// As for [`Process::new`].
     pub fn build(self) -> Result<Process> {
-        Sink::start(&self.engine, &self.launch).map(|hold| Process(Arc::new(hold)))
+        Sink::start(&self.engine.0, &self.launch).map(|hold| Process(Arc::new(hold)))
     }
 }

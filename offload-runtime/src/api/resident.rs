@@ -7,11 +7,11 @@ use std::sync::Arc;
 use offload_sink::function::Incoming;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+use crate::builtin;
 use crate::codec::nested::{self, Found};
 use crate::codec::{Arguments, Handle, Mode, MoveHandle, WriteHandle};
 use crate::kept::residents;
 use crate::kept::thread_bound::ThreadBound;
-use crate::schedule::builtin;
 use crate::schedule::handles::ResidentRef;
 use crate::{Error, Result, is_sink};
 

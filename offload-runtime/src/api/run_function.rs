@@ -10,10 +10,10 @@ use offload_sink::wire::message::MISC_LIMIT;
 
 use super::buffer::Buffer;
 use super::call::Call;
+use crate::builtin;
 use crate::codec::{Arguments, Prepared};
 use crate::kept::libraries;
 use crate::schedule::buffer::Use;
-use crate::schedule::builtin;
 use crate::schedule::sink::Hold;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};

@@ -8,8 +8,8 @@ use offload_sink::function::Incoming;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::builtin;
 use crate::codec::{Arguments, Handle, Mode, value};
-use crate::schedule::builtin;
 use crate::schedule::handles::SharedValue;
 use crate::{Error, Result, is_sink, kept};
 
@@ -87,7 +87,8 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Handle for Shared<T> {
     }
 
     unsafe fn receive(_: Mode, request: &mut Incoming<'_>) -> Result<(Self, ())> {
-        let value = kept::shared::get(builtin::take(&mut request.misc)?)?;
+        let id = builtin::take(&mut request.misc)?;
+        let value = kept::shared::get(id, |mut bytes| value::decode(&mut bytes))?;
         Ok((Self { value, encoded: None }, ()))
     }
 

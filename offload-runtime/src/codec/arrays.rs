@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use offload_sink::function::Incoming;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned, Spent};
 use super::raw::{self, Argument, Replied};
 use super::response::Response;
 use super::value::Rehearse;
@@ -107,9 +107,9 @@ impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
 impl<'de, S: Shape<Target: Pod>> ByValue<'de> for InPlace<S> {
     type Room = ();
 
-    fn send_value(value: S::Target, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
+    fn send_value(value: S::Target, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(S::elements(&value).into(), &mut to.message);
-        Ok(())
+        Ok(None)
     }
 
     fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<S::Target> {
@@ -163,8 +163,8 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
 }
 
 impl<S: Shape<Target: Pod>> Returned for InPlace<S> {
-    fn send(value: S::Target, to: &mut Answer<'_>) -> Result<()> {
-        raw::answer(S::elements(&value).into(), to)
+    fn send(value: S::Target, to: &mut Answer<'_>) -> Spent<Self::Target> {
+        raw::answer(S::elements(&value).into(), to).map(|()| None)
     }
 
     fn receive(from: &mut Response<'_>) -> Result<S::Target> {
@@ -190,9 +190,9 @@ impl<T> Parameter<'_> for Aliased<'_, T> {}
 impl<'de: 'a, 'a, T: Pod> ByValue<'de> for Aliased<'a, T> {
     type Room = Vec<T>;
 
-    fn send_value(value: &[T], _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
+    fn send_value(value: &[T], _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(value.into(), &mut to.message);
-        Ok(())
+        Ok(None)
     }
 
     fn receive_value(from: &mut Incoming<'de>, room: &'de mut Vec<T>) -> Result<&'a [T]> {
@@ -277,9 +277,9 @@ impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
 impl<'de, V: Vector> ByValue<'de> for OnHeap<V> {
     type Room = ();
 
-    fn send_value(value: V, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
+    fn send_value(value: V, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(value.into_elements().into(), &mut to.message);
-        Ok(())
+        Ok(None)
     }
 
     fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<V> {
@@ -324,8 +324,8 @@ impl<V: Vector> ByMut for OnHeap<V> {
 }
 
 impl<V: Vector> Returned for OnHeap<V> {
-    fn send(value: V, to: &mut Answer<'_>) -> Result<()> {
-        raw::answer(value.into_elements().into(), to)
+    fn send(value: V, to: &mut Answer<'_>) -> Spent<Self::Target> {
+        raw::answer(value.into_elements().into(), to).map(|()| None)
     }
 
     fn receive(from: &mut Response<'_>) -> Result<V> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use offload_sink::function::Incoming;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Spent};
 use super::response::Response;
 use super::value::Rehearse;
 use super::write_back::Rest;
@@ -61,7 +61,7 @@ impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
         &loan.0.as_ref().expect(Loan::<H>::HELD).0
     }
 
-    fn release(mut loan: Loan<'de, H>) -> Result<()> {
+    fn release(loan: &mut Loan<'de, H>) -> Result<()> {
         loan.end()
     }
 }
@@ -69,8 +69,8 @@ impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
 impl<'de, H: MoveHandle> ByValue<'de> for ByHandle<H> {
     type Room = ();
 
-    fn send_value(handle: H, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
-        handle.attach(Mode::Move, to)
+    fn send_value(handle: H, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
+        handle.attach(Mode::Move, to).map(|()| None)
     }
 
     fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<H> {

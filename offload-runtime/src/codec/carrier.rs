@@ -15,6 +15,9 @@ use super::write_back::Rest;
 use super::{Arguments, malformed};
 use crate::Result;
 
+/// A value that has been encoded, unless that used it up. It is dropped while the other side works.
+pub type Spent<T> = Result<Option<T>>;
+
 /// A way to cross.
 pub trait Carrier {
     /// The type that crosses.
@@ -45,7 +48,7 @@ pub trait ByRef<'de>: Parameter<'de> {
     fn lend(held: &Self::Held) -> &Self::Target;
 
     #[inline]
-    fn release(_held: Self::Held) -> Result<()> {
+    fn release(_held: &mut Self::Held) -> Result<()> {
         Ok(())
     }
 }
@@ -55,7 +58,11 @@ pub trait ByValue<'de>: Parameter<'de, Target: Sized> {
     /// Where the callee keeps a copy that the value borrows.
     type Room: Default + 'de;
 
-    fn send_value(value: Self::Target, rehearse: Rehearse, to: &mut Arguments<'_>) -> Result<()>;
+    fn send_value(
+        value: Self::Target,
+        rehearse: Rehearse,
+        to: &mut Arguments<'_>,
+    ) -> Spent<Self::Target>;
 
     fn receive_value(from: &mut Incoming<'de>, room: &'de mut Self::Room) -> Result<Self::Target>;
 }
@@ -89,7 +96,7 @@ pub trait ByMut: Carrier {
 
 /// Carries a result.
 pub trait Returned: Carrier<Target: Sized> {
-    fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()>;
+    fn send(value: Self::Target, to: &mut Answer<'_>) -> Spent<Self::Target>;
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target>;
 }

@@ -27,12 +27,18 @@ pub use callee::Request;
 pub(crate) use element::Element;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub(crate) use prepared::Unpack;
-pub use prepared::{Arguments, Builder, Prepared};
+pub use prepared::{Builder, Prepared};
 pub use refused::{argument, mutable_argument, return_value, returned_error};
 pub use select::{diverge, probe, probe_of};
+pub(crate) use write_back::Boxed;
 pub use write_back::WriteBack;
 
+pub use crate::schedule::arguments::Arguments;
 use crate::{Error, ErrorKind};
+
+/// With so much misc data, dropping its values may take microseconds, and is worth doing while the
+/// other side works. With more, the memory that they hold meanwhile counts for more than the time.
+pub(crate) const WORTH_OVERLAPPING: std::ops::Range<usize> = 4 << 10..16 << 20;
 
 /// The error for a message that the other side's encoder cannot have written.
 #[cold]

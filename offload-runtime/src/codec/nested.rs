@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use offload_sink::wire::message::Message;
+use offload_sink::wire::{self, message::Message};
 
 use super::Arguments;
 use crate::kept::residents;
@@ -111,7 +111,7 @@ fn hold_signals(arguments: &mut Arguments<'_>, found: Vec<Found>) -> Result<()> 
     })
 }
 
-/// Encodes a reply, keeps the `Resident`s in it, and lists them in its trailer.
+/// Encodes a reply, keeps the `Resident`s in it, and lists them at its end.
 #[inline]
 pub(super) fn in_reply(
     reply: &mut Message<'static>,
@@ -122,7 +122,7 @@ pub(super) fn in_reply(
     if scope.found_any() {
         return keep_residents(reply, scope.take(), encoded);
     }
-    encoded.map(|()| residents::write_trailer(reply, &[]))
+    encoded.map(|()| wire::residents::write(reply, &[]))
 }
 
 fn keep_residents(reply: &mut Message<'_>, found: Vec<Found>, encoded: Result<()>) -> Result<()> {
@@ -134,7 +134,7 @@ fn keep_residents(reply: &mut Message<'_>, found: Vec<Found>, encoded: Result<()
     // The codec may serialize a value more than once.
     let values = found.into_iter().map(resident).collect::<Result<BTreeMap<_, _>>>()?;
     encoded?;
-    residents::write_trailer(reply, &values.keys().copied().collect::<Vec<_>>());
+    wire::residents::write(reply, &values.keys().copied().collect::<Vec<_>>());
     values.into_iter().for_each(|(id, value)| residents::keep(id, value));
     Ok(())
 }

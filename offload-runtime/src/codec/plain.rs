@@ -10,7 +10,7 @@ use offload_sink::function::Incoming;
 use serde::{Deserialize, Serialize};
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned, Spent};
 use super::number::{Number, put_bytes, take_bytes, take_str};
 use super::response::Response;
 use super::value::{self, Fault, Rehearsal, Rehearse};
@@ -60,8 +60,8 @@ impl<'de, T, P: Plain<'de, Target = T, Decoded = T>> ByValue<'de> for P {
     type Room = ();
 
     #[inline]
-    fn send_value(value: T, rehearse: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
-        P::encode(&value, rehearse, &mut to.message.misc)
+    fn send_value(value: T, rehearse: Rehearse, to: &mut Arguments<'_>) -> Spent<T> {
+        P::encode(&value, rehearse, &mut to.message.misc).map(|()| Some(value))
     }
 
     #[inline]
@@ -106,8 +106,9 @@ impl<D: Replaces<P::Target>, P: for<'de> Plain<'de, Decoded = D>> ByMut for P {
 
 impl<T, P: Carrier<Target = T> + for<'de> Plain<'de, Decoded = T>> Returned for P {
     #[inline]
-    fn send(value: T, to: &mut Answer<'_>) -> Result<()> {
+    fn send(value: T, to: &mut Answer<'_>) -> Spent<T> {
         P::encode(&value, |rehearsal| P::read(rehearsal), &mut to.message.misc)
+            .map(|()| Some(value))
     }
 
     #[inline]

@@ -1,52 +1,15 @@
 //! A call whose arguments are encoded: where the typed half meets the scheduler.
 
 use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::Message;
 
 use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
 use super::nested;
 use super::response::unpack;
 use super::value::Rehearse;
 use super::write_back::{Slot, WriteBack};
+use crate::Result;
 use crate::link::Reply;
-use crate::schedule::handles::Handles;
-use crate::schedule::task::Name;
-use crate::{Error, Result};
-
-/// The encoded arguments of one call. They borrow its large shared slices for `'args`.
-pub struct Arguments<'args> {
-    pub(crate) function: FunctionId,
-    pub(crate) message: Message<'args>,
-    pub(crate) handles: Option<Box<Handles>>,
-    /// Why the call cannot be made. It is reported when the call is run.
-    pub(crate) failure: Option<Error>,
-}
-
-impl Arguments<'_> {
-    /// Starts a call to `function`, which is `None` if it is not registered.
-    #[inline]
-    pub(crate) fn new(function: Option<FunctionId>) -> Self {
-        let failure = function.is_none().then(unregistered);
-        let function = function.unwrap_or(FunctionId(u32::MAX));
-        Self { function, message: Message::default(), handles: None, failure }
-    }
-
-    #[inline]
-    pub(crate) fn name(&self) -> Name {
-        let foreign = self.handles.as_ref().and_then(|handles| handles.foreign.as_ref());
-        foreign.map_or(Name::Function(self.function), |(name, _)| Name::Other(name))
-    }
-
-    pub(crate) fn handles(&mut self) -> &mut Handles {
-        self.handles.get_or_insert_default()
-    }
-
-    /// Makes the call fail, with the first error that is given.
-    #[cold]
-    pub(crate) fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
-    }
-}
+use crate::schedule::arguments::Arguments;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
 pub(crate) type Unpack<R> = fn(&Reply, &mut dyn WriteBack) -> Result<R>;
@@ -69,7 +32,7 @@ impl<'args> Builder<'args> {
         Self(Arguments::new(function))
     }
 
-    /// Adds a `T`.
+    /// Adds a `T`, and gives it back if it is still to be dropped.
     #[inline]
     pub fn by_value<'de, C: ByValue<'de>>(
         &mut self,
@@ -77,8 +40,10 @@ impl<'args> Builder<'args> {
         _: Route<C>,
         value: C::Target,
         rehearse: Rehearse,
-    ) {
-        self.add(name, |to| C::send_value(value, rehearse, to));
+    ) -> Option<C::Target> {
+        let mut spent = None;
+        self.add(name, |to| C::send_value(value, rehearse, to).map(|left| spent = left));
+        spent
     }
 
     /// Adds a `&T`.
@@ -140,12 +105,4 @@ impl<'args> Builder<'args> {
             self.0.fail(error.context(format_args!("cannot send `{name}`")));
         }
     }
-}
-
-#[cold]
-fn unregistered() -> Error {
-    Error::misuse(
-        "an offloaded function was called before it was registered; \
-         call it from `main` or later, and not from a static constructor",
-    )
 }

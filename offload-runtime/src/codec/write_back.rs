@@ -52,6 +52,30 @@ impl<A: WriteBack, B: WriteBack> WriteBack for (A, B) {
     }
 }
 
+/// The `&mut` arguments of a call that is kept, without their types.
+pub(crate) struct Boxed<'out>(Option<Box<dyn WriteBack + Send + 'out>>);
+
+impl<'out> Boxed<'out> {
+    #[inline]
+    pub(crate) fn new<W: WriteBack + Send + 'out>(write_back: W) -> Self {
+        Self((size_of::<W>() > 0).then(|| Box::new(write_back) as _))
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self) -> &mut dyn WriteBack {
+        match &mut self.0 {
+            Some(boxed) => &mut **boxed,
+            // A box of nothing allocates nothing.
+            None => Box::leak(Box::new(())),
+        }
+    }
+}
+
 /// One `&mut` argument.
 pub struct Slot<'out, C: Carrier>(pub(super) &'out mut C::Target);
 

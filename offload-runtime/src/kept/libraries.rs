@@ -11,7 +11,7 @@ use offload_sink::function::{BufferBytes, CoiFunction, Incoming};
 use offload_sink::wire::message::{Failure, Message, Status};
 use rustix::fs::MemfdFlags;
 
-use crate::schedule::builtin::{Served, builtin, put, take};
+use crate::builtin::{Served, builtin, put, take};
 use crate::sync::Lock;
 
 /// A loaded library. Its file stays open, since the loader knows it by the descriptor's path.

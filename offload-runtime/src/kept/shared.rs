@@ -6,10 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use offload_sink::function::Incoming;
 use offload_sink::wire::message::Message;
-use serde::de::DeserializeOwned;
 
-use crate::codec::value;
-use crate::schedule::builtin::{Served, builtin, take};
+use crate::builtin::{Served, builtin, take};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -36,14 +34,17 @@ fn serve_forget(mut request: Incoming<'_>, _: &mut Message<'static>) -> Served {
     Ok(())
 }
 
-pub(crate) fn get<T: DeserializeOwned + Send + Sync + 'static>(id: u64) -> Result<Arc<T>> {
+pub(crate) fn get<T: Send + Sync + 'static>(
+    id: u64,
+    decode: fn(&[u8]) -> Result<T>,
+) -> Result<Arc<T>> {
     let unknown = || Error::new(ErrorKind::Encoding, "the sink does not have this `Shared`");
     let entry = VALUES.locked().get(&id).cloned().ok_or_else(unknown)?;
     let mut value = entry.locked();
     match &*value {
         Value::Decoded(decoded) => decoded.clone().downcast().map_err(|_| unknown()),
         Value::Encoded(bytes) => {
-            let decoded = Arc::new(value::decode::<T>(&mut &bytes[..])?);
+            let decoded = Arc::new(decode(bytes)?);
             *value = Value::Decoded(decoded.clone());
             Ok(decoded)
         }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use offload_sink::wire::message::Status;
 use offload_sink::wire::scratch::Scratch;
+use offload_sink::wire::shm::ring::INLINE;
 
 use crate::Result;
 
@@ -28,8 +29,9 @@ pub(crate) trait Lane: Send {
     /// Takes the oldest reply, if it has come. Replies that came before a death are still given.
     fn poll(&mut self) -> Result<Option<Reply>, Lost>;
 
-    /// Waits for the oldest reply.
-    fn wait(&mut self) -> Result<Reply, Lost>;
+    /// Waits for the oldest reply, and puts it in `into`, which is empty. To return it would cost a
+    /// copy, which is a large share of a small call.
+    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost>;
 
     /// Has the oldest reply ring the link's bell, at once if it is here. [`Lane::wait`] may undo this.
     fn arm(&mut self);
@@ -72,6 +74,13 @@ pub(crate) struct Reply {
     pub(crate) parts: Vec<Box<dyn Received>>,
 }
 
+impl Default for Reply {
+    #[inline]
+    fn default() -> Self {
+        Self { status: Status::Done, misc: Bytes::default(), parts: Vec::new() }
+    }
+}
+
 /// A part of a reply. It may lie in memory that a faulty sink still writes, so it is only copied.
 pub(crate) trait Received: Send {
     fn len(&self) -> usize;
@@ -98,27 +107,43 @@ impl<T: AsRef<[u8]> + Send> Received for T {
 }
 
 /// Owned bytes that need no allocation when they are few.
-pub(crate) enum Bytes {
-    Inline { bytes: [u8; Bytes::INLINE], len: u8 },
-    Heap(Scratch),
+pub(crate) struct Bytes {
+    inline: [u8; INLINE],
+    heap: Option<Scratch>,
+    len: usize,
 }
 
 impl Bytes {
-    pub(crate) const INLINE: usize = offload_sink::wire::shm::ring::INLINE;
+    /// Makes empty bytes this long, and returns the room for them.
+    #[inline]
+    pub(super) fn grow_inline(&mut self, len: u8) -> &mut [u8; INLINE] {
+        self.len = len.into();
+        &mut self.inline
+    }
 
     /// Keeps the first `kept` bytes, of which there must be so many.
     #[inline]
     pub(crate) fn truncate(&mut self, kept: usize) {
-        match self {
-            Self::Inline { len, .. } => *len = kept as u8,
-            Self::Heap(bytes) => bytes.truncate(kept),
-        }
+        self.len = kept;
+    }
+}
+
+impl Default for Bytes {
+    #[inline]
+    fn default() -> Self {
+        Self { inline: [0; INLINE], heap: None, len: 0 }
+    }
+}
+
+impl From<Scratch> for Bytes {
+    fn from(bytes: Scratch) -> Self {
+        Self { inline: [0; INLINE], len: bytes.len(), heap: Some(bytes) }
     }
 }
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self::Heap(bytes.into())
+        Scratch::from(bytes).into()
     }
 }
 
@@ -127,9 +152,6 @@ impl Deref for Bytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match self {
-            Self::Inline { bytes, len } => &bytes[..usize::from(*len)],
-            Self::Heap(bytes) => bytes,
-        }
+        &self.heap.as_ref().map_or(&self.inline[..], |heap| heap)[..self.len]
     }
 }

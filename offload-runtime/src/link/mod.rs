@@ -15,7 +15,7 @@ mod stream;
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::Welcome;
 
-pub(crate) use lane::{BufferUse, Bytes, Lane, Lost, Received, Reply, Request};
+pub(crate) use lane::{BufferUse, Lane, Lost, Received, Reply, Request};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use offload_sink::process::{Role, role};
 
-use super::builtin;
+use super::errands;
 use super::sink::Sink;
 use super::timer::Timer;
-use crate::api::hooks::{self, When};
+use crate::kept::hooks::{self, When};
 use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,7 +30,7 @@ pub(super) fn when_unused(sink: &Arc<Sink>) {
         return;
     }
     let nothing_to_wait_for = is_idle(sink)
-        && !builtin::needs_stop(sink)
+        && !errands::needs_stop(sink)
         && sink.link.memory().is_none()
         && !sink.is_held();
     // A plain call may have slipped in before the sink refused new ones.
@@ -80,13 +80,13 @@ fn drain(sink: &Sink) {
     sink.users_lines()
         .iter()
         .filter(|line| !line.is_idle())
-        .for_each(|line| drop(builtin::ping(line)));
+        .for_each(|line| drop(errands::ping(line)));
 }
 
 fn finish(sink: &Arc<Sink>) {
     drain(sink);
     sink.buffers.evacuate(sink);
-    builtin::stop(sink);
+    errands::stop(sink);
     exit(sink);
 }
 

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use offload_sink::process::{Role, role};
+use offload_sink::wire;
 use offload_sink::wire::message::{Message, Part, Status};
 
 use super::buffer::{Patience, Use};
-use super::builtin;
 use super::line::Line;
 use super::reverse::{self, Signal};
 use super::route::HeldLine;
 use super::sink::{Hold, Sink};
 use super::task::{Name, Task};
 use super::workers::Workers;
+use crate::builtin;
 use crate::kept::{residents, shared};
 use crate::link::{BufferUse, Reply};
 use crate::sync::Lock;
@@ -148,17 +149,32 @@ impl Drop for ResidentRef {
 
 /// The reply of a call that succeeded, and the `Resident`s in it. Those that are never decoded are
 /// dropped all the same.
+#[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) reply: Reply,
     pub(crate) residents: Vec<Arc<ResidentRef>>,
 }
 
+impl From<Reply> for Outcome {
+    fn from(reply: Reply) -> Self {
+        Self { reply, residents: Vec::new() }
+    }
+}
+
 impl Outcome {
+    /// Turns a failed reply into its error, and takes the list of `Resident`s off the end of another.
+    /// Their `home` is the line that it came on.
     #[inline]
-    pub(super) fn new(line: &Arc<Line>, name: Name, mut reply: Reply) -> Result<Self> {
-        let ids = split_trailer(name, &mut reply)?;
-        let residents = if ids.is_empty() { Vec::new() } else { adopt(line, ids) };
-        Ok(Self { reply, residents })
+    pub(super) fn check(&mut self, name: Name, home: Option<&Arc<Line>>) -> Result<()> {
+        let list = wire::residents::read(&self.reply.misc);
+        let (Status::Done, Some((len, ids))) = (self.reply.status, list) else {
+            return Err(failure(name, &self.reply));
+        };
+        if let (Some(line), false) = (home, ids.is_empty()) {
+            self.residents = adopt(line, ids);
+        }
+        self.reply.misc.truncate(len);
+        Ok(())
     }
 
     pub(super) fn has_residents(&self) -> bool {
@@ -167,20 +183,18 @@ impl Outcome {
 }
 
 #[cold]
-fn adopt(line: &Arc<Line>, ids: Vec<u64>) -> Vec<Arc<ResidentRef>> {
+fn adopt(line: &Arc<Line>, ids: &[[u8; 8]]) -> Vec<Arc<ResidentRef>> {
     let home = HeldLine::new(line.clone());
-    ids.into_iter().map(|id| Arc::new(ResidentRef { id, home: home.clone() })).collect()
+    let resident = |&id| Arc::new(ResidentRef { id: u64::from_le_bytes(id), home: home.clone() });
+    ids.iter().map(resident).collect()
 }
 
-/// Turns a failed reply into its error, and takes the ids of `Resident`s off the end of another.
-#[inline]
-pub(super) fn split_trailer(name: Name, reply: &mut Reply) -> Result<Vec<u64>> {
-    if reply.status != Status::Done {
-        return Err(Error::from_reply(name.text(), reply.status, &reply.misc));
+#[cold]
+fn failure(name: Name, reply: &Reply) -> Error {
+    match reply.status {
+        Status::Done => {
+            Error::new(ErrorKind::Encoding, "its reply is malformed").in_call(name.text())
+        }
+        status => Error::from_reply(name.text(), status, &reply.misc),
     }
-    let Some((len, ids)) = residents::read_trailer(&reply.misc) else {
-        return Err(Error::new(ErrorKind::Encoding, "its reply is malformed").in_call(name.text()));
-    };
-    reply.misc.truncate(len);
-    Ok(ids)
 }

@@ -12,21 +12,22 @@ use super::sink::Sink;
 use super::task::Task;
 use crate::error::report;
 use crate::link::Launch;
+use crate::link::engines::Kind;
 use crate::sync::{self, Lock};
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// The pauses between tries to start a process. After the last try, its seat is given up.
 const RETRY_AFTER: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 
 /// How to start some of a pool's processes.
 pub(crate) struct Recipe {
-    engine: Engine,
+    engine: Kind,
     launch: Launch,
     reported: AtomicBool,
 }
 
 impl Recipe {
-    pub(crate) fn new(engine: Engine, launch: Launch) -> Arc<Self> {
+    pub(crate) fn new(engine: Kind, launch: Launch) -> Arc<Self> {
         Arc::new(Self { engine, launch, reported: AtomicBool::new(false) })
     }
 

@@ -10,9 +10,9 @@ use offload_sink::process::{Role, role};
 use super::line::Line;
 use super::pool::Pool;
 use super::sink::{Hold, Sink};
-use crate::link::Launch;
+use crate::Result;
+use crate::link::{Launch, engines};
 use crate::sync::Lock;
-use crate::{Engine, Result};
 
 /// A line that keeps its sink alive.
 pub(crate) struct HeldLine {
@@ -168,7 +168,7 @@ pub(super) fn default_target() -> Result<Target> {
     if let Some(target) = existing() {
         return Ok(target);
     }
-    let hold = Arc::new(Sink::start(&Engine::all()?[0], &Launch::default())?);
+    let hold = Arc::new(Sink::start(&engines::from_env()?[0], &Launch::default())?);
     let mut default = DEFAULT.locked();
     if !matches!(*default, DefaultPlace::Chosen(_)) {
         *default = DefaultPlace::Started(hold.clone());

@@ -13,10 +13,11 @@ use super::buffer::Visitors;
 use super::functions::FunctionMap;
 use super::line::Line;
 use super::workers::Workers;
-use super::{builtin, closing, reverse};
+use super::{closing, errands, reverse};
+use crate::link::engines::Kind;
 use crate::link::{Connection, Launch, Link};
 use crate::sync::{self, Lock};
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// How many pipelines of threads that have ended are kept for later threads.
 const MOST_SPARE_LINES: usize = 16;
@@ -85,11 +86,11 @@ impl Drop for Hold {
 
 impl Sink {
     /// Launches a sink, and returns once its `on_start` functions have run.
-    pub(crate) fn start(engine: &Engine, launch: &Launch) -> Result<Hold> {
+    pub(crate) fn start(engine: &Kind, launch: &Launch) -> Result<Hold> {
         let sink = Self::connect(engine, launch)?;
         let trace = || {
             if crate::trace::is_wanted()? {
-                builtin::time_calls(&sink)?;
+                errands::time_calls(&sink)?;
                 sink.traced.store(true, Relaxed);
             }
             Ok(())
@@ -100,14 +101,14 @@ impl Sink {
         };
         trace()
             .and_then(|()| listen())
-            .and_then(|()| builtin::run_start_hooks(&sink))
+            .and_then(|()| errands::run_start_hooks(&sink))
             .inspect_err(|_| closing::kill(&sink))?;
         closing::at_exit(&sink);
         Ok(Hold::new(&sink))
     }
 
     /// Launches a sink, and runs none of the user's code in it. The caller must close or kill it.
-    pub(super) fn connect(engine: &Engine, launch: &Launch) -> Result<Arc<Self>> {
+    pub(super) fn connect(engine: &Kind, launch: &Launch) -> Result<Arc<Self>> {
         super::check_may_call("starting a sink")?;
         offload_sink::process::watch_forks();
         let Connection { link, welcome, rebuild } = engine.launch(launch)?;

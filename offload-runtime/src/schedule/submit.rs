@@ -1,38 +1,20 @@
 //! How a call enters the scheduler: straight onto an idle line, or else as a task.
 
+use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part};
 
+use super::arguments::Arguments;
 use super::handles::{Handles, Outcome};
 use super::job::{self, Job, Limit, Queued, Venue, Work};
-use super::line::{Borrowed, Line};
+use super::line::{Borrowed, Line, Ticket};
+use super::pending::Pending;
 use super::route::{self, HeldLine, Target};
 use super::task::{Name, Observer, Task};
 use super::workers::Workers;
-use crate::codec::Arguments;
 use crate::{Error, Result};
-
-/// What `on`, `after` and `kill_after` set.
-#[derive(Default)]
-pub(crate) struct Options {
-    pub(crate) place: Option<Target>,
-    pub(crate) after: Vec<Arc<Task>>,
-    pub(crate) kill_after: Option<Duration>,
-}
-
-impl Options {
-    /// Whether nothing but its line can hold up a call with these arguments.
-    #[inline]
-    fn are_plain(&self, arguments: &Arguments<'_>) -> bool {
-        self.after.is_empty()
-            && self.kill_after.is_none()
-            && arguments.handles.is_none()
-            && arguments.failure.is_none()
-    }
-}
 
 #[inline]
 fn borrow<'a>(arguments: &'a Arguments<'a>, returning: &'a [&'a [u8]]) -> Borrowed<'a> {
@@ -40,50 +22,61 @@ fn borrow<'a>(arguments: &'a Arguments<'a>, returning: &'a [&'a [u8]]) -> Borrow
 }
 
 /// Tries `send` on the line that is known without any lock, if there is one.
-#[inline]
-fn directly<T>(
-    arguments: &Arguments<'_>,
-    options: &Options,
-    send: impl FnOnce(&Arc<Line>) -> Option<T>,
-) -> Option<T> {
-    (options.place.is_none() && options.are_plain(arguments))
-        .then(|| route::with_cached_line(send))?
+#[inline(always)]
+fn directly<T>(arguments: &Arguments<'_>, send: impl FnOnce(&Arc<Line>) -> Option<T>) -> Option<T> {
+    match &arguments.place {
+        _ if !arguments.is_plain() => None,
+        None => route::with_cached_line(send),
+        Some(Target::Pipeline(held)) if super::may_call() => send(&held.line),
+        Some(_) => None,
+    }
 }
 
 /// Makes a call, and waits for it.
-#[inline]
 pub(crate) fn run(
     arguments: Arguments<'_>,
     returning: &[&[u8]],
-    options: &Options,
-) -> Result<Outcome> {
-    match directly(&arguments, options, |line| line.try_call(borrow(&arguments, returning))) {
-        Some(outcome) => outcome,
-        None => run_routed(arguments, returning, options),
+    outcome: &mut Outcome,
+) -> Result<()> {
+    match directly(&arguments, |line| line.try_call(borrow(&arguments, returning), outcome)) {
+        Some(result) => result,
+        None => run_routed(arguments, returning, outcome),
     }
 }
 
 #[inline(never)]
-fn run_routed(arguments: Arguments<'_>, returning: &[&[u8]], options: &Options) -> Result<Outcome> {
-    let route = Route::find(&arguments, options);
+fn run_routed(arguments: Arguments<'_>, returning: &[&[u8]], outcome: &mut Outcome) -> Result<()> {
+    let route = Route::find(&arguments);
     if let Ok(Route { line: Some(line), .. }) = &route
-        && options.are_plain(&arguments)
-        && let Some(outcome) = line.try_call(borrow(&arguments, returning))
+        && arguments.is_plain()
+        && let Some(result) = line.try_call(borrow(&arguments, returning), outcome)
     {
-        return outcome;
+        return result;
     }
-    send_or_queue(route, arguments, returning, options).finish()
+    send_or_queue(route, arguments, returning).finish(outcome)
 }
 
-/// Queues a call. Its arguments have been copied when this returns.
+/// Queues a call. Its arguments have been copied when this returns. If it is `awaited`, the caller
+/// will finish it soon, and it cannot be cancelled.
 #[inline]
-pub(crate) fn spawn(arguments: Arguments<'_>, returning: &[&[u8]], options: &Options) -> Arc<Task> {
-    match directly(&arguments, options, |line| line.try_spawn(borrow(&arguments, returning))) {
-        Some(sent) => {
-            sent.unwrap_or_else(|error| Task::ended(Name::Function(arguments.function), Err(error)))
-        }
-        None => send_or_queue(Route::find(&arguments, options), arguments, returning, options),
+pub(crate) fn spawn(mut arguments: Arguments<'_>, returning: &[&[u8]], awaited: bool) -> Pending {
+    match send_directly(&mut arguments, returning, awaited) {
+        Some((line, call)) => Pending::new(Ticket { line, call, function: arguments.function }),
+        None => send_or_queue(Route::find(&arguments), arguments, returning),
     }
+}
+
+/// Its result fits two registers, so an error is left in `arguments`.
+fn send_directly(
+    arguments: &mut Arguments<'_>,
+    returning: &[&[u8]],
+    awaited: bool,
+) -> Option<(Arc<Line>, u64)> {
+    let sent = directly(arguments, |line| {
+        let call = line.try_spawn(borrow(arguments, returning), awaited)?;
+        Some(call.map(|call| (line.clone(), call)))
+    });
+    sent?.map_err(|error| arguments.fail(error)).ok()
 }
 
 /// Starts the default process on another thread, if a plain call would have to start it.
@@ -94,9 +87,9 @@ pub(crate) fn launch_in_background() -> Option<Arc<Task>> {
 }
 
 /// Queues the call of an `async fn`, in no order with others.
-pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
+pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Pending {
     let mut token = None;
-    let route = Route::of_residents(&arguments, None).transpose().unwrap_or_else(|| {
+    let route = Route::of_residents(&arguments).transpose().unwrap_or_else(|| {
         let target = route::implicit_target()?;
         let line = match &target {
             Target::Process(hold) => {
@@ -108,10 +101,10 @@ pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> 
         };
         Ok(Route { target, line })
     });
-    let task = send_or_queue(route, arguments, returning, &Options::default());
+    let pending = send_or_queue(route, arguments, returning);
     // The line is busy until the call ends, even if its future is dropped.
-    task.observe(Observer::Callback(Box::new(|| drop(token))));
-    task
+    pending.task().observe(Observer::Callback(Box::new(|| drop(token))));
+    pending
 }
 
 /// A place, and the line there unless it is a pool.
@@ -121,22 +114,22 @@ struct Route {
 }
 
 impl Route {
-    fn find(arguments: &Arguments<'_>, options: &Options) -> Result<Self> {
-        if let Some(route) = Self::of_residents(arguments, options.place.as_ref())? {
+    fn find(arguments: &Arguments<'_>) -> Result<Self> {
+        if let Some(route) = Self::of_residents(arguments)? {
             return Ok(route);
         }
         let home = arguments
             .handles
             .as_ref()
             .and_then(|handles| handles.foreign.as_ref().map(|(_, home)| home));
-        if let (Some(home), Some(place)) = (home, &options.place)
+        if let (Some(home), Some(place)) = (home, &arguments.place)
             && !place.sink().is_some_and(|sink| Arc::ptr_eq(sink, &home.0))
         {
             return Err(Error::misuse(
                 "its library is in another process than `on` says; leave `on` out",
             ));
         }
-        let (target, line) = match options.place.clone().or(home.cloned().map(Target::Process)) {
+        let (target, line) = match arguments.place.clone().or(home.cloned().map(Target::Process)) {
             Some(target) => route::line_at(&target).map(|line| (target, line))?,
             None => route::implicit_line()?,
         };
@@ -144,7 +137,7 @@ impl Route {
     }
 
     /// The route that a call's `Resident`s dictate. It also refuses a call that cannot be made at all.
-    fn of_residents(arguments: &Arguments<'_>, place: Option<&Target>) -> Result<Option<Self>> {
+    fn of_residents(arguments: &Arguments<'_>) -> Result<Option<Self>> {
         super::check_may_call("a call")?;
         if let Some(failure) = &arguments.failure {
             return Err(failure.clone());
@@ -155,7 +148,7 @@ impl Route {
         if homes.any(|other| !Arc::ptr_eq(&other.line, &home.line)) {
             return Err(Error::misuse("its `Resident`s belong to two pipelines; make them on one"));
         }
-        let agrees = match place {
+        let agrees = match &arguments.place {
             None => true,
             Some(Target::Pipeline(held)) => Arc::ptr_eq(&held.line, &home.line),
             Some(place) => place.sink().is_some_and(|sink| Arc::ptr_eq(sink, &home.line.sink)),
@@ -172,25 +165,32 @@ impl Route {
 #[inline(never)]
 fn send_or_queue(
     route: Result<Route>,
-    arguments: Arguments<'_>,
+    mut arguments: Arguments<'_>,
     returning: &[&[u8]],
-    options: &Options,
-) -> Arc<Task> {
-    let name = arguments.name();
-    let Route { target, line } = match route {
-        Ok(route) => route,
-        Err(error) => return refuse(name, arguments.handles, error.in_call(name.text())),
-    };
-    if let Some(line) = line.as_ref().filter(|_| options.are_plain(&arguments))
-        && let Some(sent) = line.try_spawn(borrow(&arguments, returning))
-    {
-        return sent.unwrap_or_else(|error| Task::ended(name, Err(error)));
-    }
-    let handles: Option<Arc<Handles>> = arguments.handles.map(Arc::from);
-    let work = own(name, arguments.function, arguments.message, returning);
+) -> Pending {
+    let (name, function) = (arguments.name(), arguments.function);
+    let sent = route.and_then(|route| {
+        let line = route.line.as_ref().filter(|_| arguments.is_plain());
+        let call = line.and_then(|line| line.try_spawn(borrow(&arguments, returning), false));
+        Ok(match (call.transpose()?, route) {
+            (Some(call), Route { line: Some(line), .. }) => {
+                Pending::new(Ticket { line, call, function })
+            }
+            (_, route) => queue(route, &mut arguments, returning).into(),
+        })
+    });
+    sent.unwrap_or_else(|error| {
+        refuse(name, arguments.handles.take(), error.in_call(name.text())).into()
+    })
+}
+
+fn queue(route: Route, arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
+    let (Route { target, line }, name) = (route, arguments.name());
+    let handles: Option<Arc<Handles>> = arguments.handles.take().map(Arc::from);
+    let work = own(name, arguments.function, &mut arguments.message, returning);
     let mut job = Job::new(Some(work), Venue::Place(target));
     job.handles.clone_from(&handles);
-    job.limit = options.kill_after.map(|time| Limit { time, timer: None, expired: false });
+    job.limit = arguments.kill_after.map(|time| Limit { time, timer: None, expired: false });
     let task = Task::waiting(name, line.clone(), job);
     let buffers = handles.as_ref().map_or(&[][..], |handles| &handles.buffers);
     job::claim(&task, buffers, || line.iter().for_each(|line| line.push(task.clone())));
@@ -200,7 +200,7 @@ fn send_or_queue(
             line.sink.death().context(format_args!("`{}` did not run", name.text())),
         );
     }
-    options.after.iter().for_each(|event| task.depend_on(event));
+    arguments.after.iter().for_each(|event| task.depend_on(event));
     task.unblock();
     task
 }
@@ -215,11 +215,11 @@ fn refuse(name: Name, handles: Option<Box<Handles>>, error: Error) -> Arc<Task> 
     task
 }
 
-fn own(name: Name, function: FunctionId, message: Message<'_>, returning: &[&[u8]]) -> Work {
-    let parts = message.parts.into_iter().map(Part::into_owned).collect();
-    // The thread's scratch vector may be far larger than this call, of which a million may wait.
+fn own(name: Name, function: FunctionId, message: &mut Message<'_>, returning: &[&[u8]]) -> Work {
+    let parts = message.parts.drain(..).map(Part::into_owned).collect();
+    // The thread's vector may be far larger than this call, of which a million may wait.
     let wasteful = message.misc.capacity() > 2 * message.misc.len();
-    let misc = if wasteful { message.misc.to_vec().into() } else { message.misc };
+    let misc = if wasteful { message.misc.to_vec() } else { mem::take(&mut *message.misc) }.into();
     let returning = returning.iter().map(|part| part.to_vec()).collect();
     let record = crate::trace::if_wanted(name.text());
     Work::Call(Queued { function, message: Message { misc, parts }, returning, record })
@@ -231,16 +231,20 @@ pub(super) fn run_internal(
     function: FunctionId,
     message: Message<'_>,
 ) -> Result<Outcome> {
-    let outcome = line.try_call(Borrowed { function, message: &message, returning: &[] });
-    outcome.unwrap_or_else(|| queue_internal(line, function, message).finish())
+    let mut outcome = Outcome::default();
+    match line.try_call(Borrowed { function, message: &message, returning: &[] }, &mut outcome) {
+        Some(result) => result.map(|()| outcome),
+        None => queue_internal(line, function, message).finish(),
+    }
 }
 
 pub(super) fn queue_internal(
     line: &Arc<Line>,
     function: FunctionId,
-    message: Message<'_>,
+    mut message: Message<'_>,
 ) -> Arc<Task> {
-    let job = Job::new(Some(own(Name::Function(function), function, message, &[])), Venue::Nowhere);
+    let work = own(Name::Function(function), function, &mut message, &[]);
+    let job = Job::new(Some(work), Venue::Nowhere);
     let task = Task::waiting(Name::Function(function), Some(line.clone()), job);
     line.push(task.clone());
     task.unblock();

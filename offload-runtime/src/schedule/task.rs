@@ -55,8 +55,8 @@ enum Phase {
 
 pub(crate) struct Task {
     pub(crate) name: Name,
-    /// The line of a call that went straight to it. It is kept here to be reached without a lock.
-    direct: Option<Arc<Line>>,
+    /// The line and the number of a call that went straight to it. No lock is needed to reach them.
+    direct: Option<(Arc<Line>, u64)>,
     state: Mutex<State>,
 }
 
@@ -79,31 +79,30 @@ pub(super) enum Turn {
 }
 
 impl Task {
-    #[inline]
-    fn with(name: Name, phase: Phase, line: Option<Arc<Line>>, job: Option<Box<Job>>) -> Arc<Self> {
-        let (direct, line) = if job.is_none() { (line, None) } else { (None, line) };
+    fn new(name: Name, phase: Phase, line: Option<Arc<Line>>, job: Option<Box<Job>>) -> Self {
         let state = State { phase, line, job, outcome: None, observers: Vec::new(), seen: false };
-        Arc::new(Self { name, direct, state: Mutex::new(state) })
+        Self { name, direct: None, state: Mutex::new(state) }
     }
 
     /// A task with one blocker, which its maker removes once it has added the others.
     pub(super) fn waiting(name: Name, line: Option<Arc<Line>>, job: Job) -> Arc<Self> {
-        Self::with(name, Phase::Waiting { blockers: 1 }, line, Some(Box::new(job)))
+        Arc::new(Self::new(name, Phase::Waiting { blockers: 1 }, line, Some(Box::new(job))))
     }
 
     /// A call that went straight to its line.
-    #[inline]
     pub(super) fn sent(function: FunctionId, line: Arc<Line>, call: u64) -> Arc<Self> {
-        Self::with(Name::Function(function), Phase::Sent { call }, Some(line), None)
+        let mut task = Self::new(Name::Function(function), Phase::Sent { call }, None, None);
+        task.direct = Some((line, call));
+        Arc::new(task)
     }
 
     /// A task that only [`end`](Self::end) ends.
     pub(crate) fn manual(name: Name) -> Arc<Self> {
-        Self::with(name, Phase::Started, None, None)
+        Arc::new(Self::new(name, Phase::Started, None, None))
     }
 
     pub(crate) fn ended(name: Name, result: Result<()>) -> Arc<Self> {
-        Self::with(name, Phase::Ended(result), None, None)
+        Arc::new(Self::new(name, Phase::Ended(result), None, None))
     }
 
     /// How it ended, if it has. A failure then counts as seen.
@@ -146,7 +145,7 @@ impl Task {
     /// Has the task's reply read as soon as it comes, although nobody waits for it.
     pub(crate) fn attend(&self) {
         // A line attends by itself to every task that has waited in it.
-        if let Some(line) = self.direct.as_ref().filter(|_| !self.has_ended()) {
+        if let Some((line, _)) = self.direct.as_ref().filter(|_| !self.has_ended()) {
             line.poke();
         }
     }
@@ -156,19 +155,17 @@ impl Task {
         self.result().or_else(|| Watcher::of(self).next(limit).and_then(|_| self.result()))
     }
 
-    /// Waits for a call that nobody can cancel meanwhile, reading the reply on this thread if it can.
-    #[inline]
-    pub(crate) fn finish(self: &Arc<Self>) -> Result<Outcome> {
-        let unshared = self.direct.as_ref().and_then(|line| line.read_if_unshared(self));
-        unshared.unwrap_or_else(|| self.finish_for_all())
-    }
-
     fn line(&self, state: &State) -> Option<Arc<Line>> {
-        state.line.as_ref().or(self.direct.as_ref()).cloned()
+        state.line.as_ref().or(self.direct.as_ref().map(|(line, _)| line)).cloned()
     }
 
-    #[inline(never)]
-    fn finish_for_all(self: &Arc<Self>) -> Result<Outcome> {
+    /// Its number on its line, if it went straight there.
+    pub(super) fn ticket(&self) -> Option<u64> {
+        self.direct.as_ref().map(|&(_, call)| call)
+    }
+
+    /// Waits for a call that nobody can cancel meanwhile, reading the reply on this thread if it can.
+    pub(crate) fn finish(self: &Arc<Self>) -> Result<Outcome> {
         let mut state = self.state.locked();
         if !matches!(state.phase, Phase::Ended(_)) {
             let line = self.line(&state).filter(|_| !matches!(state.phase, Phase::Waiting { .. }));

@@ -3,6 +3,7 @@
 pub mod coi;
 pub mod handshake;
 pub mod message;
+pub mod residents;
 pub mod scratch;
 pub mod shm;
 pub mod stream;

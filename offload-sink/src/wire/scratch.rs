@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 
 /// A larger vector goes back to the allocator, so that one huge call does not pin its memory.
-const LARGEST_KEPT: usize = 1 << 20;
+pub const LARGEST_KEPT: usize = 1 << 20;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };

@@ -124,9 +124,10 @@ impl Lane for CoiLane {
         self.take()
     }
 
-    fn wait(&mut self) -> Result<Reply, Lost> {
+    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
         self.collect(true);
-        Ok(self.take()?.expect("a reply is awaited only for a request in flight"))
+        *into = self.take()?.expect("a reply is awaited only for a request in flight");
+        Ok(())
     }
 
     fn arm(&mut self) {

@@ -7,6 +7,17 @@ use crate::{Error, ErrorKind, Result};
 
 const FORMS: &str = "local, emulate:TRIPLE, ssh://[user@]host[:port], exec:COMMAND, slurm or coi";
 
+/// The engines that the variable names. There is at least one.
+pub(crate) fn from_env() -> Result<Vec<Kind>> {
+    let value = std::env::var_os("OFFLOAD_ENGINES").unwrap_or_default();
+    let engines = match value.to_str() {
+        Some(list) if list.trim().is_empty() => Ok(vec![Kind::Local]),
+        Some(list) => parse_list(list),
+        None => Err(Error::new(ErrorKind::Launch, format!("{value:?} is not UTF-8"))),
+    };
+    engines.map_err(|error| error.context("OFFLOAD_ENGINES"))
+}
+
 /// The engines in `list`, of which there must be at least one.
 pub(crate) fn parse_list(list: &str) -> Result<Vec<Kind>> {
     let mut engines = Vec::new();

@@ -6,7 +6,7 @@ pub(super) mod remote;
 
 use std::fmt;
 
-pub(crate) use list::parse_list;
+pub(crate) use list::{from_env, parse_list};
 
 use super::{Connection, Launch};
 use crate::Result;

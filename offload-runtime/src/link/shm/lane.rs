@@ -12,12 +12,12 @@ use offload_sink::wire::message::Status;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::arena::{Arena, Block, Views};
 use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
-use offload_sink::wire::shm::ring::{self, Bell, Content, Header, INLINE, Ring, SLOTS};
+use offload_sink::wire::shm::ring::{self, Bell, Content, Header, Ring, SLOTS};
 use offload_sink::wire::shm::spin::Spinner;
 
 use super::child::Child;
 use super::{Channel, LONGEST_SLEEP};
-use crate::link::{BufferUse, Bytes, Lane, Lost, Received, Reply, Request};
+use crate::link::{BufferUse, Lane, Lost, Received, Reply, Request};
 use crate::{Error, ErrorKind, Result};
 
 /// With so many calls in flight, throughput matters more than the latency of one.
@@ -82,48 +82,74 @@ impl ShmLane {
         }
     }
 
-    fn write_packet(&mut self, request: &Request<'_>) -> Result<(Content, [u8; INLINE])> {
+    #[inline(never)]
+    fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
         let words = |buffer: &BufferUse| [buffer.id, buffer.len, buffer.writes.into()];
         let buffers: Vec<_> = request.buffers.iter().map(words).collect();
         let Request { misc, parts, returning, .. } = request;
         let written = packet::write(&mut self.requests, misc, parts, returning, &buffers)
             .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
-        let words = written.words;
-        self.packets.push_back((self.sent, written));
-        Ok((Content::Packet, words))
+        self.put(request, Content::Packet, &written.words);
+        self.spinner.expect_work_on(written.size);
+        self.packets.push_back((self.sent - 1, written));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn put(&mut self, request: &Request<'_>, content: Content, bytes: &[u8]) {
+        let streaming = self.sent - self.received >= STREAMING_DEPTH;
+        if streaming {
+            self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
+        }
+        let header = Header {
+            code: request.function,
+            content,
+            cancellable: request.cancellable,
+            trimmed: mem::take(&mut self.trimmed),
+            streaming,
+            awaited: request.blocking,
+        };
+        self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes);
+        self.sent += 1;
     }
 
     /// Takes the oldest reply, whose stamp has been seen.
-    #[inline]
-    fn take(&mut self) -> Result<Reply, Lost> {
-        let call = self.received;
-        let Some((header, bytes)) = self.sleeper.ring.slot(call).get() else {
-            return self.garbage();
-        };
+    #[inline(always)]
+    fn take(&mut self, into: &mut Reply) -> Result<(), Lost> {
+        let slot = self.sleeper.ring.slot(self.received);
+        let Some(header) = slot.header() else { return self.garbage() };
         let status = u8::try_from(header.code).ok().and_then(Status::from_code);
         let Some(status) = status else { return self.garbage() };
+        into.status = status;
+        if let Content::Inline(len) = header.content {
+            slot.read(into.misc.grow_inline(len));
+        }
+        if !(self.packets.is_empty() && matches!(header.content, Content::Inline(_))) {
+            self.take_packets(header.content, into)?;
+        }
         self.received += 1;
         self.armed = false;
-        let mut parts = Vec::new();
-        if let Some((_, request)) = self.packets.pop_front_if(|(of, _)| *of == call)
-            && status == Status::Done
-        {
-            parts.extend(request.returning.into_iter().map(|piece| Lent::boxed(piece, None)));
-        }
-        let misc = match header.content {
-            Content::Inline(len) => Bytes::Inline { bytes, len },
-            Content::Packet => self.read_packet(&bytes, &mut parts)?,
-            Content::Close => return self.garbage(),
-        };
-        Ok(Reply { status, misc, parts })
+        Ok(())
     }
 
-    fn read_packet(
-        &mut self,
-        words: &[u8; INLINE],
-        parts: &mut Vec<Box<dyn Received>>,
-    ) -> Result<Bytes, Lost> {
-        let Ok(packet) = Packet::open(&mut self.replies, words) else { return self.garbage() };
+    /// Adds what lies in the arenas to the oldest reply.
+    #[inline(never)]
+    fn take_packets(&mut self, content: Content, into: &mut Reply) -> Result<(), Lost> {
+        if let Some((_, request)) = self.packets.pop_front_if(|(of, _)| *of == self.received)
+            && into.status == Status::Done
+        {
+            into.parts.extend(request.returning.into_iter().map(|piece| Lent::boxed(piece, None)));
+        }
+        match content {
+            Content::Inline(_) => Ok(()),
+            Content::Packet => self.read_packet(into),
+            Content::Close => self.garbage(),
+        }
+    }
+
+    fn read_packet(&mut self, into: &mut Reply) -> Result<(), Lost> {
+        let slot = self.sleeper.ring.slot(self.received);
+        let Ok(packet) = Packet::open(&mut self.replies, slot) else { return self.garbage() };
         let mut misc = Scratch::default();
         if misc.try_reserve(packet.misc().size()).is_err() {
             return self.garbage();
@@ -133,9 +159,10 @@ impl ShmLane {
             packet.block.give_back();
         } else {
             let loan = Arc::new(Loan(packet.block.clone()));
-            parts.extend(packet.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
+            into.parts.extend(packet.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
         }
-        Ok(Bytes::Heap(misc))
+        into.misc = misc.into();
+        Ok(())
     }
 
     #[cold]
@@ -146,16 +173,25 @@ impl ShmLane {
     }
 
     #[cold]
-    fn sleep_for_reply(&mut self) -> Result<Reply, Lost> {
-        loop {
-            if let Some(reply) = self.poll()? {
-                return Ok(reply);
-            }
+    fn sleep_for_reply(&mut self, into: &mut Reply) -> Result<(), Lost> {
+        while !self.has_reply()? {
             self.sleeper.call.store(self.received, SeqCst);
             fence(SeqCst);
             let dead = || self.child.life.death().is_some();
             let signal = &self.sleeper.ring.slot(self.received).signal;
             signal.sleep(ring::request_stamp(self.received), Some(LONGEST_SLEEP), dead);
+        }
+        self.take(into)
+    }
+
+    fn has_reply(&self) -> Result<bool, Lost> {
+        // In this order, so that a reply that came before the death is seen.
+        let dead = self.child.life.death().is_some();
+        match self.sleeper.ring.slot(self.received).signal.stamp() {
+            stamp if stamp == ring::reply_stamp(self.received) => Ok(true),
+            _ if dead => Err(Lost),
+            stamp if stamp == ring::request_stamp(self.received) => Ok(false),
+            _ => self.garbage(),
         }
     }
 }
@@ -168,42 +204,31 @@ impl Lane for ShmLane {
     fn send(&mut self, request: &Request<'_>) -> Result<()> {
         let misc_alone =
             request.parts.is_empty() && request.returning.is_empty() && request.buffers.is_empty();
-        let (content, bytes) = match ring::inline(request.misc).filter(|_| misc_alone) {
-            Some(inline) => inline,
-            None => self.write_packet(request)?,
-        };
-        let (cancellable, trimmed) = (request.cancellable, mem::take(&mut self.trimmed));
-        let streaming = self.sent - self.received >= STREAMING_DEPTH;
-        if streaming {
-            self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
+        match Content::inline(request.misc).filter(|_| misc_alone) {
+            Some(content) => self.put(request, content, request.misc),
+            None => self.send_packet(request)?,
         }
-        let header = Header { code: request.function, content, cancellable, trimmed, streaming };
-        self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, &bytes);
-        self.sent += 1;
         Ok(())
     }
 
     fn poll(&mut self) -> Result<Option<Reply>, Lost> {
-        // In this order, so that a reply that came before the death is seen.
-        let dead = self.child.life.death().is_some();
-        match self.sleeper.ring.slot(self.received).signal.stamp() {
-            stamp if stamp == ring::reply_stamp(self.received) => self.take().map(Some),
-            _ if dead => Err(Lost),
-            stamp if stamp == ring::request_stamp(self.received) => Ok(None),
-            _ => self.garbage(),
+        if !self.has_reply()? {
+            return Ok(None);
         }
+        let mut reply = Reply::default();
+        self.take(&mut reply).map(|()| Some(reply))
     }
 
-    fn wait(&mut self) -> Result<Reply, Lost> {
+    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
         let signal = &self.sleeper.ring.slot(self.received).signal;
         if mem::take(&mut self.armed) {
             signal.disarm(ring::request_stamp(self.received));
         }
         let stamp = ring::reply_stamp(self.received);
         if self.spinner.spin(|| signal.stamp() == stamp) {
-            self.take()
+            self.take(into)
         } else {
-            self.sleep_for_reply()
+            self.sleep_for_reply(into)
         }
     }
 
@@ -225,11 +250,7 @@ impl Drop for ShmLane {
     fn drop(&mut self) {
         if role() != Role::Forked && self.child.life.death().is_none() {
             let close = Header::new(0, Content::Close);
-            self.sleeper.ring.slot(self.sent).put(
-                ring::request_stamp(self.sent),
-                close,
-                &[0; INLINE],
-            );
+            self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), close, &[]);
             self.replies.free();
         }
     }

@@ -98,10 +98,10 @@ impl Lane for StreamLane {
         }
     }
 
-    fn wait(&mut self) -> Result<Reply, Lost> {
+    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
         let reply = self.arrived.take();
         let reply = reply.or_else(|| self.link.receive(Waiter::Lane(self.id), &self.replies));
-        self.took(reply)
+        self.took(reply).map(|reply| *into = reply)
     }
 
     fn arm(&mut self) {

@@ -4,11 +4,13 @@
 //! leaves the work to the holder. A holder that waits for a reply delays nobody by that, since calls
 //! run one at a time anyway.
 
+mod tickets;
 mod time_limit;
 mod traced;
 mod trim;
 
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -17,10 +19,12 @@ use offload_sink::pipeline::ThreadSpec;
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part};
 
+pub(super) use self::tickets::Ticket;
+use self::tickets::{InFlight, Tickets};
 use self::traced::Records;
 use self::trim::Trim;
 use super::baton::{Baton, Held};
-use super::builtin;
+use super::errands;
 use super::handles::{self, Outcome};
 use super::job::{Queued, Work};
 use super::sink::Sink;
@@ -32,7 +36,7 @@ use crate::{Error, Result};
 
 /// A call as its caller holds it.
 #[derive(Clone, Copy)]
-pub(crate) struct Borrowed<'a> {
+pub(super) struct Borrowed<'a> {
     pub(crate) function: FunctionId,
     pub(crate) message: &'a Message<'a>,
     pub(crate) returning: &'a [&'a [u8]],
@@ -58,6 +62,7 @@ pub(crate) struct Line {
     backlogged: AtomicBool,
     /// Whether the driver will poke this line at the next bell.
     with_driver: AtomicBool,
+    tickets: Tickets,
 }
 
 struct End {
@@ -65,7 +70,7 @@ struct End {
     lane: Option<Box<dyn Lane>>,
     window: usize,
     sent: u64,
-    in_flight: VecDeque<Arc<Task>>,
+    in_flight: VecDeque<InFlight>,
     /// Whether the replies in flight must be read even if nobody waits for them.
     driven: bool,
     trim: Trim,
@@ -95,39 +100,28 @@ impl Line {
             backlog: Mutex::default(),
             backlogged: AtomicBool::new(false),
             with_driver: AtomicBool::new(false),
+            tickets: Tickets::default(),
         }))
     }
 
     /// Makes a whole call on this thread, if the line is idle. This is the plain call.
     #[inline]
-    pub(super) fn try_call(self: &Arc<Self>, call: Borrowed<'_>) -> Option<Result<Outcome>> {
+    pub(super) fn try_call(
+        self: &Arc<Self>,
+        call: Borrowed<'_>,
+        outcome: &mut Outcome,
+    ) -> Option<Result<()>> {
         let mut end = self.end.try_take()?;
-        let outcome = (end.in_flight.is_empty() && self.may_jump_in(&end)).then(|| {
-            self.send(&mut end, call, Manner { blocking: true, ..Manner::default() })?;
-            match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait()) {
-                Ok(reply) => self.accept(&mut end, Name::Function(call.function), reply),
+        let result = (end.in_flight.is_empty() && self.may_jump_in(&end)).then(|| {
+            self.send(&mut end, call, Manner { blocking: true, ..Manner::default() })
+                .map_err(|error| error.in_call(call.function.name()))?;
+            match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait(&mut outcome.reply)) {
+                Ok(()) => self.accept(&mut end, Name::Function(call.function), outcome),
                 Err(Lost) => Err(self.lost_call(&mut end, call.function)),
             }
         });
         self.let_go(end);
-        outcome
-    }
-
-    /// Sends a call without waiting for it, if nothing is ahead of it in the source.
-    #[inline]
-    pub(super) fn try_spawn(self: &Arc<Self>, call: Borrowed<'_>) -> Option<Result<Arc<Task>>> {
-        let mut end = self.end.try_take()?;
-        if end.in_flight.len() == end.window {
-            self.read_ready(&mut end);
-        }
-        let task = (end.in_flight.len() < end.window && self.may_jump_in(&end)).then(|| {
-            self.send(&mut end, call, Manner { cancellable: true, ..Manner::default() })?;
-            let task = Task::sent(call.function, self.clone(), end.sent - 1);
-            end.in_flight.push_back(task.clone());
-            Ok(task)
-        });
-        self.let_go(end);
-        task
+        result
     }
 
     #[inline]
@@ -142,34 +136,15 @@ impl Line {
         self.backlogged.store(true, Release);
     }
 
-    /// Reads the reply of `task` for the caller alone, if it is the oldest in flight and nothing else
-    /// knows of it. The task then never ends, which saves the work of telling others.
-    #[inline]
-    pub(super) fn read_if_unshared(self: &Arc<Self>, task: &Arc<Task>) -> Option<Result<Outcome>> {
-        let mut end = self.end.try_take()?;
-        // Whatever observed the task has made the line driven. Its two owners are caller and line.
-        let unshared = !end.driven
-            && Arc::strong_count(task) == 2
-            && end.in_flight.front().is_some_and(|oldest| Arc::ptr_eq(oldest, task));
-        let reply = end.lane.as_mut().filter(|_| unshared).and_then(|lane| lane.wait().ok());
-        let outcome = reply.map(|reply| {
-            end.in_flight.pop_front();
-            self.accept(&mut end, task.name, reply)
-        });
-        self.let_go(end);
-        outcome
-    }
-
     /// Reads replies up to that of `task`, which was sent. Returns false if another thread is reading.
-    #[inline]
     pub(super) fn read_until(self: &Arc<Self>, task: &Arc<Task>) -> bool {
         let Some(mut end) = self.end.try_take() else { return false };
-        let is_it = |other: &Arc<Task>| Arc::ptr_eq(other, task);
-        let ahead = end.in_flight.iter().position(is_it);
+        let ahead = end.calls_ahead_of(task);
         for _ in 0..ahead.map_or(0, |ahead| ahead + 1) {
             let Some(lane) = &mut end.lane else { break };
-            match lane.wait() {
-                Ok(reply) => self.complete(&mut end, reply),
+            let mut reply = Reply::default();
+            match lane.wait(&mut reply) {
+                Ok(()) => self.complete(&mut end, reply),
                 Err(Lost) => self.fail_all(&mut end),
             }
         }
@@ -205,7 +180,7 @@ impl Line {
 
     /// Asks the sink not to start a call that it has been sent.
     pub(super) fn withdraw(&self, call: u64) -> bool {
-        builtin::withdraw(&self.sink, self.id, call)
+        errands::withdraw(&self.sink, self.id, call)
     }
 
     #[inline]
@@ -286,13 +261,13 @@ impl Line {
                     &task,
                     message.misc.len() + parts.map(<[u8]>::len).sum::<usize>(),
                 );
-                end.in_flight.push_back(task);
+                end.in_flight.push_back(InFlight::Task(task));
             }
-            Err(error) => task.end(Err(error)),
+            Err(error) => task.end(Err(error.in_call(function.name()))),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(self: &Arc<Self>, end: &mut End, call: Borrowed<'_>, manner: Manner<'_>) -> Result<()> {
         let Borrowed { function, message, returning } = call;
         let parts: Vec<&[u8]> = match message.parts.is_empty() {
@@ -309,32 +284,31 @@ impl Line {
             buffers: manner.buffers,
         };
         let lane = end.lane.as_mut().expect("only a live line sends");
-        let sent = if self.sink.is_traced() {
+        if self.sink.is_traced() {
             let record =
                 manner.record.map_or_else(|| Record::new(function.name()), |record| *record);
-            end.records.sending(record, || lane.send(&request))
+            end.records.sending(record, || lane.send(&request))?;
         } else {
-            lane.send(&request)
-        };
-        sent.map_err(|error| error.in_call(function.name()))?;
+            lane.send(&request)?;
+        }
         end.sent += 1;
         self.note_size(end, request.misc.len(), parts.len() + returning.len());
         Ok(())
     }
 
-    #[inline]
     fn complete(self: &Arc<Self>, end: &mut End, reply: Reply) {
-        let task = end.in_flight.pop_front().expect("a reply is read only for a call in flight");
-        task.end(self.accept(end, task.name, reply).map(Some));
+        let task = self.pop_task(end).expect("a reply is read only for a call in flight");
+        let mut outcome = Outcome::from(reply);
+        task.end(self.accept(end, task.name, &mut outcome).map(|()| Some(outcome)));
     }
 
-    #[inline]
-    fn accept(self: &Arc<Self>, end: &mut End, name: Name, mut reply: Reply) -> Result<Outcome> {
+    #[inline(always)]
+    fn accept(self: &Arc<Self>, end: &mut End, name: Name, outcome: &mut Outcome) -> Result<()> {
         if self.sink.is_traced() {
-            end.records.received(&mut reply);
+            end.records.received(&mut outcome.reply);
         }
-        self.note_size(end, reply.misc.len(), reply.parts.len());
-        Outcome::new(self, name, reply)
+        self.note_size(end, outcome.reply.misc.len(), outcome.reply.parts.len());
+        outcome.check(name, Some(self))
     }
 
     #[cold]
@@ -346,11 +320,11 @@ impl Line {
 
     /// The sink is dead: so is every call that is in flight or queued.
     #[cold]
-    fn fail_all(&self, end: &mut End) {
+    fn fail_all(self: &Arc<Self>, end: &mut End) {
         (end.lane, end.trim, end.driven) = (None, Trim::default(), false);
         end.records.lost();
         let death = self.sink.death();
-        if let Some(running) = end.in_flight.pop_front() {
+        if let Some(running) = self.pop_task(end) {
             end.culprit = Some(running.name.text());
             running.end(Err(death.in_call(running.name.text())));
         }
@@ -359,9 +333,10 @@ impl Line {
             self.backlogged.store(false, Release);
             std::mem::take(&mut *backlog)
         };
-        for task in end.in_flight.drain(..).chain(queued) {
+        let culprit = end.culprit;
+        for task in iter::from_fn(|| self.pop_task(end)).chain(queued) {
             let name = task.name.text();
-            task.end(Err(match end.culprit {
+            task.end(Err(match culprit {
                 Some(culprit) => {
                     death.context(format_args!("`{name}` did not run, as `{culprit}` failed"))
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Line;
-use crate::schedule::builtin;
+use crate::schedule::errands;
 use crate::schedule::job::Job;
 use crate::schedule::task::{Observer, Task};
 use crate::schedule::timer::Timer;
@@ -19,7 +19,7 @@ impl Line {
         let Some(time) = limit.flatten() else { return };
         // A stream keeps its order, so the request has arrived once a later one is answered.
         let travels = size > ARRIVES_AT_ONCE && self.sink.link.memory().is_some();
-        let fence = travels.then(|| builtin::queue_ping(&self.sink).ok()).flatten();
+        let fence = travels.then(|| errands::queue_ping(&self.sink).ok()).flatten();
         let (line, task) = (self.clone(), task.clone());
         let start = Observer::Callback(Box::new(move || line.start_timer(&task, time)));
         let unobserved = match fence {

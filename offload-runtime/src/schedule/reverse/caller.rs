@@ -10,9 +10,9 @@ use offload_sink::process;
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part, Status};
 
+use crate::builtin::{self, Served, builtin};
 use crate::link::{Received, Reply};
-use crate::schedule::builtin::{self, Served, builtin};
-use crate::schedule::handles::split_trailer;
+use crate::schedule::handles::Outcome;
 use crate::schedule::task::Name;
 use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
@@ -38,7 +38,7 @@ pub(crate) fn call(
     function: FunctionId,
     arguments: Message<'_>,
     returning: &[&[u8]],
-) -> Result<Reply> {
+) -> Result<Outcome> {
     let hung_up =
         || Error::new(ErrorKind::Cancelled, "the sink is shutting down").in_call(function.name());
     let all_parts =
@@ -57,9 +57,8 @@ pub(crate) fn call(
     mailbox.callers.insert(ticket, answer);
     drop(mailbox);
     POSTED.notify_one();
-    let mut reply = answered.recv().map_err(|_| hung_up())?;
-    split_trailer(Name::Function(function), &mut reply)?;
-    Ok(reply)
+    let mut outcome = Outcome::from(answered.recv().map_err(|_| hung_up())?);
+    outcome.check(Name::Function(function), None).map(|()| outcome)
 }
 
 /// Ends the standing call, and fails reverse calls from now on.

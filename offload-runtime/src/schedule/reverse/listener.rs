@@ -9,8 +9,8 @@ use offload_sink::wire::message::{Message, Part, Status};
 
 use super::caller::{ANSWER, NEXT_REQUEST};
 use super::signal::Retained;
+use crate::builtin;
 use crate::link::Reply;
-use crate::schedule::builtin;
 use crate::schedule::line::Line;
 use crate::schedule::sink::Sink;
 use crate::schedule::workers::Workers;

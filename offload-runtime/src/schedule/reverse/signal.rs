@@ -10,7 +10,7 @@ use offload_sink::process::{Role, role};
 use offload_sink::wire::message::Message;
 
 use super::listener::CALLER;
-use crate::schedule::builtin::{self, Builtin, Served, builtin};
+use crate::builtin::{self, Builtin, Served, builtin};
 use crate::schedule::task::{Name, Task};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};

@@ -13,7 +13,7 @@ use std::{io, slice};
 
 use super::Mapping;
 use super::arena::{Arena, Block, Views};
-use super::ring::INLINE;
+use super::ring::{INLINE, Slot};
 use crate::function::Incoming;
 use crate::wire::message::{Layout, PART_ALIGN};
 
@@ -62,6 +62,8 @@ impl Piece {
 pub struct Written {
     /// What the slot says of it.
     pub words: [u8; INLINE],
+    /// Its size, in bytes.
+    pub size: usize,
     /// Keeps the packet from being overwritten.
     pub block: Block,
     /// Where its returning parts lie.
@@ -104,7 +106,7 @@ pub fn write(
     let mut words = [0; INLINE];
     let values = [chunk.offset()].into_iter().chain(sizes.map(|size| size as u64));
     words.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, word)| *to = word.to_ne_bytes());
-    Ok(Written { words, block, returning: pieces })
+    Ok(Written { words, size, block, returning: pieces })
 }
 
 /// A packet that the other side wrote, with every range checked against its chunk.
@@ -121,10 +123,8 @@ pub struct Packet {
 
 impl Packet {
     /// Finds the packet that a slot describes. Garbage gives [`io::ErrorKind::InvalidInput`].
-    pub fn open(views: &mut Views, words: &[u8; INLINE]) -> io::Result<Self> {
-        let words: [u64; INLINE / WORD] =
-            std::array::from_fn(|index| u64::from_ne_bytes(words.as_chunks().0[index]));
-        let [offset, size, shape @ ..] = words;
+    pub fn open(views: &mut Views, slot: &Slot) -> io::Result<Self> {
+        let [offset, size, shape @ ..] = slot.words();
         let chunk = views.chunk(offset, size)?;
         Self::check(chunk, shape).ok_or(io::ErrorKind::InvalidInput.into())
     }
@@ -159,6 +159,11 @@ impl Packet {
     /// The misc data, to copy.
     pub fn misc(&self) -> Piece {
         self.piece(&self.misc)
+    }
+
+    /// The size of its misc data and its parts, in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.parts.last().unwrap_or(&self.misc).end - self.misc.start
     }
 
     /// The parts, to copy.

@@ -43,10 +43,18 @@ pub enum Content {
     Close,
 }
 
+impl Content {
+    /// The content of a slot that holds `misc`, if that fits.
+    #[inline]
+    pub fn inline(misc: &[u8]) -> Option<Self> {
+        (misc.len() <= INLINE).then_some(Self::Inline(misc.len() as u8))
+    }
+}
+
 /// The word that describes a slot.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// A request's function, or a reply's status. It has 23 bits.
+    /// A request's function, or a reply's status. It has 22 bits.
     pub code: u32,
     /// What the bytes are.
     pub content: Content,
@@ -56,6 +64,8 @@ pub struct Header {
     pub trimmed: bool,
     /// Whether the source has so many calls in flight that it will not wait for the next at once.
     pub streaming: bool,
+    /// Whether the request is a plain call, for whose reply its caller waits.
+    pub awaited: bool,
 }
 
 impl Header {
@@ -65,7 +75,7 @@ impl Header {
     /// A header with no flag set.
     #[inline]
     pub fn new(code: u32, content: Content) -> Self {
-        Self { code, content, cancellable: false, trimmed: false, streaming: false }
+        Self { code, content, cancellable: false, trimmed: false, streaming: false, awaited: false }
     }
 
     #[inline]
@@ -76,7 +86,8 @@ impl Header {
             Content::Close => Self::CLOSE,
         };
         let flag = |set: bool, bit: u32| u32::from(set) << bit;
-        self.code << 9
+        self.code << 10
+            | flag(self.awaited, 9)
             | flag(self.streaming, 8)
             | flag(self.trimmed, 7)
             | flag(self.cancellable, 6)
@@ -91,8 +102,9 @@ impl Header {
             Self::CLOSE => Content::Close,
             _ => return None,
         };
-        let [cancellable, trimmed, streaming] = [6, 7, 8].map(|bit| word & 1 << bit != 0);
-        Some(Self { code: word >> 9, content, cancellable, trimmed, streaming })
+        let [cancellable, trimmed, streaming, awaited] =
+            [6, 7, 8, 9].map(|bit| word & 1 << bit != 0);
+        Some(Self { code: word >> 10, content, cancellable, trimmed, streaming, awaited })
     }
 }
 
@@ -111,10 +123,19 @@ unsafe impl Atomics for Slot {}
 impl Slot {
     /// Fills the slot and hands it to the other side. Returns whether its signal was armed.
     #[inline]
-    pub fn put(&self, stamp: u32, header: Header, bytes: &[u8; INLINE]) -> bool {
+    pub fn put(&self, stamp: u32, header: Header, bytes: &[u8]) -> bool {
+        // No read is wider than the write that has just made those bytes, or the CPU would stall.
+        let (whole, rest) = bytes.as_chunks();
+        let mut last = [0; 8];
+        if !rest.is_empty() {
+            last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes();
+        }
         self.header.store(header.pack(), Relaxed);
-        for (word, bytes) in self.words.iter().zip(bytes.as_chunks().0) {
+        for (word, bytes) in self.words.iter().zip(whole) {
             word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        if let Some(word) = self.words.get(whole.len()) {
+            word.store(u64::from_ne_bytes(last), Relaxed);
         }
         self.signal.publish(stamp)
     }
@@ -129,23 +150,25 @@ impl Slot {
         }
     }
 
-    /// Copies the slot's content out, or gives `None` if its header is garbage.
+    /// The slot's header, unless that is garbage.
     #[inline]
-    pub fn get(&self) -> Option<(Header, [u8; INLINE])> {
-        let mut copy = [0; INLINE];
-        for (word, bytes) in self.words.iter().zip(copy.as_chunks_mut().0) {
+    pub fn header(&self) -> Option<Header> {
+        Header::unpack(self.header.load(Relaxed))
+    }
+
+    /// Copies the slot's bytes out.
+    #[inline]
+    pub fn read(&self, into: &mut [u8; INLINE]) {
+        for (word, bytes) in self.words.iter().zip(into.as_chunks_mut().0) {
             *bytes = word.load(Relaxed).to_ne_bytes();
         }
-        Some((Header::unpack(self.header.load(Relaxed))?, copy))
     }
-}
 
-/// Pads misc data to a slot's size, if it fits.
-#[inline]
-pub fn inline(misc: &[u8]) -> Option<(Content, [u8; INLINE])> {
-    let mut bytes = [0; INLINE];
-    bytes.get_mut(..misc.len())?.copy_from_slice(misc);
-    Some((Content::Inline(misc.len() as u8), bytes))
+    /// The slot's bytes, as words.
+    #[inline]
+    pub(super) fn words(&self) -> [u64; INLINE / 8] {
+        self.words.each_ref().map(|word| word.load(Relaxed))
+    }
 }
 
 /// The slots of one lane.

@@ -5,10 +5,17 @@
 //! of waits that go straight to sleep, and each success halves it.
 
 use std::hint::spin_loop;
+use std::mem;
 use std::time::{Duration, Instant};
 
 /// Longer than waking the other side takes, or the two would never both be awake again.
-const LONGEST_SPIN: Duration = Duration::from_micros(60);
+const USUAL_SPIN: Duration = Duration::from_micros(60);
+
+/// Beside a wait of this length, the time to wake up is small.
+const LONGEST_SPIN: Duration = Duration::from_micros(500);
+
+/// About what it takes to decode, use and encode a byte of small records.
+const NANOSECONDS_PER_BYTE: u64 = 2;
 
 /// At this many, failed spins add under half a microsecond to each wait.
 const MOST_SKIPPED: u32 = 255;
@@ -20,12 +27,20 @@ pub struct Spinner {
     penalty: u32,
     /// How many waits are still to skip.
     skip: u32,
+    /// How many bytes the other side has to work through during the next wait.
+    work: usize,
 }
 
 impl Spinner {
+    /// Lets the next spin last longer, by what the other side needs for a message of this size.
+    pub fn expect_work_on(&mut self, bytes: usize) {
+        self.work = self.work.saturating_add(bytes);
+    }
+
     /// Spins until `ready`, or gives up and returns false.
     #[inline]
     pub fn spin(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+        let work = mem::take(&mut self.work);
         if ready() {
             return true;
         }
@@ -43,13 +58,18 @@ impl Spinner {
                 }
             }
             let now = Instant::now();
-            if now > *deadline.get_or_insert(now + LONGEST_SPIN) {
+            if now > *deadline.get_or_insert_with(|| now + patience(work)) {
                 self.skip = self.penalty;
                 self.penalty = (self.penalty * 2 + 1).min(MOST_SKIPPED);
                 return false;
             }
         }
     }
+}
+
+fn patience(work: usize) -> Duration {
+    let extra = Duration::from_nanos(NANOSECONDS_PER_BYTE.saturating_mul(work as u64));
+    (USUAL_SPIN + extra).min(LONGEST_SPIN)
 }
 
 /// Lets a stream of requests get ahead. A sink that polls the slot that the source is about to fill

@@ -1,58 +1,24 @@
-//! The runtime's own run functions. They travel like any call, so every link has them for free.
+//! What the scheduler itself asks of a sink, through [`Builtin`] run functions.
 
 use std::sync::Arc;
 
 use offload_sink::function::Incoming;
 use offload_sink::pipeline;
-use offload_sink::registry::{FunctionId, Lookup, Origin};
 use offload_sink::wire::message::{Failure, Message, Status};
-use serde::{Deserialize, Serialize};
 
 use super::line::Line;
 use super::sink::Sink;
 use super::task::Task;
 use super::{closing, reverse, submit};
-use crate::api::hooks::{self, When};
+use crate::builtin::{Builtin, Served, builtin, message, put, take};
 use crate::error::report;
+use crate::kept::hooks::{self, When};
+use crate::link::engines::Kind;
 use crate::link::{Launch, Reply};
 use crate::sync::Lock;
-use crate::{Engine, Error, ErrorKind, Result};
-
-/// A run function of the runtime. Declare one with [`builtin!`].
-pub(crate) struct Builtin(pub(crate) Lookup);
-
-/// What the body of a [`Builtin`] returns.
-pub(crate) type Served = Result<(), Failure>;
-
-/// `builtin!(NAME, "name in messages", serve)`, where `serve` is a
-/// `fn(Incoming<'_>, &mut Message<'static>) -> Served`.
-macro_rules! builtin {
-    ($visibility:vis $item:ident, $name:literal, $serve:path) => {
-        $visibility static $item: $crate::schedule::builtin::Builtin = {
-            use offload_sink::function::Incoming;
-            use offload_sink::registry::{Function, Lookup, Origin, Side};
-            use offload_sink::wire::message::Message;
-
-            fn run(request: Incoming<'_>, reply: &mut Message<'static>) -> $crate::schedule::builtin::Served {
-                $serve(request, reply).map(|()| $crate::kept::residents::write_trailer(reply, &[]))
-            }
-            const ORIGIN: Origin = $crate::schedule::builtin::origin($name);
-            inventory::submit!(Function::new(ORIGIN, 0, Side::Sink, run));
-            $crate::schedule::builtin::Builtin(Lookup::new(ORIGIN, 0))
-        };
-    };
-}
-pub(crate) use builtin;
-
-pub(crate) const fn origin(path: &'static str) -> Origin {
-    Origin { path, version: "builtin", line: 0, column: 0, signature: 0 }
-}
+use crate::{Error, ErrorKind, Result};
 
 impl Builtin {
-    pub(crate) fn id(&self) -> Result<FunctionId> {
-        self.0.id().ok_or_else(|| Error::misuse("offload cannot be used before `main`"))
-    }
-
     /// Calls it, and waits.
     pub(crate) fn call(&self, line: &Arc<Line>, message: Message<'_>) -> Result<Reply> {
         submit::run_internal(line, self.id()?, message).map(|outcome| outcome.reply)
@@ -66,28 +32,8 @@ impl Builtin {
     }
 }
 
-/// A message of plain fields.
-pub(crate) fn message<'a>(fields: &impl Serialize) -> Message<'a> {
-    let mut message = Message::default();
-    put(&mut message, fields);
-    message
-}
-
-pub(crate) fn put(message: &mut Message<'_>, fields: &impl Serialize) {
-    postcard::to_io(fields, &mut *message.misc).expect("postcard encodes numbers and strings");
-}
-
-/// Takes what [`put`] wrote off the front of `misc`.
-pub(crate) fn take<'de, T: Deserialize<'de>>(misc: &mut &'de [u8]) -> Result<T> {
-    let (fields, rest) = postcard::take_from_bytes(misc).map_err(|error| {
-        Error::new(ErrorKind::Encoding, format!("a malformed message: {error}"))
-    })?;
-    *misc = rest;
-    Ok(fields)
-}
-
 /// Calls `question` in a sink of its own, in which none of the user's code runs.
-pub(crate) fn ask(engine: &Engine, question: &'static Builtin, misc: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn ask(engine: &Kind, question: &'static Builtin, misc: &[u8]) -> Result<Vec<u8>> {
     let sink = Sink::connect(engine, &Launch::default())?;
     let message = Message { misc: misc.to_vec().into(), parts: Vec::new() };
     let answer = sink.control().and_then(|line| question.call(&line, message));
