@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, thread};
 
@@ -43,14 +44,39 @@ impl ThreadSpec {
 #[derive(Default)]
 struct Progress {
     /// Every cancellable call before this one has started.
-    next: u64,
-    withdrawn: BTreeSet<u64>,
+    next: AtomicU64,
+    /// Set while `withdrawn` has a call, or is about to get one.
+    any_withdrawn: AtomicBool,
+    withdrawn: Mutex<BTreeSet<u64>>,
 }
 
-static LANES: Mutex<BTreeMap<u32, Arc<Mutex<Progress>>>> = Mutex::new(BTreeMap::new());
+/// Each side writes its own flag before it reads the other's, so they never both miss each other.
+impl Progress {
+    /// Returns false if the call has been withdrawn.
+    #[inline]
+    fn start(&self, call: u64) -> bool {
+        self.next.store(call + 1, SeqCst);
+        !(self.any_withdrawn.load(SeqCst) && self.change(|withdrawn| withdrawn.remove(&call)))
+    }
+
+    fn withdraw(&self, call: u64) -> bool {
+        self.change(|withdrawn| call >= self.next.load(SeqCst) && withdrawn.insert(call))
+    }
+
+    #[cold]
+    fn change(&self, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) -> bool {
+        let mut withdrawn = lock(&self.withdrawn);
+        self.any_withdrawn.store(true, SeqCst);
+        let changed = change(&mut withdrawn);
+        self.any_withdrawn.store(!withdrawn.is_empty(), SeqCst);
+        changed
+    }
+}
+
+static LANES: Mutex<BTreeMap<u32, Arc<Progress>>> = Mutex::new(BTreeMap::new());
 
 /// A call can be withdrawn before the sink has heard of its lane, so either may come first.
-fn progress_of(lane: u32) -> Arc<Mutex<Progress>> {
+fn progress_of(lane: u32) -> Arc<Progress> {
     lock(&LANES).entry(lane).or_default().clone()
 }
 
@@ -58,7 +84,7 @@ fn progress_of(lane: u32) -> Arc<Mutex<Progress>> {
 pub struct Runner {
     lane: u32,
     calls: u64,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Progress>,
     /// Set if the thread could not be made as asked. Every call then fails with it.
     refusal: Option<Failure>,
 }
@@ -83,26 +109,21 @@ impl Runner {
         self.calls += 1;
         reply.misc.clear();
         reply.parts.clear();
-        if cancellable && !self.start(self.calls - 1) {
+        if cancellable && !self.progress.start(self.calls - 1) {
             return fail(reply, &Failure::new(Status::Cancelled, "it was cancelled"));
         }
         match (&self.refusal, registry::functions().get(function as usize), request) {
             (None, Some(function), Ok(request)) if TIMED.load(Relaxed) => {
                 timed(function.run, request, reply)
             }
-            (None, Some(function), Ok(request)) => {
-                output::flushing(|| function.run.call(request, reply))
-            }
+            (None, Some(function), Ok(request)) => output::flushing(
+                #[inline(always)]
+                || function.run.call(request, reply),
+            ),
             (Some(refusal), ..) => fail(reply, refusal),
             (.., Err(failure)) => fail(reply, &failure),
             (_, None, _) => fail(reply, &Failure::new(Status::Encoding, "no such function")),
         }
-    }
-
-    fn start(&self, call: u64) -> bool {
-        let mut progress = lock(&self.progress);
-        progress.next = call + 1;
-        progress.withdrawn.is_empty() || !progress.withdrawn.remove(&call)
     }
 }
 
@@ -144,9 +165,7 @@ pub fn read_times(misc: &[u8]) -> Option<(usize, Range<u64>)> {
 
 /// Keeps a cancellable call of an open lane from starting. Returns false if it has started.
 pub fn withdraw(lane: u32, call: u64) -> bool {
-    let progress = progress_of(lane);
-    let mut progress = lock(&progress);
-    call >= progress.next && progress.withdrawn.insert(call)
+    progress_of(lane).withdraw(call)
 }
 
 /// Starts a pipeline thread, which runs `serve`.

@@ -88,8 +88,8 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// Queues the call, without waiting for it. The arguments are copied, so shared borrows end here.
     /// The `&mut` arguments are written back by the handle's `wait` or `.await`.
     #[inline]
-    pub fn spawn(mut self) -> CallHandle<'out, R> {
-        let pending = submit::spawn(self.arguments, &lend(self.write_back.get()), false);
+    pub fn spawn(self) -> CallHandle<'out, R> {
+        let pending = submit::spawn(self.arguments, &self.write_back.lend(), false);
         CallHandle::new(pending, self.write_back, self.unpack)
     }
 
@@ -178,9 +178,8 @@ pub async fn run_async<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<
             .filter_map(Result::err)
             .for_each(|error| call.arguments.fail(error));
     }
-    let pending = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
-    let task = pending.task();
-    ended(task).await;
+    let task = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
+    ended(&task).await;
     unpack(task.name, &mut task.finish()?, &mut call.write_back, call.unpack)
 }
 

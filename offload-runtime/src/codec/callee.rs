@@ -54,7 +54,7 @@ impl<'de> Request<'de> {
     }
 
     /// Checks that no argument is left over, and turns to the reply.
-    #[inline]
+    #[inline(always)]
     pub fn finish<'r>(self, reply: &'r mut Message<'static>) -> Result<Answer<'r>, Failure>
     where
         'de: 'r,

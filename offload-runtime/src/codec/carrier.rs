@@ -22,6 +22,9 @@ pub type Spent<T> = Result<Option<T>>;
 pub trait Carrier {
     /// The type that crosses.
     type Target: ?Sized;
+
+    /// False if no handle can be nested in it, so that encoding need not look out for one.
+    const NESTS: bool = true;
 }
 
 /// Carries a parameter that may borrow from the request.

@@ -149,6 +149,8 @@ pub struct Direct<T>(PhantomData<T>);
 
 impl<T> Carrier for Direct<T> {
     type Target = T;
+
+    const NESTS: bool = false;
 }
 
 impl<T: Number> Plain<'_> for Direct<T> {

@@ -2,7 +2,7 @@
 
 use offload_sink::registry::FunctionId;
 
-use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
+use super::carrier::{ByMut, ByRef, ByValue, Carrier, Returned, Route};
 use super::nested;
 use super::response::unpack;
 use super::value::Rehearse;
@@ -42,7 +42,7 @@ impl<'args> Builder<'args> {
         rehearse: Rehearse,
     ) -> Option<C::Target> {
         let mut spent = None;
-        self.add(name, |to| C::send_value(value, rehearse, to).map(|left| spent = left));
+        self.add::<C>(name, |to| C::send_value(value, rehearse, to).map(|left| spent = left));
         spent
     }
 
@@ -55,7 +55,7 @@ impl<'args> Builder<'args> {
         value: &'args C::Target,
         rehearse: Rehearse,
     ) {
-        self.add(name, |to| C::send_ref(value, rehearse, to));
+        self.add::<C>(name, |to| C::send_ref(value, rehearse, to));
     }
 
     /// Adds the references in an `Option`, a `Vec` or a slice.
@@ -66,7 +66,7 @@ impl<'args> Builder<'args> {
         values: &[&'args C::Target],
         rehearse: Rehearse,
     ) {
-        self.add(name, |to| {
+        self.add::<C>(name, |to| {
             for value in values {
                 to.message.misc.push(true.into());
                 C::send_ref(value, rehearse, to)?;
@@ -84,7 +84,7 @@ impl<'args> Builder<'args> {
         _: Route<C>,
         target: &'out mut C::Target,
     ) -> Slot<'out, C> {
-        self.add(name, |to| C::send_mut(target, to));
+        self.add::<C>(name, |to| C::send_mut(target, to));
         Slot(target)
     }
 
@@ -100,8 +100,14 @@ impl<'args> Builder<'args> {
     }
 
     #[inline]
-    fn add(&mut self, name: &str, send: impl FnOnce(&mut Arguments<'args>) -> Result<()>) {
-        if let Err(error) = nested::in_argument(&mut self.0, send) {
+    fn add<C: Carrier>(
+        &mut self,
+        name: &str,
+        send: impl FnOnce(&mut Arguments<'args>) -> Result<()>,
+    ) {
+        let sent =
+            if C::NESTS { nested::in_argument(&mut self.0, send) } else { send(&mut self.0) };
+        if let Err(error) = sent {
             self.0.fail(error.context(format_args!("cannot send `{name}`")));
         }
     }

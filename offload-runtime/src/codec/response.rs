@@ -25,6 +25,7 @@ impl<'r> Response<'r> {
         self.parts.next().map(|part| &**part).ok_or_else(malformed)
     }
 
+    #[inline]
     fn finish(&self) -> Result<()> {
         let used_up = self.misc.is_empty() && self.parts.len() == 0;
         if used_up { Ok(()) } else { Err(malformed()) }

@@ -66,6 +66,14 @@ impl<'out> Boxed<'out> {
         self.0.is_none()
     }
 
+    /// The arrays that travel as returning parts.
+    #[inline]
+    pub(crate) fn lend(&self) -> Vec<&[u8]> {
+        let mut returning = Vec::new();
+        self.0.iter().for_each(|write_back| write_back.lend(&mut returning));
+        returning
+    }
+
     #[inline]
     pub(crate) fn get(&mut self) -> &mut dyn WriteBack {
         match &mut self.0 {

@@ -1,5 +1,6 @@
 //! What a call takes or returns by handle, and getting the sink ready for it.
 
+use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
@@ -125,7 +126,7 @@ impl SharedValue {
 impl Drop for SharedValue {
     fn drop(&mut self) {
         if role() == Role::Source {
-            let sinks = std::mem::take(&mut *self.sinks.locked());
+            let sinks = mem::take(&mut *self.sinks.locked());
             for line in sinks.iter().filter_map(|(sink, _)| sink.upgrade()?.control().ok()) {
                 shared::FORGET.post(&line, builtin::message(&self.id));
             }
@@ -164,7 +165,7 @@ impl From<Reply> for Outcome {
 impl Outcome {
     /// Turns a failed reply into its error, and takes the list of `Resident`s off the end of another.
     /// Their `home` is the line that it came on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&mut self, name: Name, home: Option<&Arc<Line>>) -> Result<()> {
         let list = wire::residents::read(&self.reply.misc);
         let (Status::Done, Some((len, ids))) = (self.reply.status, list) else {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use offload_sink::process::{Role, role};
 
+use super::check_may_call;
 use super::handles::Outcome;
 use super::line::Ticket;
 use super::task::{Name, Task};
@@ -22,6 +23,7 @@ pub(crate) struct Pending {
 const FINISHED: &str = "a `CallHandle` was used after its future had completed";
 
 impl From<Arc<Task>> for Pending {
+    #[inline]
     fn from(task: Arc<Task>) -> Self {
         Self { ticket: None, task: task.into() }
     }
@@ -53,9 +55,15 @@ impl Pending {
         })
     }
 
-    /// Waits for the call, reading the reply on this thread if it can.
     #[inline]
+    pub(crate) fn is_finished(&self) -> bool {
+        self.ticket.is_none() && self.task.get().is_none()
+    }
+
+    /// Waits for the call, reading the reply on this thread if it can.
     pub(crate) fn finish(&mut self, outcome: &mut Outcome) -> Result<()> {
+        // A call that was itself refused for this reason has nothing more to report.
+        check_may_call("waiting for a call").inspect_err(|_| self.task().mark_seen())?;
         if let (Some(ticket), None) = (&self.ticket, self.task.get())
             && let Some(result) = ticket.line.redeem(ticket, outcome)
         {

@@ -1,6 +1,7 @@
 //! Where a call goes when it names no place: this thread's installed place, or the default.
 
 use std::cell::{Cell, RefCell};
+use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
@@ -64,9 +65,14 @@ static DEFAULT: Mutex<DefaultPlace> = Mutex::new(DefaultPlace::NotStarted);
 /// Changes with the default place, and so outdates every thread's cached line.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
+/// Where this thread's last plain call went, and in which generation.
+pub(super) struct Cached {
+    generation: u64,
+    pub(super) line: Arc<Line>,
+}
+
 struct Routes {
-    /// Where this thread's last plain call went, and in which generation.
-    cached: Cell<Option<(u64, Arc<Line>)>>,
+    cached: Cell<Option<Box<Cached>>>,
     installed: RefCell<Option<Target>>,
     /// The lines that processes have lent to this thread.
     lent: RefCell<Vec<Arc<Line>>>,
@@ -86,21 +92,20 @@ thread_local! {
     };
 }
 
-/// Runs `call` on the line of this thread's last plain call, if plain calls still go there.
-#[inline]
-pub(super) fn with_cached_line<T>(call: impl FnOnce(&Arc<Line>) -> Option<T>) -> Option<T> {
-    let with_routes = |routes: &Routes| {
-        // Taken out, since a waker that runs during the call may make calls of its own.
-        let (generation, line) = routes.cached.take()?;
-        let current = generation == GENERATION.load(Acquire) && role() == Role::Source;
-        if !current || line.sink.is_doomed() {
-            return None;
-        }
-        let result = call(&line);
-        routes.cached.set(Some((generation, line)));
-        result
-    };
-    ROUTES.try_with(with_routes).ok().flatten()
+/// The line of this thread's last plain call, if plain calls still go there. It is taken out, since a
+/// waker that runs during a call may make calls of its own.
+#[inline(always)]
+pub(super) fn take_cached_line() -> Option<Box<Cached>> {
+    let cached = ROUTES.try_with(|routes| routes.cached.take()).ok()??;
+    let current = cached.generation == GENERATION.load(Acquire) && role() == Role::Source;
+    (current && !cached.line.sink.is_doomed()).then_some(cached)
+}
+
+impl Cached {
+    #[inline(always)]
+    pub(super) fn put_back(self: Box<Self>) {
+        let _replaced = ROUTES.try_with(|routes| routes.cached.replace(Some(self)));
+    }
 }
 
 /// The place of this thread's plain calls. It starts the default process if need be.
@@ -113,8 +118,9 @@ pub(super) fn implicit_line() -> Result<(Target, Option<Arc<Line>>)> {
     let generation = GENERATION.load(Acquire);
     let target = implicit_target()?;
     let line = line_at(&target)?;
-    let _ =
-        ROUTES.try_with(|routes| routes.cached.set(line.clone().map(|line| (generation, line))));
+    if let Some(line) = line.clone() {
+        Box::new(Cached { generation, line }).put_back();
+    }
     Ok((target, line))
 }
 
@@ -127,7 +133,7 @@ pub(super) fn line_at(target: &Target) -> Result<Option<Arc<Line>>> {
     }
 }
 
-fn lent_line(sink: &Arc<Sink>) -> Result<Arc<Line>> {
+pub(super) fn lent_line(sink: &Arc<Sink>) -> Result<Arc<Line>> {
     let with_routes = |routes: &Routes| {
         let mut lent = routes.lent.borrow_mut();
         if let Some(line) = lent.iter().find(|line| Arc::ptr_eq(&line.sink, sink)) {
@@ -177,7 +183,7 @@ pub(super) fn default_target() -> Result<Target> {
 }
 
 pub(crate) fn set_default(target: Target) {
-    let replaced = std::mem::replace(&mut *DEFAULT.locked(), DefaultPlace::Chosen(target));
+    let replaced = mem::replace(&mut *DEFAULT.locked(), DefaultPlace::Chosen(target));
     GENERATION.fetch_add(1, Release);
     drop(replaced);
 }

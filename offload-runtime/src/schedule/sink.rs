@@ -203,7 +203,10 @@ impl Sink {
 
     #[inline]
     pub(super) fn index_of(&self, function: FunctionId) -> Result<u32> {
-        self.functions.as_ref().map_or(Ok(function.0), |map| map.theirs(function))
+        match &self.functions {
+            None => Ok(function.0),
+            Some(map) => map.theirs(function),
+        }
     }
 
     pub(super) fn function_at(&self, index: u32) -> Result<FunctionId> {

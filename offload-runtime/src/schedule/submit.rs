@@ -24,11 +24,20 @@ fn borrow<'a>(arguments: &'a Arguments<'a>, returning: &'a [&'a [u8]]) -> Borrow
 /// Tries `send` on the line that is known without any lock, if there is one.
 #[inline(always)]
 fn directly<T>(arguments: &Arguments<'_>, send: impl FnOnce(&Arc<Line>) -> Option<T>) -> Option<T> {
-    match &arguments.place {
-        _ if !arguments.is_plain() => None,
-        None => route::with_cached_line(send),
-        Some(Target::Pipeline(held)) if super::may_call() => send(&held.line),
-        Some(_) => None,
+    if !arguments.is_plain() {
+        return None;
+    }
+    let Some(place) = &arguments.place else {
+        let cached = route::take_cached_line()?;
+        let result = send(&cached.line);
+        cached.put_back();
+        return result;
+    };
+    match place {
+        _ if !super::may_call() => None,
+        Target::Pipeline(held) => send(&held.line),
+        Target::Process(hold) => send(&route::lent_line(&hold.0).ok()?),
+        Target::Pool(_) => None,
     }
 }
 
@@ -53,7 +62,7 @@ fn run_routed(arguments: Arguments<'_>, returning: &[&[u8]], outcome: &mut Outco
     {
         return result;
     }
-    send_or_queue(route, arguments, returning).finish(outcome)
+    send_or_queue(route, arguments, returning).finish().map(|finished| *outcome = finished)
 }
 
 /// Queues a call. Its arguments have been copied when this returns. If it is `awaited`, the caller
@@ -61,9 +70,14 @@ fn run_routed(arguments: Arguments<'_>, returning: &[&[u8]], outcome: &mut Outco
 #[inline]
 pub(crate) fn spawn(mut arguments: Arguments<'_>, returning: &[&[u8]], awaited: bool) -> Pending {
     match send_directly(&mut arguments, returning, awaited) {
-        Some((line, call)) => Pending::new(Ticket { line, call, function: arguments.function }),
-        None => send_or_queue(Route::find(&arguments), arguments, returning),
+        Some((call, line)) => Pending::new(Ticket { line, call, function: arguments.function }),
+        None => spawn_routed(arguments, returning).into(),
     }
+}
+
+#[inline(never)]
+fn spawn_routed(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
+    send_or_queue(Route::find(&arguments), arguments, returning)
 }
 
 /// Its result fits two registers, so an error is left in `arguments`.
@@ -71,12 +85,14 @@ fn send_directly(
     arguments: &mut Arguments<'_>,
     returning: &[&[u8]],
     awaited: bool,
-) -> Option<(Arc<Line>, u64)> {
+) -> Option<(u64, Arc<Line>)> {
+    let mut failure = None;
     let sent = directly(arguments, |line| {
         let call = line.try_spawn(borrow(arguments, returning), awaited)?;
-        Some(call.map(|call| (line.clone(), call)))
+        Some((call.map_err(|error| failure = Some(error)).ok()?, line.clone()))
     });
-    sent?.map_err(|error| arguments.fail(error)).ok()
+    failure.into_iter().for_each(|error| arguments.fail(error));
+    sent
 }
 
 /// Starts the default process on another thread, if a plain call would have to start it.
@@ -87,7 +103,7 @@ pub(crate) fn launch_in_background() -> Option<Arc<Task>> {
 }
 
 /// Queues the call of an `async fn`, in no order with others.
-pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Pending {
+pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
     let mut token = None;
     let route = Route::of_residents(&arguments).transpose().unwrap_or_else(|| {
         let target = route::implicit_target()?;
@@ -101,10 +117,10 @@ pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> 
         };
         Ok(Route { target, line })
     });
-    let pending = send_or_queue(route, arguments, returning);
+    let task = send_or_queue(route, arguments, returning);
     // The line is busy until the call ends, even if its future is dropped.
-    pending.task().observe(Observer::Callback(Box::new(|| drop(token))));
-    pending
+    task.observe(Observer::Callback(Box::new(|| drop(token))));
+    task
 }
 
 /// A place, and the line there unless it is a pool.
@@ -162,26 +178,21 @@ impl Route {
     }
 }
 
-#[inline(never)]
 fn send_or_queue(
     route: Result<Route>,
     mut arguments: Arguments<'_>,
     returning: &[&[u8]],
-) -> Pending {
-    let (name, function) = (arguments.name(), arguments.function);
-    let sent = route.and_then(|route| {
-        let line = route.line.as_ref().filter(|_| arguments.is_plain());
-        let call = line.and_then(|line| line.try_spawn(borrow(&arguments, returning), false));
-        Ok(match (call.transpose()?, route) {
-            (Some(call), Route { line: Some(line), .. }) => {
-                Pending::new(Ticket { line, call, function })
-            }
-            (_, route) => queue(route, &mut arguments, returning).into(),
-        })
+) -> Arc<Task> {
+    let name = arguments.name();
+    let task = route.and_then(|route| {
+        if let Some(line) = route.line.as_ref().filter(|_| arguments.is_plain())
+            && let Some(call) = line.try_spawn(borrow(&arguments, returning), false)
+        {
+            return Ok(line.task_of_ticket(arguments.function, call?));
+        }
+        Ok(queue(route, &mut arguments, returning))
     });
-    sent.unwrap_or_else(|error| {
-        refuse(name, arguments.handles.take(), error.in_call(name.text())).into()
-    })
+    task.unwrap_or_else(|error| refuse(name, arguments.handles.take(), error.in_call(name.text())))
 }
 
 fn queue(route: Route, arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {

@@ -105,23 +105,33 @@ impl Line {
     }
 
     /// Makes a whole call on this thread, if the line is idle. This is the plain call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_call(
         self: &Arc<Self>,
         call: Borrowed<'_>,
         outcome: &mut Outcome,
     ) -> Option<Result<()>> {
         let mut end = self.end.try_take()?;
-        let result = (end.in_flight.is_empty() && self.may_jump_in(&end)).then(|| {
-            self.send(&mut end, call, Manner { blocking: true, ..Manner::default() })
-                .map_err(|error| error.in_call(call.function.name()))?;
-            match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait(&mut outcome.reply)) {
-                Ok(()) => self.accept(&mut end, Name::Function(call.function), outcome),
-                Err(Lost) => Err(self.lost_call(&mut end, call.function)),
-            }
-        });
+        let result = match end.in_flight.is_empty() && self.may_jump_in(&end) {
+            true => Some(self.call(&mut end, call, outcome)),
+            false => None,
+        };
         self.let_go(end);
         result
+    }
+
+    #[inline(always)]
+    fn call(
+        self: &Arc<Self>,
+        end: &mut End,
+        call: Borrowed<'_>,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        self.send_plain(end, call, true).map_err(|error| error.in_call(call.function.name()))?;
+        match end.lane.as_mut().map_or(Err(Lost), |lane| lane.wait(&mut outcome.reply)) {
+            Ok(()) => self.accept(end, Name::Function(call.function), outcome),
+            Err(Lost) => Err(self.lost_call(end, call.function)),
+        }
     }
 
     #[inline]
@@ -183,7 +193,7 @@ impl Line {
         errands::withdraw(&self.sink, self.id, call)
     }
 
-    #[inline]
+    #[inline(always)]
     fn let_go(self: &Arc<Self>, mut end: Held<'_, End>) {
         while let Some(flagged) = end.release() {
             end = flagged;
@@ -261,13 +271,36 @@ impl Line {
                     &task,
                     message.misc.len() + parts.map(<[u8]>::len).sum::<usize>(),
                 );
-                end.in_flight.push_back(InFlight::Task(task));
+                end.in_flight.push_back(InFlight { function, task: Some(task) });
             }
             Err(error) => task.end(Err(error.in_call(function.name()))),
         }
     }
 
+    /// Sends a call that has no handles. One that is not `awaited` can be cancelled.
     #[inline(always)]
+    fn send_plain(
+        self: &Arc<Self>,
+        end: &mut End,
+        call: Borrowed<'_>,
+        awaited: bool,
+    ) -> Result<()> {
+        let Borrowed { function, message, returning } = call;
+        let misc_alone = message.parts.is_empty() && returning.is_empty();
+        if let (Some(lane), true) = (&mut end.lane, misc_alone && !self.sink.is_traced())
+            && lane.send_small(self.sink.index_of(function)?, &message.misc, awaited)
+        {
+            end.sent += 1;
+            return Ok(());
+        }
+        self.send(
+            end,
+            call,
+            Manner { cancellable: !awaited, blocking: awaited, ..Manner::default() },
+        )
+    }
+
+    #[inline(never)]
     fn send(self: &Arc<Self>, end: &mut End, call: Borrowed<'_>, manner: Manner<'_>) -> Result<()> {
         let Borrowed { function, message, returning } = call;
         let parts: Vec<&[u8]> = match message.parts.is_empty() {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use offload_sink::registry::FunctionId;
 
-use super::{Borrowed, End, Line, Manner};
+use super::{Borrowed, End, Line};
 use crate::Result;
 use crate::schedule::handles::Outcome;
 use crate::schedule::task::{Name, Task};
@@ -20,9 +20,11 @@ pub(in crate::schedule) struct Ticket {
     pub(in crate::schedule) function: FunctionId,
 }
 
-pub(super) enum InFlight {
-    Task(Arc<Task>),
-    Ticket(FunctionId),
+/// A call whose reply has not been read.
+pub(super) struct InFlight {
+    pub(super) function: FunctionId,
+    /// None for a ticket.
+    pub(super) task: Option<Arc<Task>>,
 }
 
 /// Where a ticket's holder and its line meet. The first to need a task leaves it here for the other.
@@ -38,7 +40,7 @@ impl End {
 
     /// How many replies come before that of `task`, if it is in flight.
     pub(super) fn calls_ahead_of(&self, task: &Arc<Task>) -> Option<usize> {
-        let is_it = |call: &_| matches!(call, InFlight::Task(other) if Arc::ptr_eq(other, task));
+        let is_it = |call: &InFlight| call.task.as_ref().is_some_and(|it| Arc::ptr_eq(it, task));
         match task.ticket() {
             Some(call) => call.checked_sub(self.oldest()).map(|ahead| ahead as usize),
             None => self.in_flight.iter().position(is_it),
@@ -60,29 +62,32 @@ impl Line {
             self.read_ready(&mut end);
         }
         let room = if awaited { 1 } else { end.window };
-        let number = (end.in_flight.len() < room && self.may_jump_in(&end)).then(|| {
-            let manner = Manner { cancellable: !awaited, blocking: awaited, ..Manner::default() };
-            self.send(&mut end, call, manner)?;
-            end.in_flight.push_back(InFlight::Ticket(call.function));
-            Ok(end.sent - 1)
-        });
+        let mut number = None;
+        if end.in_flight.len() < room && self.may_jump_in(&end) {
+            number = Some(self.send_plain(&mut end, call, awaited).map(|()| {
+                end.in_flight.push_back(InFlight { function: call.function, task: None });
+                end.sent - 1
+            }));
+        }
         self.let_go(end);
         number
     }
 
     /// Waits for the reply of a ticket, if it is the oldest in flight and no other thread is reading.
+    #[inline(always)]
     pub(in crate::schedule) fn redeem(
         self: &Arc<Self>,
         ticket: &Ticket,
         outcome: &mut Outcome,
     ) -> Option<Result<()>> {
         let mut end = self.end.try_take()?;
-        let is_oldest = end.oldest() == ticket.call;
-        let lane = end.lane.as_mut().filter(|_| is_oldest);
-        let result = lane.and_then(|lane| lane.wait(&mut outcome.reply).ok()).map(|()| {
+        let mut result = None;
+        if let (true, Some(lane)) = (end.oldest() == ticket.call, &mut end.lane)
+            && lane.wait(&mut outcome.reply).is_ok()
+        {
             end.in_flight.pop_front();
-            self.accept(&mut end, Name::Function(ticket.function), outcome)
-        });
+            result = Some(self.accept(&mut end, Name::Function(ticket.function), outcome));
+        }
         if end.driven {
             self.tend(&mut end);
         }
@@ -105,9 +110,7 @@ impl Line {
     /// Takes the oldest call out of flight.
     pub(super) fn pop_task(self: &Arc<Self>, end: &mut End) -> Option<Arc<Task>> {
         let call = end.oldest();
-        Some(match end.in_flight.pop_front()? {
-            InFlight::Task(task) => task,
-            InFlight::Ticket(function) => self.task_of_ticket(function, call),
-        })
+        let InFlight { function, task } = end.in_flight.pop_front()?;
+        Some(task.unwrap_or_else(|| self.task_of_ticket(function, call)))
     }
 }

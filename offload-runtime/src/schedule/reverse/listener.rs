@@ -25,6 +25,7 @@ thread_local! {
     pub(super) static CALLER: RefCell<Option<Arc<Retained>>> = const { RefCell::new(None) };
 }
 
+#[inline]
 pub(in crate::schedule) fn is_running_here() -> bool {
     CALLER.try_with(|caller| caller.borrow().is_some()).unwrap_or(false)
 }

@@ -41,9 +41,11 @@ impl Spinner {
     #[inline]
     pub fn spin(&mut self, mut ready: impl FnMut() -> bool) -> bool {
         let work = mem::take(&mut self.work);
-        if ready() {
-            return true;
-        }
+        ready() || self.keep_spinning(work, ready)
+    }
+
+    #[inline(never)]
+    fn keep_spinning(&mut self, work: usize, mut ready: impl FnMut() -> bool) -> bool {
         if self.skip > 0 {
             self.skip -= 1;
             return false;
