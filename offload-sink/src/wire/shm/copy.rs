@@ -7,7 +7,7 @@ use std::{ptr, thread};
 use crate::process::cpus;
 
 /// Each thread must have this much to copy, or starting it costs more than it saves.
-const BYTES_PER_THREAD: usize = 1 << 20;
+const BYTES_PER_THREAD: usize = 4 << 20;
 
 /// Threads take pieces as they go, so one that starts late or not at all holds nobody up.
 const PIECE: usize = 256 << 10;
