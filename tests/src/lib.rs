@@ -1,6 +1,7 @@
 //! What the test suites share.
 
 mod family;
+mod folder;
 mod heap;
 #[cfg(doctest)]
 mod manual;
@@ -12,7 +13,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-pub use family::{Relative, descendants};
+pub use family::{Relative, children, descendants, stat};
+pub use folder::Folder;
 pub use heap::Heap;
 pub use system::*;
 

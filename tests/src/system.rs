@@ -1,26 +1,22 @@
 //! Looking at processes, and signalling those that a test started.
 
-use std::ops::Deref;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, fs, process, thread};
+use std::{fs, process, thread};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
+use crate::family::{children, ids_in, stat};
+
 /// Whether the process has ended. One that its new parent has not yet reaped has.
 pub fn is_gone(pid: u32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['Z', 'X']))
+    stat(pid, 0).is_none_or(|state| ["Z", "X"].contains(&&*state))
 }
 
 /// Whether every thread of a process has this state: `S` is asleep, and `T` stopped.
 pub fn all_threads_are(state: char, pid: u32) -> bool {
-    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
-        let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-        stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(state))
-    })
+    ids_in(&format!("/proc/{pid}/task"))
+        .all(|id| stat(id, 0).is_none_or(|is| is.starts_with(state)))
 }
 
 fn pid_and_signal(pid: u32, signal: i32) -> (Pid, Signal) {
@@ -88,16 +84,10 @@ pub struct Census {
 
 impl Census {
     pub fn take() -> Self {
-        let entries = |folder| fs::read_dir(folder).unwrap().flatten();
-        let own = process::id().to_string();
-        let is_child = |entry: &fs::DirEntry| {
-            let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
-            stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.split(' ').nth(1) == Some(&own))
-        };
         Self {
-            threads: entries("/proc/self/task").count(),
-            descriptors: entries("/proc/self/fd").count(),
-            children: entries("/proc").filter(is_child).count(),
+            threads: ids_in("/proc/self/task").count(),
+            descriptors: ids_in("/proc/self/fd").count(),
+            children: children().len(),
             resident: Self::resident(),
         }
     }
@@ -123,33 +113,5 @@ impl Census {
             assert!(start.elapsed() < limit, "{self:?} has become {now:?}");
             thread::sleep(Duration::from_millis(50));
         }
-    }
-}
-
-/// A temporary folder, which is removed when this is dropped.
-pub struct Folder(PathBuf);
-
-impl Folder {
-    #[expect(clippy::new_without_default, reason = "it makes a folder")]
-    pub fn new() -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("offload-test-{}-{}", process::id(), NEXT.fetch_add(1, Relaxed));
-        let path = env::temp_dir().join(name);
-        fs::create_dir_all(&path).unwrap();
-        Self(path)
-    }
-}
-
-impl Deref for Folder {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
     }
 }

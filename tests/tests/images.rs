@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, io, thread};
+use std::{env, io};
 
 use offload::{Engine, ErrorKind, Process, Result, offload};
 use offload_tests::{source, succeed, tests};
@@ -31,14 +31,11 @@ fn label_in_new_sink() -> Result<String> {
     label_call().on(&Process::new(&Engine::local())?).run()
 }
 
-struct Folder(PathBuf);
+struct Folder(offload_tests::Folder);
 
 impl Folder {
     fn new() -> Self {
-        let name = format!("images {} {}", std::process::id(), thread::current().name().unwrap());
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-        fs::create_dir_all(&path).unwrap();
-        Self(path)
+        Self(offload_tests::Folder::under(env!("CARGO_TARGET_TMPDIR"), "images with spaces"))
     }
 
     /// Writes an executable through a child. If this process had it open for writing, a child that
@@ -63,12 +60,6 @@ impl Folder {
         }
         bytes.extend(index.bytes().chain((index.len() as u64).to_le_bytes()));
         self.executable("program", &[&bytes[..], b"\0offload-cards-1"].concat())
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
     }
 }
 
@@ -205,7 +196,7 @@ tests! {
             folder.executable(name, &labelled(name));
         }
         let mut command = copy_of(&scenario, &[], &folder.bundle(&["host", "card"]));
-        succeed(command.current_dir(&folder.0).env("OFFLOAD_IMAGE", " variable\n"));
+        succeed(command.current_dir(&*folder.0).env("OFFLOAD_IMAGE", " variable\n"));
     }
 
     fn a_blank_variable_names_no_image() {
@@ -221,7 +212,7 @@ tests! {
         (foreign[5], foreign[18], foreign[19]) = (2, 0, 22);
         for (image, reason) in [
             (folder.0.join("missing"), "No such file"),
-            (folder.0.clone(), "not a file"),
+            (folder.0.to_path_buf(), "not a file"),
             (folder.executable("foreign", &foreign), "it is for s390x"),
             (folder.executable("cut", &foreign[..20]), "well-formed"),
         ] {

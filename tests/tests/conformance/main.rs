@@ -5,6 +5,7 @@
 
 mod asynchronous;
 mod buffers;
+mod dropping;
 mod errors;
 mod failure;
 mod hooks;

@@ -11,18 +11,17 @@ use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use offload::{Engine, ErrorKind, Process, Result, offload};
-use offload_tests::{eventually, source, succeed};
+use offload_tests::{Folder, eventually, source, succeed};
 
 /// Text that breaks any command line which fails to quote it.
 pub const AWKWARD: &str = "-a b='c' \"d\" $(exit 9) `exit 9` $HOME \\n * ; # ! é\n~";
 
 /// A folder for one test, which is removed with this value.
-pub struct Scratch(PathBuf);
+pub struct Scratch(Folder);
 
 impl Scratch {
     pub fn new() -> Self {
-        let test = thread::current().name().unwrap().replace("::", "-");
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{}", process::id()));
+        let path = Folder::under(env!("CARGO_TARGET_TMPDIR"), "remote");
         fs::create_dir_all(path.join("bin")).unwrap();
         Self(path)
     }
@@ -34,7 +33,7 @@ impl Scratch {
     /// Writes a shell script to `bin/NAME`. In it, `$scratch` is this folder.
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let (text, path) = (self.join("text"), self.join("bin").join(name));
-        fs::write(&text, format!("#!/bin/sh\nscratch={}\n{body}\n", quoted(&self.0))).unwrap();
+        fs::write(&text, format!("#!/bin/sh\nscratch={}\n{body}\n", quoted(&*self.0))).unwrap();
         fs::set_permissions(&text, fs::Permissions::from_mode(0o755)).unwrap();
         // A file that we wrote may be open in another test's fork, and then cannot be run.
         succeed(Command::new("cp").arg(text).arg(&path));
@@ -44,12 +43,6 @@ impl Scratch {
     /// `PATH`, with this folder's scripts first.
     pub fn search_path(&self) -> String {
         format!("{}:{}", self.join("bin").display(), env::var("PATH").unwrap())
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
     }
 }
 

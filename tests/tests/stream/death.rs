@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, hint, thread};
 
 use offload::{ErrorKind, Pipeline, Process, offload};
-use offload_tests::{alone, eventually, source, succeed, tests};
+use offload_tests::{alone, children, eventually, send_signal, source, succeed, tests};
 
 use crate::rig::*;
 
@@ -100,7 +100,7 @@ tests! {
             let error = abort_call().on(&sink).run().unwrap_err();
             assert_eq!(error.exit_status().unwrap().signal(), Some(libc::SIGABRT), "{error}");
             assert!(start.elapsed() < Duration::from_secs(5));
-            signal(fs::read_to_string("pid").unwrap().trim().parse().unwrap(), libc::SIGKILL);
+            send_signal(fs::read_to_string("pid").unwrap().trim().parse().unwrap(), libc::SIGKILL);
         });
         succeed(through(r#"sleep 100 & echo $! >pid; exec "$@""#, &mut source));
     }
@@ -109,7 +109,7 @@ tests! {
         let mut source = source(|| {
             let sink = sink();
             let pids = [sink.id(), supervisor_of(&sink), start_sleeper_call().on(&sink).run().unwrap()];
-            signal(sink.id(), libc::SIGSTOP);
+            send_signal(sink.id(), libc::SIGSTOP);
             let queued = sum_call(&vec![1; 8 << 20]).on(&sink).spawn();
             let error = thread::scope(|scope| {
                 let blocked = scope.spawn(|| sum_call(&vec![1; 8 << 20]).on(&sink).run());
@@ -149,7 +149,7 @@ tests! {
     fn the_sink_ends_with_its_supervisor() {
         let sink = sink();
         let call = nap_call(100_000).on(&sink).spawn();
-        signal(supervisor_of(&sink), libc::SIGKILL);
+        send_signal(supervisor_of(&sink), libc::SIGKILL);
         let error = call.wait().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::ProcessDied);
         assert!(error.to_string().contains("disconnected"), "{error}");
@@ -185,10 +185,10 @@ tests! {
             unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
             let sink = sink();
             let supervisor = supervisor_of(&sink);
-            signal(sink.id(), libc::SIGSTOP);
+            send_signal(sink.id(), libc::SIGSTOP);
             thread::spawn(move || {
                 thread::sleep(Duration::from_millis(200));
-                signal(supervisor, libc::SIGKILL);
+                send_signal(supervisor, libc::SIGKILL);
             });
             let error = sum_call(&vec![1; 8 << 20]).on(&sink).run().unwrap_err();
             assert_eq!(error.kind(), ErrorKind::ProcessDied);

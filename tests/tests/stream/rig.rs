@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use offload::{Engine, Process, offload};
-use offload_tests::eventually;
+use offload_tests::{eventually, is_gone, signal_group, stat};
 
 /// A carrier that, like `ssh`, copies the stream and is not the sink's supervisor.
 pub const RELAY: &str = r#"cat | "$@" | cat"#;
@@ -44,43 +44,18 @@ pub fn through<'a>(script: &str, source: &'a mut Command) -> &'a mut Command {
     source.current_dir(folder).env(runner_variable(), "sh carrier")
 }
 
-/// A field of a process's `stat` file, counted from its state. `None` if it has been reaped.
-pub fn stat(pid: u32, field: usize) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(stat.rsplit_once(") ")?.1.split(' ').nth(field)?.to_owned())
-}
-
 pub fn supervisor_of(sink: &Process) -> u32 {
     stat(sink.id(), 1).unwrap().parse().unwrap()
 }
 
-pub fn is_running(pid: u32) -> bool {
-    stat(pid, 0).is_some_and(|state| state != "Z")
-}
-
 #[track_caller]
 pub fn expect_gone(pids: &[u32]) {
-    eventually(Duration::from_secs(2), "they are gone", || !pids.iter().copied().any(is_running));
-}
-
-pub fn signal(pid: u32, signal: i32) {
-    // SAFETY: `kill` touches no memory.
-    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+    eventually(Duration::from_secs(2), "they are gone", || pids.iter().copied().all(is_gone));
 }
 
 /// Stops every process of a sink's carrier, which leaves the stream open.
 pub fn freeze_carrier(sink: &Process) {
-    let group = stat(supervisor_of(sink), 2).unwrap().parse().unwrap();
-    // SAFETY: `killpg` touches no memory.
-    assert_eq!(unsafe { libc::killpg(group, libc::SIGSTOP) }, 0);
-}
-
-/// The ids of this process's children, zombies included.
-pub fn children() -> Vec<u32> {
-    let pids = fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| stat(pid, 1) == Some(std::process::id().to_string())).collect()
+    signal_group(stat(supervisor_of(sink), 2).unwrap().parse().unwrap(), libc::SIGSTOP);
 }
 
 #[offload]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use offload::{Buffer, ErrorKind, offload};
-use offload_tests::{eventually, source, succeed, tests};
+use offload_tests::{eventually, is_gone, send_signal, source, stat, succeed, tests};
 
 use crate::rig::*;
 
@@ -67,7 +67,7 @@ tests! {
     fn a_link_that_freezes_under_a_blocking_call_fails_it() {
         let mut source = source(|| {
             let sink = sink();
-            signal(sink.id(), libc::SIGSTOP);
+            send_signal(sink.id(), libc::SIGSTOP);
             let error = add_call(1, 2).on(&sink).run().unwrap_err();
             assert!(error.to_string().contains(TIMEOUT.0), "{error}");
         });
@@ -87,14 +87,14 @@ tests! {
         let mut source = source(|| {
             let sink = sink();
             let call = nap_call(500).on(&sink).spawn();
-            signal(std::process::id(), libc::SIGSTOP);
+            send_signal(std::process::id(), libc::SIGSTOP);
             assert_eq!(call.wait().unwrap(), 500);
             assert_eq!(nap_call(500).on(&sink).run().unwrap(), 500);
         });
         let mut child = source.envs([TIMEOUT]).stdout(Stdio::null()).spawn().unwrap();
         eventually(10 * TOO_LONG, "it stops", || stat(child.id(), 0).unwrap() == "T");
         thread::sleep(TOO_LONG);
-        signal(child.id(), libc::SIGCONT);
+        send_signal(child.id(), libc::SIGCONT);
         assert!(child.wait().unwrap().success());
     }
 
@@ -117,11 +117,11 @@ tests! {
         let mut child = source.env(TIMEOUT.0, "0.5").stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
         let sink = lines.find_map(|line| line.strip_prefix("sink ")?.parse().ok()).unwrap();
-        signal(child.id(), libc::SIGSTOP);
+        send_signal(child.id(), libc::SIGSTOP);
         thread::sleep(Duration::from_secs(20));
-        let was_patient = is_running(sink);
+        let was_patient = !is_gone(sink);
         thread::sleep(Duration::from_secs(15));
-        let gave_up = !is_running(sink);
+        let gave_up = is_gone(sink);
         child.kill().unwrap();
         child.wait().unwrap();
         assert_eq!((was_patient, gave_up), (true, true));

@@ -3,9 +3,9 @@
 use std::{env, fs};
 
 use offload::{Error, ErrorKind, Process, offload};
-use offload_tests::{source, succeed, tests};
+use offload_tests::{children, source, succeed, tests};
 
-use crate::rig::{add_call, children, engine, folder, runner_variable, sink, through, triple};
+use crate::rig::{add_call, engine, folder, runner_variable, sink, through, triple};
 
 /// The error of a launch, which must hold all of `words` and leave no child.
 #[track_caller]

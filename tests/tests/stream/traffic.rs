@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use offload::{Buffer, ErrorKind, Pipeline, Process, offload};
-use offload_tests::{source, succeed, tests};
+use offload_tests::{send_signal, source, stat, succeed, tests};
 
 use crate::rig::*;
 
@@ -95,9 +95,9 @@ tests! {
 
     fn queueing_does_not_wait_for_a_sink_that_reads_nothing() {
         let (sink, bytes) = (sink(), pattern(2 << 20, 0));
-        signal(sink.id(), libc::SIGSTOP);
+        send_signal(sink.id(), libc::SIGSTOP);
         let calls: Vec<_> = (0..24).map(|_| echo_call(&bytes).on(&sink).spawn()).collect();
-        signal(sink.id(), libc::SIGCONT);
+        send_signal(sink.id(), libc::SIGCONT);
         assert!(calls.into_iter().rev().all(|call| call.wait().unwrap() == bytes));
     }
 
