@@ -47,26 +47,13 @@ pub struct Incoming<'a> {
     pub returning: Vec<&'a mut [u8]>,
     /// The buffers that the call named, in order. One that is only read may repeat.
     pub buffers: Vec<BufferBytes<'a>>,
-    /// Set if the link can send the reply before the function has returned.
-    pub answer_early: Option<AnswerEarly<'a>>,
 }
-
-/// Sends a finished reply whose status is `Done`, so that the caller need not wait while values are
-/// dropped. Whatever the run function then returns is ignored.
-pub type AnswerEarly<'a> = &'a dyn Fn(&mut Message<'static>);
 
 impl<'a> Incoming<'a> {
     /// A request of misc data alone.
     #[inline]
     pub fn new(caller: Layout, misc: &'a [u8]) -> Self {
-        Self {
-            caller,
-            misc,
-            parts: Vec::new(),
-            returning: Vec::new(),
-            buffers: Vec::new(),
-            answer_early: None,
-        }
+        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), buffers: Vec::new() }
     }
 }
 
@@ -84,7 +71,6 @@ enum Role {
 struct ReturnArea<'a> {
     caller: Layout,
     roles: &'a [Role],
-    answer_early: Option<AnswerEarly<'a>>,
     reply: &'a mut Message<'static>,
     status: Status,
 }
@@ -106,8 +92,8 @@ impl RunFunction {
     /// Runs the function, and leaves its result or its failure in `reply`, which must be empty.
     #[inline(always)]
     pub fn call(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-        let Incoming { caller, misc, parts, returning, buffers, answer_early } = request;
-        let mut area = ReturnArea { caller, roles: &[], answer_early, reply, status: Status::Done };
+        let Incoming { caller, misc, parts, returning, buffers } = request;
+        let mut area = ReturnArea { caller, roles: &[], reply, status: Status::Done };
         if misc.len() > MISC_LIMIT || parts.len() + returning.len() + buffers.len() > 0 {
             return self.call_with_buffers(area, misc, parts, returning, buffers);
         }
@@ -192,8 +178,7 @@ unsafe extern "C" fn run<F: Serve>(
             mem::zeroed::<F>(),
         )
     };
-    let mut request =
-        Incoming { answer_early: area.answer_early, ..Incoming::new(area.caller, misc) };
+    let mut request = Incoming::new(area.caller, misc);
     if !area.roles.is_empty() {
         // SAFETY: `call` made both arrays, with one entry for each role.
         unsafe { raise(&mut request, area.roles, buffers, buffer_lengths) };

@@ -148,7 +148,7 @@ pub fn clock() -> u64 {
 
 #[cold]
 fn timed(function: RunFunction, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-    let (request, start) = (Incoming { answer_early: None, ..request }, clock());
+    let start = clock();
     let status = output::flushing(|| function.call(request, reply));
     if status == Status::Done {
         reply.misc.extend([start, clock()].map(u64::to_le_bytes).as_flattened());

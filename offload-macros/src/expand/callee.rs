@@ -28,10 +28,8 @@ impl Expansion<'_> {
             });
             arguments.push(quote!(#cfg #argument));
             if !by_value {
-                // What is only lent is dropped last, when the reply may have left.
-                let lent = (!matches!(parameter.passing, Passing::Mut)).then(|| quote!(&mut));
                 settle.push(
-                    quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #lent #held)?;),
+                    quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held)?;),
                 );
             }
         }

@@ -1,5 +1,6 @@
 //! A call that has not been made yet, and the stubs' ways to make one.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
@@ -7,7 +8,7 @@ use std::{fmt, mem};
 use super::call_handle::{CallHandle, unpack};
 use super::event::Event;
 use super::place::Place;
-use crate::codec::{Arguments, Boxed, Prepared, Unpack, WORTH_OVERLAPPING, WriteBack};
+use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
 use crate::schedule::arguments::Fields;
 use crate::schedule::handles::Outcome;
 use crate::schedule::pending::Pending;
@@ -143,6 +144,10 @@ fn run_with<R>(
     submit::run(arguments, &lend(write_back), &mut outcome)?;
     unpack(name, &mut outcome, write_back, decode)
 }
+
+/// With so much misc data, dropping the arguments takes microseconds, and is worth doing while the sink
+/// works. With more, the memory that they hold meanwhile counts for more than the time.
+const WORTH_OVERLAPPING: Range<usize> = 4 << 10..16 << 20;
 
 /// The stub of a function. `spent` holds the arguments that it took by value.
 #[inline]

@@ -60,7 +60,7 @@ impl<'out, R> CallHandle<'out, R> {
     pub fn wait(mut self) -> Result<R> {
         let result = self.finish();
         // Most handles own nothing by now, which is quicker to see here than field by field.
-        if self.pending.is_finished() && self.write_back.is_none() && self.watcher.is_none() {
+        if self.pending.is_redeemed() && self.write_back.is_none() && self.watcher.is_none() {
             mem::forget(self);
         }
         result

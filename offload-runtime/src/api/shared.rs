@@ -16,7 +16,8 @@ use crate::{Error, Result, is_sink, kept};
 /// A read-only value that many calls take, as a `&Shared<T>` parameter.
 ///
 /// It is encoded once, sent to each process when a call there first needs it, and freed there when its
-/// last clone in the source is dropped.
+/// last clone in the source is dropped. That first call decodes it, which counts towards its
+/// [`kill_after`](crate::Call::kill_after).
 ///
 /// ```
 /// use offload::{Shared, offload};

@@ -163,8 +163,8 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
 }
 
 impl<S: Shape<Target: Pod>> Returned for InPlace<S> {
-    fn send(value: S::Target, to: &mut Answer<'_>) -> Spent<Self::Target> {
-        raw::answer(S::elements(&value).into(), to).map(|()| None)
+    fn send(value: S::Target, to: &mut Answer<'_>) -> Result<()> {
+        raw::answer(S::elements(&value).into(), to)
     }
 
     fn receive(from: &mut Response<'_>) -> Result<S::Target> {
@@ -324,8 +324,8 @@ impl<V: Vector> ByMut for OnHeap<V> {
 }
 
 impl<V: Vector> Returned for OnHeap<V> {
-    fn send(value: V, to: &mut Answer<'_>) -> Spent<Self::Target> {
-        raw::answer(value.into_elements().into(), to).map(|()| None)
+    fn send(value: V, to: &mut Answer<'_>) -> Result<()> {
+        raw::answer(value.into_elements().into(), to)
     }
 
     fn receive(from: &mut Response<'_>) -> Result<V> {

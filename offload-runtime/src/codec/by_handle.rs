@@ -61,7 +61,7 @@ impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
         &loan.0.as_ref().expect(Loan::<H>::HELD).0
     }
 
-    fn release(loan: &mut Loan<'de, H>) -> Result<()> {
+    fn release(mut loan: Loan<'de, H>) -> Result<()> {
         loan.end()
     }
 }

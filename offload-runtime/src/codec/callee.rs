@@ -1,25 +1,21 @@
 //! The typed side of a run function: decoding a request, and encoding the reply.
 
-use offload_sink::function::{AnswerEarly, Incoming};
+use offload_sink::function::Incoming;
 use offload_sink::wire::message::{Failure, Layout, Message};
 
 use super::carrier::{ByMut, ByRef, ByValue, Returned, Route};
 use super::number::Number;
-use super::{WORTH_OVERLAPPING, malformed, nested};
+use super::{malformed, nested};
 use crate::{Error, Result};
 
 /// What is left of a request. Arguments come off it in order.
-pub struct Request<'de> {
-    rest: Incoming<'de>,
-    /// The size of all its misc data.
-    size: usize,
-}
+pub struct Request<'de>(Incoming<'de>);
 
 impl<'de> Request<'de> {
     /// Starts on the first argument.
     #[inline]
     pub fn new(incoming: Incoming<'de>) -> Self {
-        Self { size: incoming.misc.len(), rest: incoming }
+        Self(incoming)
     }
 
     /// Takes a `T`.
@@ -29,19 +25,19 @@ impl<'de> Request<'de> {
         _: Route<C>,
         room: &'de mut C::Room,
     ) -> Result<C::Target, Failure> {
-        C::receive_value(&mut self.rest, room).map_err(unreadable)
+        C::receive_value(&mut self.0, room).map_err(unreadable)
     }
 
     /// Takes what a `&T` points at.
     #[inline]
     pub fn by_ref<C: ByRef<'de>>(&mut self, _: Route<C>) -> Result<C::Held, Failure> {
-        C::receive_ref(&mut self.rest).map_err(unreadable)
+        C::receive_ref(&mut self.0).map_err(unreadable)
     }
 
     /// Takes what the references in an `Option`, a `Vec` or a slice point at.
     pub fn each<C: ByRef<'de>>(&mut self, route: Route<C>) -> Result<Vec<C::Held>, Failure> {
         let mut all = Vec::new();
-        while bool::take(&mut self.rest.misc).map_err(unreadable)? {
+        while bool::take(&mut self.0.misc).map_err(unreadable)? {
             all.push(self.by_ref(route)?);
         }
         Ok(all)
@@ -50,18 +46,15 @@ impl<'de> Request<'de> {
     /// Takes what a `&mut T` points at.
     #[inline]
     pub fn by_mut<C: ByMut>(&mut self, _: Route<C>) -> Result<C::HeldMut<'de>, Failure> {
-        C::receive_mut(&mut self.rest).map_err(unreadable)
+        C::receive_mut(&mut self.0).map_err(unreadable)
     }
 
     /// Checks that no argument is left over, and turns to the reply.
     #[inline(always)]
-    pub fn finish<'r>(self, reply: &'r mut Message<'static>) -> Result<Answer<'r>, Failure>
-    where
-        'de: 'r,
-    {
-        let Incoming { caller, misc, parts, returning, answer_early, .. } = self.rest;
+    pub fn finish<'r>(self, reply: &'r mut Message<'static>) -> Result<Answer<'r>, Failure> {
+        let Incoming { caller, misc, parts, returning, .. } = self.0;
         if misc.is_empty() && parts.is_empty() && returning.is_empty() {
-            Ok(Answer { caller, message: reply, early: answer_early, request_size: self.size })
+            Ok(Answer { caller, message: reply })
         } else {
             Err(unreadable(malformed()))
         }
@@ -72,8 +65,6 @@ impl<'de> Request<'de> {
 pub struct Answer<'r> {
     pub(super) caller: Layout,
     pub(super) message: &'r mut Message<'static>,
-    early: Option<AnswerEarly<'r>>,
-    request_size: usize,
 }
 
 impl Answer<'_> {
@@ -86,31 +77,24 @@ impl Answer<'_> {
         result: C::Target,
         settle: impl FnOnce(&mut Answer<'_>) -> Result<()>,
     ) -> Result<(), Failure> {
-        let Self { caller, message, early, request_size } = self;
-        let mut spent = None;
-        nested::in_reply(message, |message| {
-            let mut answer = Answer { caller, message, early, request_size };
-            spent =
-                C::send(result, &mut answer).map_err(|e| e.context("cannot send the result"))?;
+        let caller = self.caller;
+        let encode = |message: &mut Message<'static>| {
+            let mut answer = Answer { caller, message };
+            C::send(result, &mut answer).map_err(|e| e.context("cannot send the result"))?;
             settle(&mut answer)
-        })?;
-        let size = request_size + message.misc.len();
-        if let Some(answer) = early.filter(|_| WORTH_OVERLAPPING.contains(&size)) {
-            answer(message);
-        }
-        drop(spent);
-        Ok(())
+        };
+        Ok(nested::in_reply(self.message, encode)?)
     }
 
     /// Ends a `&T`.
     #[inline]
-    pub fn by_ref<'de, C: ByRef<'de>>(&mut self, _: Route<C>, held: &mut C::Held) -> Result<()> {
+    pub fn by_ref<'de, C: ByRef<'de>>(&mut self, _: Route<C>, held: C::Held) -> Result<()> {
         C::release(held)
     }
 
     /// Ends the references in an `Option`, a `Vec` or a slice.
-    pub fn each<'de, C: ByRef<'de>>(&mut self, _: Route<C>, held: &mut [C::Held]) -> Result<()> {
-        held.iter_mut().try_for_each(C::release)
+    pub fn each<'de, C: ByRef<'de>>(&mut self, _: Route<C>, held: Vec<C::Held>) -> Result<()> {
+        held.into_iter().try_for_each(C::release)
     }
 
     /// Ends a `&mut T`, and sends its new value.

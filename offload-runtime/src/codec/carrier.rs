@@ -15,7 +15,7 @@ use super::write_back::Rest;
 use super::{Arguments, malformed};
 use crate::Result;
 
-/// A value that has been encoded, unless that used it up. It is dropped while the other side works.
+/// An argument that has been encoded, unless that used it up. It may be dropped while the sink works.
 pub type Spent<T> = Result<Option<T>>;
 
 /// A way to cross.
@@ -51,7 +51,7 @@ pub trait ByRef<'de>: Parameter<'de> {
     fn lend(held: &Self::Held) -> &Self::Target;
 
     #[inline]
-    fn release(_held: &mut Self::Held) -> Result<()> {
+    fn release(_held: Self::Held) -> Result<()> {
         Ok(())
     }
 }
@@ -99,7 +99,7 @@ pub trait ByMut: Carrier {
 
 /// Carries a result.
 pub trait Returned: Carrier<Target: Sized> {
-    fn send(value: Self::Target, to: &mut Answer<'_>) -> Spent<Self::Target>;
+    fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()>;
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target>;
 }

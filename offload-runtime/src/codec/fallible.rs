@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::{io, iter};
 
 use super::callee::Answer;
-use super::carrier::{Carrier, Returned, Spent};
+use super::carrier::{Carrier, Returned};
 use super::number::{Number, put_bytes, take_str};
 use super::response::Response;
 use crate::{Error, ErrorKind, Result};
@@ -21,11 +21,11 @@ impl<T: Returned, E: Returned> Carrier for Either<T, E> {
 
 impl<T: Returned, E: Returned> Returned for Either<T, E> {
     #[inline]
-    fn send(value: Self::Target, to: &mut Answer<'_>) -> Spent<Self::Target> {
+    fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()> {
         value.is_ok().put(&mut to.message.misc);
         match value {
-            Ok(value) => Ok(T::send(value, to)?.map(Ok)),
-            Err(error) => Ok(E::send(error, to)?.map(Err)),
+            Ok(value) => T::send(value, to),
+            Err(error) => E::send(error, to),
         }
     }
 
@@ -90,9 +90,9 @@ impl<E, D> Carrier for AsText<E, D> {
 }
 
 impl<E: From<Error>, D: Describe<E>> Returned for AsText<E, D> {
-    fn send(error: E, to: &mut Answer<'_>) -> Spent<Self::Target> {
+    fn send(error: E, to: &mut Answer<'_>) -> Result<()> {
         put_bytes(D::describe(&error).as_bytes(), &mut to.message.misc);
-        Ok(None)
+        Ok(())
     }
 
     fn receive(from: &mut Response<'_>) -> Result<E> {
@@ -154,7 +154,7 @@ impl Carrier for IoError {
 }
 
 impl Returned for IoError {
-    fn send(error: io::Error, to: &mut Answer<'_>) -> Spent<Self::Target> {
+    fn send(error: io::Error, to: &mut Answer<'_>) -> Result<()> {
         let out = &mut to.message.misc;
         error.raw_os_error().is_some().put(out);
         match error.raw_os_error() {
@@ -165,7 +165,7 @@ impl Returned for IoError {
                 put_bytes(WithCauses::describe(&error).as_bytes(), out);
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     fn receive(from: &mut Response<'_>) -> Result<io::Error> {

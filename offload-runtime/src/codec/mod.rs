@@ -36,10 +36,6 @@ pub use write_back::WriteBack;
 pub use crate::schedule::arguments::Arguments;
 use crate::{Error, ErrorKind};
 
-/// With so much misc data, dropping its values may take microseconds, and is worth doing while the
-/// other side works. With more, the memory that they hold meanwhile counts for more than the time.
-pub(crate) const WORTH_OVERLAPPING: std::ops::Range<usize> = 4 << 10..16 << 20;
-
 /// The error for a message that the other side's encoder cannot have written.
 #[cold]
 fn malformed() -> Error {

@@ -106,9 +106,8 @@ impl<D: Replaces<P::Target>, P: for<'de> Plain<'de, Decoded = D>> ByMut for P {
 
 impl<T, P: Carrier<Target = T> + for<'de> Plain<'de, Decoded = T>> Returned for P {
     #[inline]
-    fn send(value: T, to: &mut Answer<'_>) -> Spent<T> {
+    fn send(value: T, to: &mut Answer<'_>) -> Result<()> {
         P::encode(&value, |rehearsal| P::read(rehearsal), &mut to.message.misc)
-            .map(|()| Some(value))
     }
 
     #[inline]

@@ -26,9 +26,8 @@ pub(crate) trait Lane: Send {
     /// An error means that nothing was sent. A dead sink is no error here: receiving reports it.
     fn send(&mut self, request: &Request<'_>) -> Result<()>;
 
-    /// Sends a request of misc data alone, if this lane has a quicker way for one so small. It is
-    /// cancellable unless it is blocking.
-    fn send_small(&mut self, _function: u32, _misc: &[u8], _blocking: bool) -> bool {
+    /// Sends a request of misc data alone, if this lane has a quicker way for one so small.
+    fn send_small(&mut self, _function: u32, _misc: &[u8], _cancellable: bool) -> bool {
         false
     }
 

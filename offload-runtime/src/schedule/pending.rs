@@ -14,13 +14,11 @@ use super::line::Ticket;
 use super::task::{Name, Task};
 use crate::Result;
 
-/// It has a ticket, a task or both, until it is [finished](Self::finish).
+/// It has a ticket, a task or both, until its ticket is redeemed.
 pub(crate) struct Pending {
     ticket: Option<Ticket>,
     task: OnceLock<Arc<Task>>,
 }
-
-const FINISHED: &str = "a `CallHandle` was used after its future had completed";
 
 impl From<Arc<Task>> for Pending {
     #[inline]
@@ -46,7 +44,8 @@ impl Pending {
 
     pub(crate) fn task(&self) -> &Arc<Task> {
         self.task.get_or_init(|| {
-            let Ticket { line, call, function } = self.ticket.as_ref().expect(FINISHED);
+            let Ticket { line, call, function } =
+                self.ticket.as_ref().expect("it has not been redeemed");
             // In a forked child, the line's lock may be held by a thread that is not there.
             match role() {
                 Role::Source => line.task_of_ticket(*function, *call),
@@ -56,11 +55,12 @@ impl Pending {
     }
 
     #[inline]
-    pub(crate) fn is_finished(&self) -> bool {
+    pub(crate) fn is_redeemed(&self) -> bool {
         self.ticket.is_none() && self.task.get().is_none()
     }
 
-    /// Waits for the call, reading the reply on this thread if it can.
+    /// Waits for the call, reading the reply on this thread if it can. Unless it has a task,
+    /// nothing may be asked of it afterwards.
     pub(crate) fn finish(&mut self, outcome: &mut Outcome) -> Result<()> {
         // A call that was itself refused for this reason has nothing more to report.
         check_may_call("waiting for a call").inspect_err(|_| self.task().mark_seen())?;
@@ -76,7 +76,7 @@ impl Pending {
     #[inline(never)]
     fn finish_task(&mut self, outcome: &mut Outcome) -> Result<()> {
         let finished = self.task().finish();
-        (self.ticket, self.task) = (None, OnceLock::new());
+        self.ticket = None;
         finished.map(|finished| *outcome = finished)
     }
 

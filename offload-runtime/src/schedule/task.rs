@@ -178,7 +178,10 @@ impl Task {
         state.seen = true;
         match &state.phase {
             Phase::Ended(Err(error)) => Err(error.clone()),
-            _ => Ok(state.outcome.take().expect("a call that ended well has its reply")),
+            _ => Ok(state
+                .outcome
+                .take()
+                .expect("a `CallHandle` was used after its future had completed")),
         }
     }
 

@@ -37,22 +37,17 @@ fn flush_c() {
 }
 
 /// Runs a call, and flushes after it.
+///
+/// Rust writes whole lines by itself. An unfinished one is left to the last running call, because
+/// another call may hold the lock on standard output for as long as it likes.
 #[inline(always)]
 pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
     RUNNING.fetch_add(1, Relaxed);
     let result = call();
-    flush_among(RUNNING.fetch_sub(1, Relaxed));
+    if RUNNING.fetch_sub(1, Relaxed) == 1 {
+        flush()
+    } else {
+        flush_c()
+    }
     result
-}
-
-/// Flushes within a call that is about to answer early.
-pub(crate) fn flush_early() {
-    flush_among(RUNNING.load(Relaxed));
-}
-
-/// Rust writes whole lines by itself. An unfinished one is left to the last running call, because
-/// another call may hold the lock on standard output for as long as it likes.
-#[inline]
-fn flush_among(running: usize) {
-    if running == 1 { flush() } else { flush_c() }
 }

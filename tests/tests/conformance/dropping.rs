@@ -1,9 +1,4 @@
-//! Values that have crossed are dropped once, also when that overlaps the other side's work.
-
-use std::borrow::Cow;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
-use std::time::Duration;
+//! Values that have crossed are dropped once and in time, whatever their size.
 
 use offload::{ErrorKind, Place, offload};
 use offload_tests::tests;
@@ -11,33 +6,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::*;
 
-/// Below, within and above the sizes at which a sink may answer before it drops.
-const SIZES: [usize; 4] = [10, 5 << 10, 255 << 10, 257 << 10];
+/// From 4 KiB, a stub drops its arguments while the sink works.
+const SIZES: [usize; 3] = [10, 5 << 10, 300 << 10];
 
-/// How many copies this process has dropped with their text intact.
-static DROPPED: AtomicUsize = AtomicUsize::new(0);
+/// Panics when the sink drops it.
+#[derive(Debug, Serialize, Deserialize)]
+struct Touchy(String);
 
-/// Takes a while to drop, and then reads text that it borrows from its request.
-#[derive(Serialize, Deserialize)]
-struct Lingering<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl Drop for Lingering<'_> {
+impl Drop for Touchy {
     fn drop(&mut self) {
-        if offload::is_sink() {
-            thread::sleep(Duration::from_millis(20));
-            DROPPED.fetch_add(self.0.bytes().all(|byte| byte == b'a').into(), Relaxed);
-        }
+        assert!(!offload::is_sink() || std::thread::panicking(), "do not drop me");
     }
 }
 
 #[offload]
-fn length(text: &Lingering<'_>) -> usize {
-    text.0.len()
+fn lend(value: &Touchy) -> usize {
+    value.0.len()
 }
 
 #[offload]
-fn dropped(_overwriting: &str) -> usize {
-    DROPPED.load(Relaxed)
+fn make(size: usize) -> Touchy {
+    Touchy("a".repeat(size))
 }
 
 /// Makes a call of its own when the source drops it.
@@ -62,13 +51,13 @@ fn crash_with(_text: String) -> offload::Result<()> {
 }
 
 tests! {
-    fn the_sink_drops_an_argument_before_its_next_call_and_with_its_text_intact() {
-        process().install(|| {
-            for (earlier, size) in SIZES.into_iter().enumerate() {
-                assert_eq!(length(&Lingering("a".repeat(size).into())), size);
-                assert_eq!(dropped(&"b".repeat(size)), earlier + 1);
-            }
-        });
+    fn what_the_sink_drops_is_part_of_the_call() {
+        let process = process();
+        for size in SIZES {
+            let lent = lend_call(&Touchy("a".repeat(size))).on(&process).run();
+            fails(lent, ErrorKind::Panicked, &["lend", "do not drop me"]);
+            fails(make_call(size).on(&process).run(), ErrorKind::Panicked, &["make", "do not drop me"]);
+        }
     }
 
     fn an_argument_may_make_calls_when_it_is_dropped() {

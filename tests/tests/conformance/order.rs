@@ -170,6 +170,13 @@ tests! {
         signaller.join().unwrap();
     }
 
+    fn a_handle_that_has_been_awaited_still_answers() {
+        let mut handle = add_call(2, 3).on(&process()).spawn();
+        assert_eq!(block_on(&mut handle).unwrap(), 5);
+        assert!(!handle.cancel());
+        handle.event().wait().unwrap();
+    }
+
     fn as_completed_gives_results_as_they_come() {
         let (lines, gates) = (pipelines::<3>(&process()), [Gate::new(), Gate::new(), Gate::new()]);
         let mut results = as_completed((0..3).map(|n| wait_at_call(gates[n]).on(&lines[n]).spawn()));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, hint, thread};
 
 use offload::{ErrorKind, Pipeline, Process, offload};
-use offload_tests::{alone, children, eventually, send_signal, source, succeed, tests};
+use offload_tests::{alone, children, eventually, is_gone, send_signal, source, succeed, tests};
 
 use crate::rig::*;
 
@@ -61,7 +61,7 @@ fn a_killed_source_leaves_nothing(carrier: &str) {
     let mut lines = BufReader::new(source.stdout.take().unwrap()).lines().map(Result::unwrap);
     let line = lines.find(|line| line.starts_with("pids")).unwrap();
     let pids: Vec<u32> = line.split(' ').skip(1).map(|pid| pid.parse().unwrap()).collect();
-    assert!(pids.iter().copied().all(is_running));
+    assert!(!pids.iter().copied().any(is_gone));
     source.kill().unwrap();
     source.wait().unwrap();
     expect_gone(&pids);

@@ -15,7 +15,7 @@ fn refusal(kind: ErrorKind, words: &[&str]) -> Error {
     for word in words {
         assert!(error.to_string().contains(word), "no {word:?} in: {error}");
     }
-    assert_eq!(children(), []);
+    assert_eq!(children(), [0; 0]);
     error
 }
 

@@ -197,6 +197,9 @@ impl Process {
 }
 
 /// While this lives, the library stays loaded, and the handles of a process stay safe to pass to it.
+///
+/// On a card, the process may be destroyed meanwhile, since nothing else frees a blocked thread. This
+/// relies on COI refusing the handles of a destroyed process, which the emulator cannot show.
 pub(super) struct Gate<'a>(&'a Process);
 
 impl Deref for Gate<'_> {

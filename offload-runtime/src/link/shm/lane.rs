@@ -89,19 +89,20 @@ impl ShmLane {
         let Request { misc, parts, returning, .. } = request;
         let written = packet::write(&mut self.requests, misc, parts, returning, &buffers)
             .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
-        self.put(header(request, Content::Packet), &written.words);
+        self.put(request.function, request.cancellable, Content::Packet, &written.words);
         self.spinner.expect_work_on(written.size);
         self.packets.push_back((self.sent - 1, written));
         Ok(())
     }
 
     #[inline(always)]
-    fn put(&mut self, header: Header, bytes: &[u8]) {
+    fn put(&mut self, code: u32, cancellable: bool, content: Content, bytes: &[u8]) {
         let streaming = self.sent - self.received >= STREAMING_DEPTH;
         if streaming {
             self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
         }
-        let header = Header { trimmed: mem::take(&mut self.trimmed), streaming, ..header };
+        let trimmed = mem::take(&mut self.trimmed);
+        let header = Header { code, content, cancellable, trimmed, streaming };
         self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes);
         self.sent += 1;
     }
@@ -198,16 +199,15 @@ impl Lane for ShmLane {
         let misc_alone =
             request.parts.is_empty() && request.returning.is_empty() && request.buffers.is_empty();
         match Content::inline(request.misc).filter(|_| misc_alone) {
-            Some(content) => self.put(header(request, content), request.misc),
+            Some(content) => self.put(request.function, request.cancellable, content, request.misc),
             None => self.send_packet(request)?,
         }
         Ok(())
     }
 
-    fn send_small(&mut self, function: u32, misc: &[u8], blocking: bool) -> bool {
+    fn send_small(&mut self, function: u32, misc: &[u8], cancellable: bool) -> bool {
         let Some(content) = Content::inline(misc) else { return false };
-        let plain = Header::new(function, content);
-        self.put(Header { cancellable: !blocking, awaited: blocking, ..plain }, misc);
+        self.put(function, cancellable, content, misc);
         true
     }
 
@@ -244,11 +244,6 @@ impl Lane for ShmLane {
         self.replies.free();
         self.trimmed = true;
     }
-}
-
-fn header(request: &Request<'_>, content: Content) -> Header {
-    let Request { function, cancellable, blocking, .. } = *request;
-    Header { cancellable, awaited: blocking, ..Header::new(function, content) }
 }
 
 impl Drop for ShmLane {

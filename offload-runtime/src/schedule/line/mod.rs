@@ -288,7 +288,7 @@ impl Line {
         let Borrowed { function, message, returning } = call;
         let misc_alone = message.parts.is_empty() && returning.is_empty();
         if let (Some(lane), true) = (&mut end.lane, misc_alone && !self.sink.is_traced())
-            && lane.send_small(self.sink.index_of(function)?, &message.misc, awaited)
+            && lane.send_small(self.sink.index_of(function)?, &message.misc, !awaited)
         {
             end.sent += 1;
             return Ok(());

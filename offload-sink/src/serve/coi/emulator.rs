@@ -50,7 +50,8 @@ pub(super) fn start() -> io::Result<Option<Image>> {
 /// variable when it starts to serve, so this must wait for the first run function.
 pub(super) fn hide_from_children() {
     if is_running() {
-        // SAFETY: no function has run yet, and the main thread waits in the emulator for a command.
+        // SAFETY: no function has run yet, and the main thread waits in the emulator for a command. Only
+        // a thread that a constructor started could read the environment meanwhile; none is expected.
         [FOLDER, RESTARTED].iter().for_each(|name| unsafe { env::remove_var(name) });
     }
 }

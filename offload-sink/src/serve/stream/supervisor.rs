@@ -33,7 +33,8 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     let memory = memory_limit.and_then(MemoryWatch::if_needed);
     set_blocked(&WATCHED);
     set_handler(on_signal as *const () as libc::sighandler_t);
-    // SAFETY: the program's own code has not run yet, so no other thread holds a lock.
+    // SAFETY: `main` has not run. A library whose constructor has started threads must restart them
+    // after a fork, as for any program that forks; the manual says so.
     let sink = unsafe { libc::fork() };
     if sink < 0 {
         return Err(io::Error::last_os_error());

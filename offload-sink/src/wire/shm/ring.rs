@@ -54,7 +54,7 @@ impl Content {
 /// The word that describes a slot.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// A request's function, or a reply's status. It has 22 bits.
+    /// A request's function, or a reply's status. It has 23 bits.
     pub code: u32,
     /// What the bytes are.
     pub content: Content,
@@ -64,8 +64,6 @@ pub struct Header {
     pub trimmed: bool,
     /// Whether the source has so many calls in flight that it will not wait for the next at once.
     pub streaming: bool,
-    /// Whether the request is a plain call, for whose reply its caller waits.
-    pub awaited: bool,
 }
 
 impl Header {
@@ -75,7 +73,7 @@ impl Header {
     /// A header with no flag set.
     #[inline]
     pub fn new(code: u32, content: Content) -> Self {
-        Self { code, content, cancellable: false, trimmed: false, streaming: false, awaited: false }
+        Self { code, content, cancellable: false, trimmed: false, streaming: false }
     }
 
     #[inline]
@@ -86,8 +84,7 @@ impl Header {
             Content::Close => Self::CLOSE,
         };
         let flag = |set: bool, bit: u32| u32::from(set) << bit;
-        self.code << 10
-            | flag(self.awaited, 9)
+        self.code << 9
             | flag(self.streaming, 8)
             | flag(self.trimmed, 7)
             | flag(self.cancellable, 6)
@@ -102,9 +99,8 @@ impl Header {
             Self::CLOSE => Content::Close,
             _ => return None,
         };
-        let [cancellable, trimmed, streaming, awaited] =
-            [6, 7, 8, 9].map(|bit| word & 1 << bit != 0);
-        Some(Self { code: word >> 10, content, cancellable, trimmed, streaming, awaited })
+        let [cancellable, trimmed, streaming] = [6, 7, 8].map(|bit| word & 1 << bit != 0);
+        Some(Self { code: word >> 9, content, cancellable, trimmed, streaming })
     }
 }
 
