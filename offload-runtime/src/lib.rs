@@ -6,6 +6,7 @@ pub mod __private;
 mod api;
 mod builtin;
 mod codec;
+mod element;
 mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -53,7 +53,7 @@ impl Engine {
     ///
     /// # Errors
     ///
-    /// [`Launch`](ErrorKind::Launch) if an item is malformed, if there is none, or if the list has
+    /// [`Launch`](crate::ErrorKind::Launch) if an item is malformed, if there is none, or if the list has
     /// `slurm` outside an allocation.
     pub fn parse_list(list: &str) -> Result<Vec<Engine>> {
         Ok(engines::parse_list(list)?.into_iter().map(Self).collect())

@@ -8,7 +8,6 @@ mod block_on;
 mod by_handle;
 mod callee;
 mod carrier;
-mod element;
 mod fallible;
 mod handle;
 pub(crate) mod nested;
@@ -24,7 +23,6 @@ mod write_back;
 
 pub use block_on::block_on;
 pub use callee::Request;
-pub(crate) use element::Element;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Builder, Prepared};

@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 
 use super::malformed;
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::element::too_wide;
 
 /// A type whose encoding has a fixed size.
 pub trait Number: Sized {
@@ -81,16 +82,6 @@ impl Number for Infallible {
     fn take(_: &mut &[u8]) -> Result<Self> {
         Err(malformed())
     }
-}
-
-/// The error for a `usize` or an `isize` that needs more than `word` bytes.
-#[cold]
-pub(super) fn too_wide(value: i128, word: usize) -> Error {
-    let bits = 8 * word;
-    let text = format!(
-        "{value} does not fit the receiver's {bits}-bit `usize` or `isize`; use `u64` or `i64`"
-    );
-    Error::new(ErrorKind::Encoding, text)
 }
 
 /// Appends `bytes` and their length.

@@ -12,10 +12,10 @@ use offload_sink::function::Incoming;
 use offload_sink::wire::message::{Layout, Message, Part};
 
 use super::callee::Answer;
-use super::element::Element;
 use super::malformed;
 use super::number::Number;
 use super::response::Response;
+use crate::element::Element;
 use crate::link::Received;
 use crate::{Error, ErrorKind, Result};
 

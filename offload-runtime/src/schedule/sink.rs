@@ -1,6 +1,7 @@
 //! One running sink, as the source keeps it: its link, its lines and its driver.
 
 use std::mem;
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -48,6 +49,10 @@ pub(crate) struct Sink {
     lines: Mutex<Lines>,
     driver: Mutex<Driver>,
 }
+
+// A panic leaves no call half made, so handles may be used across `catch_unwind`.
+impl RefUnwindSafe for Sink {}
+impl RefUnwindSafe for Line {}
 
 /// Lines refer to their sink, so these are cleared when it dies.
 #[derive(Default)]

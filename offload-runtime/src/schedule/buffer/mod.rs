@@ -23,7 +23,7 @@ use super::job::queue_local;
 use super::sink::{Hold, Sink};
 use super::task::{Name, Task};
 use super::workers::Workers;
-use crate::codec::Element;
+use crate::element::Element;
 use crate::link::{BufferUse, RemoteMemory};
 use crate::sync::{Lock, wait_while};
 use crate::{Error, Result};

@@ -5,7 +5,6 @@ use std::any::{TypeId, type_name};
 use bytemuck::Pod;
 use offload_sink::wire::message::Layout;
 
-use super::number::too_wide;
 use crate::{Error, ErrorKind, Result};
 
 /// What is known about the bytes of a `Pod` type.
@@ -67,7 +66,7 @@ impl Element {
     }
 
     /// Fills `output` with the elements of `input`. Each has as many as the other, in its layout.
-    pub(super) fn convert(
+    pub(crate) fn convert(
         self,
         (input, from): (&[u8], Layout),
         (output, to): (&mut [u8], Layout),
@@ -109,4 +108,14 @@ fn write_word(value: i128, bytes: &mut [u8], layout: Layout) {
     if layout.big_endian {
         bytes.reverse();
     }
+}
+
+/// The error for a `usize` or an `isize` that needs more than `word` bytes.
+#[cold]
+pub(crate) fn too_wide(value: i128, word: usize) -> Error {
+    let bits = 8 * word;
+    let text = format!(
+        "{value} does not fit the receiver's {bits}-bit `usize` or `isize`; use `u64` or `i64`"
+    );
+    Error::new(ErrorKind::Encoding, text)
 }
