@@ -6,6 +6,8 @@
 
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{mem, ptr, slice};
 
 use crate::process::panics;
@@ -33,6 +35,25 @@ pub enum BufferBytes<'a> {
     Read(&'a [u8]),
     /// The call may write it.
     Write(&'a mut [u8]),
+}
+
+/// A use of buffers. The source orders these, and this repeats that order within the sink, where
+/// ThreadSanitizer can see it.
+pub(crate) struct Turn(());
+
+static TURNS: AtomicU8 = AtomicU8::new(0);
+
+impl Turn {
+    pub(crate) fn take() -> Self {
+        TURNS.load(Acquire);
+        Self(())
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        TURNS.fetch_add(1, Release);
+    }
 }
 
 /// A request, as the callee sees it.
@@ -110,6 +131,7 @@ impl RunFunction {
         returning: Vec<&mut [u8]>,
         buffers: Vec<BufferBytes<'_>>,
     ) -> Status {
+        let _turn = (!buffers.is_empty()).then(Turn::take);
         let (mut roles, mut pointers, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         let mut push = |role, bytes: *const [u8]| {
             roles.push(role);

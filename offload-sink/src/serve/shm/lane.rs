@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::AcqRel};
 
 use super::Shared;
 use crate::function::{BufferBytes, Incoming, fail};
@@ -105,20 +104,8 @@ fn with_request(
         }
     });
     let buffers = buffers.collect();
-    note_turn(&mappings);
     // SAFETY: the source leaves a request's block alone until it has the reply.
-    let status = run(Ok(Incoming { buffers, ..unsafe { packet.as_request() } }));
-    note_turn(&mappings);
-    status
-}
-
-/// The source orders the calls that share a buffer. This repeats that order within the sink, where
-/// ThreadSanitizer can see it.
-fn note_turn(buffers: &[Arc<Mapping>]) {
-    static TURNS: AtomicU8 = AtomicU8::new(0);
-    if !buffers.is_empty() {
-        TURNS.fetch_add(1, AcqRel);
-    }
+    run(Ok(Incoming { buffers, ..unsafe { packet.as_request() } }))
 }
 
 /// Writes the reply, or else the reason why it does not fit.

@@ -13,6 +13,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use super::buffers::Buffer;
 use super::capture::BOTH;
 use super::outlet::Outlet;
+use crate::function::Turn;
 use crate::process;
 use crate::wire::stream::{END_MARK, Frame, PIECE, poll_until};
 
@@ -91,7 +92,7 @@ fn advance(errand: Errand, outlet: &Outlet) -> Option<Errand> {
             None
         }
         Errand::Read { ticket, buffer, range } => {
-            let end = range.start + range.len().min(PIECE);
+            let (end, _turn) = (range.start + range.len().min(PIECE), Turn::take());
             // SAFETY: the source moves no range that a call or another transfer may be writing.
             let piece = unsafe { buffer.bytes(range.start..end) };
             let header = Frame::Data { ticket }.header(piece.len() as u64);

@@ -9,6 +9,7 @@ use super::buffers::{Buffer, Buffers};
 use super::courier::{Courier, Errand};
 use super::lane::{Arguments, Call, Lane};
 use super::outlet::Outlet;
+use crate::function::Turn;
 use crate::pipeline::{self, ThreadSpec};
 use crate::process;
 use crate::wire::handshake::Hello;
@@ -95,7 +96,7 @@ impl Server {
                 self.queue(lane, Call { function, cancellable, arguments })?;
             }
             Frame::Write { ticket, buffer, at, last } => {
-                let buffer = self.buffer(buffer);
+                let (buffer, _turn) = (self.buffer(buffer), Turn::take());
                 match &buffer {
                     // SAFETY: the source writes no range that a call or another transfer is using.
                     Some(to) => reader.read_exact(unsafe { to.bytes_mut(to.range(at, len)?) })?,
