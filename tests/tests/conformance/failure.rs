@@ -189,7 +189,11 @@ tests! {
             let (_, mut writer) = std::io::pipe()?;
             std::io::Write::write_all(&mut writer, b"x")
         }
-        assert_eq!(write_to_nobody().unwrap_err().kind(), std::io::ErrorKind::BrokenPipe);
+        // The newer thread is the one whose thread-locals an old qemu-i386 would hand to this one.
+        let [older, _newer] = pipelines(&process());
+        let before = older.install(whereabouts);
+        assert_eq!(older.install(write_to_nobody).unwrap_err().kind(), std::io::ErrorKind::BrokenPipe);
+        assert_eq!(older.install(whereabouts), before);
     }
 
     fn a_memory_limit_ends_a_greedy_call() {
