@@ -43,6 +43,12 @@ fn shell(script: &str) -> String {
     String::from_utf8(Command::new("sh").args(["-c", script]).output().unwrap().stdout).unwrap()
 }
 
+fn shell_here(script: &str) -> String {
+    succeed(Command::new("sh").args(["-c", script])).0
+}
+
+const SHOW_SIGNALS: &str = "exec grep -E 'Sig(Blk|Ign)' /proc/self/status";
+
 #[offload]
 fn hoard() {
     let mut hoard = Vec::new();
@@ -197,12 +203,20 @@ tests! {
 
     fn children_inherit_no_descriptor_and_no_signal_setting() {
         alone(|| {
-            let shell_here = |script| succeed(Command::new("sh").args(["-c", script])).0;
             let sink = sink();
-            let run = |script| shell_call(script).on(&sink).run().unwrap();
-            assert_eq!(run("ls /proc/$$/fd"), shell_here("ls /proc/$$/fd"));
-            let signals = "exec grep -E 'Sig(Blk|Ign)' /proc/self/status";
-            assert_eq!(run(signals), shell_here(signals));
+            for script in ["ls /proc/$$/fd", SHOW_SIGNALS] {
+                assert_eq!(shell_call(script).on(&sink).run().unwrap(), shell_here(script));
+            }
+        });
+    }
+
+    fn a_signal_that_the_source_ignores_stays_ignored() {
+        alone(|| {
+            // SAFETY: this sets no handler.
+            unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+            let sink = sink();
+            send_signal(sink.id(), libc::SIGHUP);
+            assert_eq!(shell_call(SHOW_SIGNALS).on(&sink).run().unwrap(), shell_here(SHOW_SIGNALS));
         });
     }
 

@@ -12,7 +12,7 @@ use std::io::{self, IoSlice};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{fs, mem, ptr};
+use std::{array, fs, mem, ptr};
 
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::stdio;
@@ -31,8 +31,8 @@ static TOLD_TO_END: AtomicBool = AtomicBool::new(false);
 pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<()> {
     let supervisor = process::getpid();
     let memory = memory_limit.and_then(MemoryWatch::if_needed);
-    set_blocked(&WATCHED);
-    set_handler(on_signal as *const () as libc::sighandler_t);
+    let inherited_mask = set_blocked(&signal_set(&WATCHED));
+    let inherited_handlers = set_handlers([on_signal as *const () as libc::sighandler_t; _]);
     // SAFETY: `main` has not run. A library whose constructor has started threads must restart them
     // after a fork, as for any program that forks; the manual says so.
     let sink = unsafe { libc::fork() };
@@ -49,8 +49,9 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     if process::getppid() != Some(supervisor) {
         crate::process::abandon();
     }
-    set_handler(libc::SIG_DFL);
-    set_blocked(&[]);
+    // Under `nohup`, for one, the sink and its children must go on ignoring SIGHUP.
+    set_handlers(inherited_handlers);
+    set_blocked(&inherited_mask);
     Ok(())
 }
 
@@ -75,8 +76,8 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<MemoryWatch>) -> ! {
     let ending = Ending { status, over_memory_limit };
     let trailer = Trailer { output: capture.leftovers(), ending }.encode();
     // If nobody takes the trailer, a second signal ends the wait.
-    set_handler(libc::SIG_DFL);
-    set_blocked(&[]);
+    set_handlers([libc::SIG_DFL; _]);
+    set_blocked(&signal_set(&[]));
     let _ = Stop::new()
         .and_then(|stop| write_all(stdio::stderr(), &mut [IoSlice::new(&trailer)], &stop));
     let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
@@ -103,16 +104,21 @@ extern "C" fn on_signal(signal: c_int) {
     TOLD_TO_END.fetch_or(signal != libc::SIGCHLD, Relaxed);
 }
 
-fn set_handler(handler: libc::sighandler_t) {
-    for signal in WATCHED {
-        // SAFETY: the handler is the default or `on_signal`, which is async-signal-safe.
-        unsafe { libc::signal(signal, handler) };
-    }
+/// One for each watched signal.
+type Handlers = [libc::sighandler_t; WATCHED.len()];
+
+/// Returns those that it replaces.
+fn set_handlers(handlers: Handlers) -> Handlers {
+    // SAFETY: each is the default, `on_signal`, which is async-signal-safe, or one that was set before.
+    array::from_fn(|index| unsafe { libc::signal(WATCHED[index], handlers[index]) })
 }
 
-fn set_blocked(signals: &[c_int]) {
-    // SAFETY: the set is valid, and the old one is not asked for.
-    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(signals), ptr::null_mut()) };
+/// Returns the mask that it replaces.
+fn set_blocked(mask: &libc::sigset_t) -> libc::sigset_t {
+    let mut replaced = signal_set(&[]);
+    // SAFETY: both sets are valid.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, mask, &mut replaced) };
+    replaced
 }
 
 fn signal_set(signals: &[c_int]) -> libc::sigset_t {
