@@ -10,7 +10,7 @@ use std::{io, thread};
 use crate::function::{Incoming, RunFunction, fail};
 use crate::process::{cpus, output, overflow};
 use crate::registry;
-use crate::wire::message::{Failure, Message, Status};
+use crate::wire::message::{Failure, Layout, Message, Status};
 
 /// A main thread's usual stack.
 const DEFAULT_STACK: usize = 8 << 20;
@@ -98,7 +98,6 @@ impl Runner {
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
     ///
     /// A link that cannot deliver a request passes the reason instead.
-    #[inline(always)]
     pub fn run(
         &mut self,
         function: u32,
@@ -106,25 +105,72 @@ impl Runner {
         request: Result<Incoming<'_>, Failure>,
         reply: &mut Message<'static>,
     ) -> Status {
-        self.calls += 1;
-        reply.misc.clear();
-        reply.parts.clear();
-        if cancellable && !self.progress.start(self.calls - 1) {
-            return fail(reply, &Failure::new(Status::Cancelled, "it was cancelled"));
-        }
-        match (&self.refusal, registry::functions().get(function as usize), request) {
-            (None, Some(function), Ok(request)) if TIMED.load(Relaxed) => {
-                timed(function.run, request, reply)
-            }
-            (None, Some(function), Ok(request)) => output::flushing(
-                #[inline(always)]
-                || function.run.call(request, reply),
-            ),
-            (Some(refusal), ..) => fail(reply, refusal),
-            (.., Err(failure)) => fail(reply, &failure),
-            (_, None, _) => fail(reply, &Failure::new(Status::Encoding, "no such function")),
+        match (self.begin(function, cancellable, reply), request) {
+            (Ok(function), Ok(request)) => attend(reply, |reply| function.call(request, reply)),
+            (Err(status), _) => status,
+            (_, Err(failure)) => fail(reply, &failure),
         }
     }
+
+    /// Like [`run`](Self::run), for a request of misc data alone from an executable of this layout.
+    /// It stays in registers, where an [`Incoming`] would be copied from frame to frame.
+    #[inline(always)]
+    pub(crate) fn run_small(
+        &mut self,
+        function: u32,
+        cancellable: bool,
+        misc: &[u8],
+        reply: &mut Message<'static>,
+    ) -> Status {
+        match self.begin(function, cancellable, reply) {
+            Ok(function) => attend(
+                reply,
+                #[inline(always)]
+                |reply| function.call(Incoming::new(Layout::NATIVE, misc), reply),
+            ),
+            Err(status) => status,
+        }
+    }
+
+    /// Starts on the next call. If that must not run, it leaves the reason in `reply`.
+    #[inline(always)]
+    fn begin(
+        &mut self,
+        function: u32,
+        cancellable: bool,
+        reply: &mut Message<'static>,
+    ) -> Result<RunFunction, Status> {
+        self.calls += 1;
+        reply.misc.clear();
+        if !reply.parts.is_empty() {
+            reply.parts.clear();
+        }
+        if cancellable && !self.progress.start(self.calls - 1) {
+            return Err(fail(reply, &Failure::new(Status::Cancelled, "it was cancelled")));
+        }
+        match (&self.refusal, registry::functions().get(function as usize)) {
+            (None, Some(function)) => Ok(function.run),
+            (Some(refusal), _) => Err(fail(reply, refusal)),
+            (_, None) => Err(fail(reply, &Failure::new(Status::Encoding, "no such function"))),
+        }
+    }
+}
+
+/// Makes a call, flushes what it printed, and times it if that is wanted.
+#[inline(always)]
+fn attend(
+    reply: &mut Message<'static>,
+    call: impl FnOnce(&mut Message<'static>) -> Status,
+) -> Status {
+    let start = TIMED.load(Relaxed).then(clock);
+    let status = output::flushing(
+        #[inline(always)]
+        || call(reply),
+    );
+    if let (Some(start), Status::Done) = (start, status) {
+        append_times(start, reply);
+    }
+    status
 }
 
 impl Drop for Runner {
@@ -147,13 +193,8 @@ pub fn clock() -> u64 {
 }
 
 #[cold]
-fn timed(function: RunFunction, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-    let start = clock();
-    let status = output::flushing(|| function.call(request, reply));
-    if status == Status::Done {
-        reply.misc.extend([start, clock()].map(u64::to_le_bytes).as_flattened());
-    }
-    status
+fn append_times(start: u64, reply: &mut Message<'static>) {
+    reply.misc.extend([start, clock()].map(u64::to_le_bytes).as_flattened());
 }
 
 /// Splits the misc data of a timed reply into its own length and the times of its run.

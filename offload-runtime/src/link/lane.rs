@@ -155,7 +155,7 @@ impl From<Vec<u8>> for Bytes {
 impl Deref for Bytes {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         &self.heap.as_ref().map_or(&self.inline[..], |heap| heap)[..self.len]
     }

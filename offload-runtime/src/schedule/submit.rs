@@ -47,7 +47,12 @@ pub(crate) fn run(
     returning: &[&[u8]],
     outcome: &mut Outcome,
 ) -> Result<()> {
-    match directly(&arguments, |line| line.try_call(borrow(&arguments, returning), outcome)) {
+    let called = directly(
+        &arguments,
+        #[inline(always)]
+        |line| line.try_call(borrow(&arguments, returning), outcome),
+    );
+    match called {
         Some(result) => result,
         None => run_routed(arguments, returning, outcome),
     }

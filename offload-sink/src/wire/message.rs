@@ -95,6 +95,8 @@ impl Failure {
 
 /// How an executable lays out numbers. Each side sends its own layout, and the callee converts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Aligned, so that it is written and read as one word: a read of two fresh writes stalls the CPU.
+#[repr(align(2))]
 pub struct Layout {
     /// Whether the most significant byte comes first.
     pub big_endian: bool,

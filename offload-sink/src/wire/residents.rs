@@ -15,7 +15,7 @@ pub fn write(reply: &mut Message<'_>, ids: &[u64]) {
 }
 
 /// The length of `misc` without the list, and the ids in that.
-#[inline]
+#[inline(always)]
 pub fn read(misc: &[u8]) -> Option<(usize, &[[u8; 8]])> {
     match misc.split_last()? {
         (0, rest) => Some((rest.len(), &[])),

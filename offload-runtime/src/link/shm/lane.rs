@@ -71,7 +71,7 @@ impl ShmLane {
             sleeper,
             sent: 0,
             received: 0,
-            spinner: Spinner::default(),
+            spinner: Spinner::for_replies(),
             armed: false,
             trimmed: false,
             packets: VecDeque::new(),

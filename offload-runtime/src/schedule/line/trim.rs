@@ -20,13 +20,17 @@ pub(super) struct Trim {
 
 impl Line {
     /// Notes the size of a request or a reply.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_size(self: &Arc<Self>, end: &mut End, misc: usize, parts: usize) {
         if parts > 0 || misc > LARGE_MISC {
-            end.trim.busy = true;
-            if end.trim.planned.is_none() {
-                end.trim = Trim { planned: plan(Arc::downgrade(self)), busy: false };
-            }
+            self.note_large(end);
+        }
+    }
+
+    fn note_large(self: &Arc<Self>, end: &mut End) {
+        end.trim.busy = true;
+        if end.trim.planned.is_none() {
+            end.trim = Trim { planned: plan(Arc::downgrade(self)), busy: false };
         }
     }
 }

@@ -7,7 +7,7 @@ use super::Shared;
 use crate::function::{BufferBytes, Incoming, fail};
 use crate::pipeline::Runner;
 use crate::process;
-use crate::wire::message::{Failure, Layout, Message, Part, Status};
+use crate::wire::message::{Failure, Message, Part, Status};
 use crate::wire::shm::Mapping;
 use crate::wire::shm::arena::{Arena, Views};
 use crate::wire::shm::packet::{self, Packet, Written};
@@ -30,8 +30,7 @@ pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
         let mut status = match header.content {
             Content::Inline(len) => {
                 slot.read(&mut bytes);
-                let request = Incoming::new(Layout::NATIVE, &bytes[..len.into()]);
-                runner.run(header.code, header.cancellable, Ok(request), &mut reply)
+                runner.run_small(header.code, header.cancellable, &bytes[..len.into()], &mut reply)
             }
             Content::Packet => {
                 let packet = Packet::open(&mut requests, slot);

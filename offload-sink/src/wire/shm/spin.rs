@@ -29,9 +29,16 @@ pub struct Spinner {
     skip: u32,
     /// How many bytes the other side has to work through during the next wait.
     work: usize,
+    /// Only the source has one. If both sides held back, each would learn to outwait the other.
+    restraint: Option<Restraint>,
 }
 
 impl Spinner {
+    /// For the side that waits for replies.
+    pub fn for_replies() -> Self {
+        Self { restraint: Some(Restraint::default()), ..Self::default() }
+    }
+
     /// Lets the next spin last longer, by what the other side needs for a message of this size.
     pub fn expect_work_on(&mut self, bytes: usize) {
         self.work = self.work.saturating_add(bytes);
@@ -50,6 +57,10 @@ impl Spinner {
             self.skip -= 1;
             return false;
         }
+        if self.restraint.as_mut().is_some_and(|restraint| restraint.comes_soon(&mut ready)) {
+            self.penalty /= 2;
+            return true;
+        }
         let mut deadline = None;
         loop {
             for _ in 0..32 {
@@ -66,6 +77,36 @@ impl Spinner {
                 return false;
             }
         }
+    }
+}
+
+/// Learns how long a quick reply takes, and does not look before then. A look takes the cache line from
+/// the sink, which must fetch it again to write the reply.
+#[derive(Default)]
+struct Restraint {
+    /// The pauses before the first look, times [`Self::SCALE`].
+    level: u32,
+}
+
+impl Restraint {
+    const SCALE: u32 = 16;
+    /// How much more a look that was too early counts than one that may have been late.
+    const EARLY: u32 = 4;
+    /// The longest wait before the first look, and after it, in pauses. A slower reply gains little.
+    const PAUSES: u32 = 8;
+
+    #[inline]
+    fn comes_soon(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+        (0..self.level / Self::SCALE).for_each(|_| spin_loop());
+        let early_looks = (0..Self::PAUSES).position(|_| {
+            spin_loop();
+            ready()
+        });
+        self.level = match early_looks {
+            Some(1..) => (self.level + Self::EARLY).min(Self::PAUSES * Self::SCALE),
+            Some(0) | None => self.level.saturating_sub(1),
+        };
+        early_looks.is_some()
     }
 }
 
