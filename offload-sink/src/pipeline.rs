@@ -142,6 +142,7 @@ impl Runner {
     ) -> Result<RunFunction, Status> {
         self.calls += 1;
         reply.misc.clear();
+        // Clearing even an empty list of these is a function call.
         if !reply.parts.is_empty() {
             reply.parts.clear();
         }
