@@ -202,6 +202,7 @@ COIRESULT COIProcessCreateFromMemory(COIENGINE, const char *name, const void *im
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], CONTROL);
+  posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL + 1);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);

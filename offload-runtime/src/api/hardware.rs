@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::{fs, thread};
 
-use offload_sink::process::cpus;
+use offload_sink::process::{cgroup, cpus};
 
 use super::engine_info::{CacheInfo, EngineInfo};
 use crate::{Result, sync};
@@ -71,19 +71,7 @@ fn caches(cpu: usize) -> Vec<CacheInfo> {
 fn memory() -> u64 {
     let system = rustix::system::sysinfo();
     let total = (u128::from(system.totalram) * u128::from(system.mem_unit)) as u64;
-    let groups = read("/proc/self/cgroup").unwrap_or_default();
-    groups.lines().filter_map(memory_limit).fold(total, u64::min)
-}
-
-/// The lowest limit of the cgroup on a line of `/proc/self/cgroup`, and of those above it.
-fn memory_limit(line: &str) -> Option<u64> {
-    let (root, file, group) = match line.split_once(':')?.1.split_once(":/")? {
-        ("", group) => ("/sys/fs/cgroup", "memory.max", group),
-        ("memory", group) => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-        _ => return None,
-    };
-    let limit = |group| read(Path::new(root).join(group).join(file))?.parse().ok();
-    Path::new(group).ancestors().filter_map(limit).min()
+    cgroup::memory_limit().map_or(total, |limit| limit.min(total))
 }
 
 /// Asks the CPU, because under an emulator `/proc/cpuinfo` describes the machine outside.

@@ -28,8 +28,9 @@ builtin!(pub(crate) LOAD, "Process::load_library", serve_load);
 fn serve_load(request: Incoming<'_>, _: &mut Message<'static>) -> Served {
     let failure = |text: String| Failure::new(Status::Launch, text);
     let store = || {
-        let mut file =
-            File::from(rustix::fs::memfd_create(c"offload-library", MemfdFlags::CLOEXEC)?);
+        let mut file = File::from(offload_sink::process::descriptors::make(|| {
+            rustix::fs::memfd_create(c"offload-library", MemfdFlags::CLOEXEC)
+        })?);
         request.parts.iter().try_for_each(|part| file.write_all(part)).map(|()| file)
     };
     let file = store().map_err(|error| failure(format!("the sink cannot store it: {error}")))?;

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offload_sink::process::cpus;
 use offload_sink::wire::handshake::Hello;
 use offload_sink::wire::message::Layout;
 
@@ -23,15 +22,18 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// The handshake for a sink on another machine.
-    pub(crate) fn hello(&self, wants_functions: bool) -> Hello {
-        let (layout, memory_limit) = (Layout::NATIVE, self.memory_limit);
-        Hello { layout, wants_functions, memory_limit, cpus: Vec::new() }
+    /// Refuses a memory limit that could not hold.
+    pub(crate) fn check_memory_limit(&self) -> Result<()> {
+        if self.memory_limit == Some(0) {
+            let text = "no sink can run with a `memory_limit` of zero; raise it, or set none";
+            return Err(Error::new(ErrorKind::Launch, text));
+        }
+        Ok(())
     }
 
-    /// The handshake for a child of this process, which must not inherit one thread's pinning.
-    pub(crate) fn local_hello(&self, wants_functions: bool) -> Hello {
-        Hello { cpus: cpus::of_the_process(), ..self.hello(wants_functions) }
+    /// The source's half of the handshake.
+    pub(crate) fn hello(&self, wants_functions: bool) -> Hello {
+        Hello { layout: Layout::NATIVE, wants_functions, memory_limit: self.memory_limit }
     }
 
     /// How long a sink may take to answer the handshake.

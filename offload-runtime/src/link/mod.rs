@@ -3,6 +3,7 @@
 //! A link opens lanes, moves buffer ranges, kills and reaps. It knows nothing of events, order or
 //! coherence, which [`crate::schedule`] provides for all links alike.
 
+mod child;
 mod coi;
 pub(crate) mod engines;
 pub(crate) mod image;
@@ -10,11 +11,13 @@ mod lane;
 mod launch;
 mod life;
 pub(crate) mod shm;
+mod spawn;
 mod stream;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::Welcome;
 
+use child::Child;
 pub(crate) use lane::{BufferUse, Lane, Lost, Received, Reply, Request};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};

@@ -11,7 +11,7 @@ use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
-use offload_sink::process::{Role, role};
+use offload_sink::process::{Role, descriptors, role};
 
 use super::Track;
 use crate::error::report;
@@ -35,7 +35,7 @@ pub(super) fn open() -> Result<bool> {
         else {
             return Ok(None);
         };
-        let mut file = BufWriter::new(File::create(&path).map_err(|error| {
+        let mut file = BufWriter::new(descriptors::make(|| File::create(&path)).map_err(|error| {
             let text = format!("cannot write the trace to {}: {error}; set OFFLOAD_TRACE to a file in a writable folder", path.display());
             Error::new(ErrorKind::Launch, text)
         })?);

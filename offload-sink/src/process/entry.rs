@@ -9,7 +9,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, ptr, slice};
 
-use super::{ROLE, Role, cpus};
+use super::{ROLE, Role, cpus, descriptors};
 use crate::serve::coi;
 use crate::wire::handshake::MARKER;
 
@@ -38,6 +38,7 @@ unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const
     // SAFETY: `main` has not started, so no thread of the program reads the environment.
     unsafe { env::remove_var(MARKER) };
     ROLE.store(Role::Sink as u8, Relaxed);
+    descriptors::fill_standard();
     let run_later_initializers = || {
         let first = (&raw const ENTRY).expose_provenance() + size_of::<Initializer>();
         let end = (&raw const __init_array_end).addr();
@@ -70,7 +71,7 @@ pub fn is_in_main_executable() -> bool {
 }
 
 /// Has `handler`, which must be async-signal-safe, run in the child of every later `fork`.
-pub(super) fn in_forked_children(handler: extern "C" fn()) {
+pub(crate) fn in_forked_children(handler: extern "C" fn()) {
     // SAFETY: the handler is a safe function that lives as long as this code.
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }

@@ -1,17 +1,23 @@
 //! Turning an executable into a sink, and what a sink must do for itself because `main` never runs.
 
+pub mod cgroup;
 pub mod cpus;
+pub mod descriptors;
 mod entry;
+pub(crate) mod memory_limit;
+pub mod orphans;
 pub(crate) mod output;
 pub(crate) mod overflow;
 pub(crate) mod panics;
 mod signals;
+mod terminal;
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 
+pub(crate) use entry::in_forked_children;
 pub use entry::is_in_main_executable;
 pub use output::{flush, parked};
 
@@ -46,7 +52,7 @@ pub fn role() -> Role {
 /// From now on, children that this source forks have [`Role::Forked`].
 pub fn watch_forks() {
     static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| entry::in_forked_children(mark_forked));
+    ONCE.call_once(|| in_forked_children(mark_forked));
 }
 
 extern "C" fn mark_forked() {
@@ -55,15 +61,12 @@ extern "C" fn mark_forked() {
 
 /// Sets this process up as the sink that `hello` asks for, and returns the answer.
 ///
-/// A link calls this once, before it starts any thread.
+/// A link calls this once, before it starts any thread, and after it has seen to it that the memory
+/// limit will hold.
 pub fn prepare(hello: &Hello) -> Welcome {
-    // CPUs that have gone since the source started are no reason to fail.
-    let _ = cpus::confine_thread(&hello.cpus);
+    terminal::detach();
     if let Some(limit) = hello.memory_limit {
-        let maximum = rustix::process::getrlimit(Resource::Data).maximum;
-        let current = Some(limit.min(maximum.unwrap_or(u64::MAX)));
-        rustix::process::setrlimit(Resource::Data, Rlimit { current, maximum })
-            .expect("a soft limit can be set below the hard one");
+        memory_limit::set(limit);
     }
     let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
     signals::survive_broken_pipes();

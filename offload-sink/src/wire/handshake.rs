@@ -27,8 +27,6 @@ pub struct Hello {
     pub wants_functions: bool,
     /// The most private memory that the sink may use, in bytes.
     pub memory_limit: Option<u64>,
-    /// The CPUs that the sink may use. Empty leaves them as they are.
-    pub cpus: Vec<usize>,
 }
 
 /// From the sink.
@@ -45,13 +43,13 @@ pub struct Welcome {
 impl Hello {
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
-        seal(self.layout, &(self.wants_functions, self.memory_limit, &self.cpus))
+        seal(self.layout, &(self.wants_functions, self.memory_limit))
     }
 
     /// Reads exactly one hello.
     pub fn read(from: &mut impl Read) -> io::Result<Self> {
-        let (layout, (wants_functions, memory_limit, cpus)) = open(from, &mut Vec::new())?;
-        Ok(Self { layout, wants_functions, memory_limit, cpus })
+        let (layout, (wants_functions, memory_limit)) = open(from, &mut Vec::new())?;
+        Ok(Self { layout, wants_functions, memory_limit })
     }
 }
 

@@ -25,6 +25,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{env, mem};
 
+use offload_sink::process::{descriptors, orphans};
 use offload_sink::wire::coi::Library;
 use offload_sink::wire::coi::abi::{self, DEVICE_LIBRARY, Host};
 use rustix::fs::MemfdFlags;
@@ -67,8 +68,8 @@ impl Emulator {
         let path = env::join_paths(folders).map_err(failed)?;
         recipe.library_path = CString::new(path.into_vec()).map_err(failed)?;
 
-        let mut file =
-            File::from(rustix::fs::memfd_create("coi", MemfdFlags::CLOEXEC).map_err(failed)?);
+        let file = descriptors::make(|| rustix::fs::memfd_create("coi", MemfdFlags::CLOEXEC));
+        let mut file = File::from(file.map_err(failed)?);
         file.write_all(&self.code).map_err(failed)?;
         let name = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).map_err(failed)?;
         // SAFETY: this is a copy of Intel's library, and these are its functions.
@@ -87,6 +88,7 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 
 /// Fails unless there are descriptors for one more object, and `bytes` of shared memory.
 pub(super) fn check_room(bytes: u64) -> Result<()> {
+    descriptors::fill_standard();
     let spare: io::Result<Vec<_>> = (0..16).map(|_| File::open("/dev/null")).collect();
     spare.map_err(|error| {
         failed(format_args!("{error}; raise `ulimit -n`, or use fewer buffers"))
@@ -136,7 +138,9 @@ impl OwnCopy {
 }
 
 fn open(pipe: &Path, also_to_write: bool) -> io::Result<File> {
-    OpenOptions::new().read(true).write(also_to_write).custom_flags(libc::O_NONBLOCK).open(pipe)
+    descriptors::make(|| {
+        OpenOptions::new().read(true).write(also_to_write).custom_flags(libc::O_NONBLOCK).open(pipe)
+    })
 }
 
 /// A process of the emulator.
@@ -226,6 +230,7 @@ impl Sink {
         let pid = self.unreaped.locked().take()?;
         let reaped =
             rustix::io::retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
+        orphans::reap_group(pid);
         reaped.ok()?.map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
     }
 

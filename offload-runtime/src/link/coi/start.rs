@@ -14,6 +14,7 @@ use offload_sink::wire::coi::abi::{COI_DEVICE_KNC, COI_DEVICE_KNL};
 use offload_sink::wire::coi::startup::Startup;
 use offload_sink::wire::coi::{Order, RUN_FUNCTION};
 use offload_sink::wire::handshake::Welcome;
+use offload_sink::wire::message::Status;
 
 use super::courier::Courier;
 use super::library::Coi;
@@ -41,7 +42,6 @@ pub(crate) fn launch(card: u32, launch: &Launch) -> Result<Connection> {
 
 fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     let limit = Launch::time_limit()?;
-    environment::check(launch)?;
     let coi = Coi::load()?;
     let image = select(coi.device_type(card)?, launch)?;
     let recipe = Recipe {
@@ -167,6 +167,9 @@ fn library_path(launch: &Launch) -> Result<CString> {
 }
 
 fn welcome(reply: &Reply, image: &Image) -> Result<Welcome> {
+    if reply.status != Status::Done {
+        return Err(refusal(String::from_utf8_lossy(&reply.misc).into_owned()));
+    }
     Welcome::read(&mut &*reply.misc, &mut Vec::new()).map_err(|error| {
         let is_stale = error.kind() == io::ErrorKind::Unsupported;
         let kind = if is_stale { ErrorKind::StaleImage } else { ErrorKind::Launch };

@@ -6,6 +6,8 @@ pub(super) mod remote;
 
 use std::fmt;
 
+use offload_sink::process::descriptors;
+
 pub(crate) use list::{from_env, parse_list};
 
 use super::{Connection, Launch};
@@ -25,6 +27,10 @@ pub(crate) enum Kind {
 impl Kind {
     /// Starts a sink, and returns once it has answered the handshake.
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
+        launch.check_memory_limit()?;
+        remote::environment::check(launch)?;
+        // Images stay open, and so do the descriptors of COI's library.
+        descriptors::fill_standard();
         match self {
             Self::Local => super::shm::launch(launch),
 

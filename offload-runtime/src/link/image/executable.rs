@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use offload_sink::process::descriptors;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{DumpableBehavior, dumpable_behavior};
@@ -46,11 +47,13 @@ impl Executable {
 /// Copies an image into a sealed file that has no name on any disk.
 pub(super) fn in_memory(contents: Contents) -> io::Result<Arc<File>> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let mut file = File::from(match memfd_create("offload-card", flags | MemfdFlags::EXEC) {
-        // Before Linux 6.3 there is no such flag, and every such file is executable.
-        Err(Errno::INVAL) => memfd_create("offload-card", flags),
-        made => made,
-    }?);
+    let mut file = File::from(descriptors::make(|| {
+        match memfd_create("offload-card", flags | MemfdFlags::EXEC) {
+            // Before Linux 6.3 there is no such flag, and every such file is executable.
+            Err(Errno::INVAL) => memfd_create("offload-card", flags),
+            made => made,
+        }
+    })?);
     io::copy(&mut io::BufReader::with_capacity(1 << 16, contents), &mut file)?;
     fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
     Ok(Arc::new(file))

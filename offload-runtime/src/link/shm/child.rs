@@ -2,48 +2,39 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::process;
 use std::sync::{Arc, Mutex};
 
 use offload_sink::process::{Role, role};
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
-use crate::Result;
-use crate::link::{Death, Life};
-use crate::sync::{self, Lock};
+use crate::link::{self, Death, Life};
+use crate::sync::Lock;
 
-/// A child that leads a process group of its own.
+/// A sink that is being watched.
 pub(super) struct Child {
     pub(super) life: Life,
-    pid: Pid,
-    /// Taken to be reaped. Until then, its id cannot be another process's.
-    unreaped: Mutex<Option<process::Child>>,
+    /// Taken to be reaped.
+    unreaped: Mutex<Option<(link::Child, Arc<UnixStream>)>>,
     reason: Mutex<Option<&'static str>>,
 }
 
 impl Child {
-    /// Watches `process` from a thread. Its end also ends reads of `socket`.
-    pub(super) fn monitor(process: process::Child, socket: Arc<UnixStream>) -> Result<Arc<Self>> {
+    /// Watches `process` from the thread that started it. Its end also ends reads of `socket`.
+    pub(super) fn monitor(process: link::Child, socket: Arc<UnixStream>) -> Arc<Self> {
+        let (pid, parent) = (process.pid(), process.parent());
         let child = Arc::new(Self {
             life: Life::default(),
-            pid: Pid::from_child(&process),
-            unreaped: Mutex::new(Some(process)),
+            unreaped: Mutex::new(Some((process, socket))),
             reason: Mutex::default(),
         });
         let watched = child.clone();
-        let monitor = move || {
+        parent.run(move || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-            while matches!(
-                rustix::process::waitid(WaitId::Pid(watched.pid), options),
-                Err(Errno::INTR)
-            ) {}
-            let _ = socket.shutdown(Shutdown::Both);
-            drop(socket);
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), options));
             watched.reap();
-        };
-        sync::spawn("monitor", monitor).inspect_err(|_| child.reap())?;
-        Ok(child)
+        });
+        child
     }
 
     /// Kills the sink and whatever it started. The first `reason` is reported in place of the signal.
@@ -51,20 +42,23 @@ impl Child {
         if role() == Role::Forked {
             return;
         }
-        if let Some(process) = &mut *self.unreaped.locked() {
+        if let Some((process, socket)) = &*self.unreaped.locked() {
             let mut first = self.reason.locked();
             *first = first.or(reason);
-            let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
-            // A function may have moved the sink to another group.
-            let _ = process.kill();
+            if !process.kill() {
+                // The end of its input has it kill itself, and within a session anyone may continue it.
+                let _ = socket.shutdown(Shutdown::Write);
+                process.signal(Signal::CONT);
+            }
         }
     }
 
     fn reap(&self) {
-        self.kill(None);
-        let process = self.unreaped.locked().take();
-        // There is no status if the program ignores SIGCHLD, or reaps children that are not its own.
-        let status = process.and_then(|mut process| process.wait().ok());
+        let unreaped = self.unreaped.locked().take();
+        let status = unreaped.and_then(|(mut process, socket)| {
+            let _ = socket.shutdown(Shutdown::Both);
+            process.reap()
+        });
         let reason = self.reason.locked().map(str::to_owned);
         self.life.end(Death { status, reason });
     }

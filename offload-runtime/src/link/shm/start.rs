@@ -2,14 +2,14 @@
 
 use std::env;
 use std::io::{self, BufReader, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
+use offload_sink::process::descriptors;
 use offload_sink::wire::handshake::{MARKER, Welcome};
 use offload_sink::wire::shm::SharedFile;
 use offload_sink::wire::shm::control::{LINK_NAME, send_descriptors};
@@ -19,7 +19,7 @@ use rustix::net::SendFlags;
 use super::child::Child;
 use super::{Channel, ShmLink, buffer_file};
 use crate::link::image::{self, Image, Platform};
-use crate::link::{Connection, Launch, Link};
+use crate::link::{self, Connection, Launch, Link};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -29,15 +29,15 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     let image = image::select(&Platform::local(), launch)?;
     let failed = |error: io::Error| {
         let text = format!("cannot start {} as a sink: {error}", image.name());
-        Error::new(ErrorKind::Launch, text)
+        Error::new(link::Child::error_kind(&error), text)
     };
-    let (socket, theirs) = UnixStream::pair().map_err(failed)?;
+    let (socket, theirs) = descriptors::socket_pair().map_err(failed)?;
     let socket = Arc::new(socket);
     let executable = image.executable()?;
-    let process =
-        command(executable.path(), launch, theirs).and_then(|mut command| command.spawn());
+    let process = command(executable.path(), launch)
+        .and_then(|command| link::Child::sink(&command, env::args_os().next().as_deref(), theirs));
     // All that follows overlaps with the loading of the sink.
-    let child = Child::monitor(process.map_err(failed)?, socket.clone())?;
+    let child = Child::monitor(process.map_err(failed)?, socket.clone());
     let link = connect(&child, &socket, launch, &image).map_err(|error| {
         child.kill(None);
         child.life.wait(Duration::MAX);
@@ -55,11 +55,8 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     }
 }
 
-fn command(program: &std::path::Path, launch: &Launch, socket: UnixStream) -> io::Result<Command> {
+fn command(program: &std::path::Path, launch: &Launch) -> io::Result<Command> {
     let mut command = Command::new(program);
-    if let Some(name) = env::args_os().next() {
-        command.arg0(name);
-    }
     command.args(&launch.args).envs(launch.env.iter().map(|(name, value)| (name, value)));
     if !launch.library_path.is_empty() {
         const NAME: &str = "LD_LIBRARY_PATH";
@@ -70,9 +67,7 @@ fn command(program: &std::path::Path, launch: &Launch, socket: UnixStream) -> io
             launch.library_path.iter().cloned().chain(rest.iter().flat_map(env::split_paths));
         command.env(NAME, env::join_paths(folders).map_err(io::Error::other)?);
     }
-    // A group of its own spares the sink Ctrl-C, and lets its children be killed with it.
-    command.env(MARKER, LINK_NAME).process_group(0);
-    command.stdin(OwnedFd::from(socket.try_clone()?)).stderr(OwnedFd::from(socket));
+    command.env(MARKER, LINK_NAME);
     Ok(command)
 }
 
@@ -86,7 +81,7 @@ fn connect(
     let bell = Bell(requests.allocate(Bell::BYTES)?);
     let stderr = rustix::stdio::stderr();
     let descriptors = [requests.as_fd(), replies.as_fd(), buffer_file()?.as_fd(), stderr];
-    let hello = launch.local_hello(!image.is_this_executable()).encode();
+    let hello = launch.hello(!image.is_this_executable()).encode();
     let sent = send_descriptors(socket, descriptors)
         .and_then(|()| Ok(rustix::net::send(socket, &hello, SendFlags::NOSIGNAL)?));
     match sent {

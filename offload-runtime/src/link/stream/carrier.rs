@@ -2,13 +2,15 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::{Child, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use offload_sink::wire::stream::{Trailer, poll_until};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
+
+use crate::link::Child;
 
 /// How long a carrier has to end by itself, once its stream is closed.
 const GRACE: Duration = Duration::from_millis(500);
@@ -22,7 +24,8 @@ const KEPT_FOR_TRAILER: usize = 8 << 20;
 
 /// Dropping it reaps the child.
 pub(super) struct Carrier {
-    child: Child,
+    pub(super) child: Child,
+    was_forced: bool,
     stderr: Option<OwnedFd>,
     said: Vec<u8>,
     pub(super) trailer: Option<Trailer>,
@@ -31,7 +34,7 @@ pub(super) struct Carrier {
 impl Carrier {
     pub(super) fn new(mut child: Child) -> Self {
         let stderr = child.stderr.take().map(OwnedFd::from);
-        Self { child, stderr, said: Vec::new(), trailer: None }
+        Self { child, was_forced: false, stderr, said: Vec::new(), trailer: None }
     }
 
     /// Its standard input and output, made non-blocking.
@@ -80,28 +83,26 @@ impl Carrier {
     /// Reaps it, by force if need be. Its stream must be closed, which tells a supervisor to kill.
     ///
     /// Returns its status if it ended by itself. Its process group is then left alone, because it may
-    /// hold the proxy of a shared ssh connection.
+    /// hold the proxy of a shared ssh connection. One that we may not signal is left to end later.
     pub(super) fn reap(&mut self) -> Option<ExitStatus> {
         if let Some(status) = self.wait(GRACE) {
             return status;
         }
-        self.signal(Signal::TERM);
-        self.signal(Signal::CONT);
+        self.was_forced = true;
+        self.child.signal(Signal::TERM);
+        self.child.signal(Signal::CONT);
         if self.wait(GRACE_AFTER_TERM).is_none() {
-            self.signal(Signal::KILL);
-            let _ = self.child.kill();
-            let _ = self.child.wait();
+            self.child.reap();
         }
         None
     }
 
-    /// The status is unknown in a program that ignores SIGCHLD, or reaps every child.
     fn wait(&mut self, limit: Duration) -> Option<Option<ExitStatus>> {
         let start = Instant::now();
         loop {
-            if let Some(status) = self.child.try_wait().transpose() {
+            if let Some(status) = self.child.try_reap() {
                 self.read_stderr();
-                return Some(status.ok());
+                return Some(status);
             }
             if start.elapsed() >= limit {
                 return None;
@@ -110,17 +111,14 @@ impl Carrier {
             self.listen(&[], Some(Instant::now() + pause.min(Duration::from_millis(10))));
         }
     }
-
-    /// The child is not reaped yet, so the group's id is still its own.
-    fn signal(&self, signal: Signal) {
-        let _ = kill_process_group(Pid::from_child(&self.child), signal);
-    }
 }
 
 impl Drop for Carrier {
     fn drop(&mut self) {
         drop((self.child.stdin.take(), self.child.stdout.take()));
-        self.reap();
+        if !self.was_forced {
+            self.reap();
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    /// Starts both of the link's threads.
+    /// Starts the link's reader, and has the thread that started the carrier be its keeper.
     pub(super) fn start(
         link: Arc<Shared>,
         wires: Arc<Wires>,
@@ -46,9 +46,9 @@ impl Keeper {
             let _ = reading_link.read_error.set(error);
             reading_wires.nudge_keeper();
         })?;
-        let stop = wires.stop.clone();
+        let parent = carrier.child.parent();
         let keeper = Self { link, wires, carrier, link_timeout };
-        sync::spawn("keeper", move || keeper.run(standby)).inspect_err(|_| stop.pull())?;
+        parent.run(move || keeper.run(standby));
         Ok(())
     }
 

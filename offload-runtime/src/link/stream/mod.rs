@@ -16,16 +16,14 @@ mod transfer;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Child;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use offload_sink::pipeline::ThreadSpec;
-use offload_sink::process::{Role, role};
+use offload_sink::process::{Role, descriptors, role};
 use offload_sink::wire::handshake::Hello;
 use offload_sink::wire::stream::{Frame, Inlet, Intake, Stop};
-use rustix::event::{EventfdFlags, eventfd};
 
 use self::carrier::Carrier;
 use self::inbox::Inbox;
@@ -35,13 +33,13 @@ use self::outbox::Outbox;
 use self::output::Output;
 pub(super) use self::output::without_sigpipe;
 use super::launch::seconds_from_env;
-use super::{Connection, Lane, Life, Link, RemoteMemory};
+use super::{Child, Connection, Lane, Life, Link, RemoteMemory};
 use crate::{Error, ErrorKind, Result};
 
 /// Shakes hands with the sink that `child` is about to run, and reaps `child` whatever happens.
 ///
-/// `child` has all three standard streams piped, and leads a process group. `place` names the engine
-/// in errors, and `rebuild` is as in [`Connection`].
+/// `child` is a [carrier](Child::carrier). `place` names the engine in errors, and
+/// `rebuild` is as in [`Connection`].
 pub(crate) fn connect(
     child: Child,
     hello: &Hello,
@@ -59,6 +57,7 @@ pub(crate) fn connect(
     let greeting = [hello.encode(), setup.with_body(&[])].concat();
     let (welcome, requests, replies) =
         handshake::run(&mut carrier, requests, replies, &greeting, rebuild.as_deref(), place)?;
+    carrier.child.note_sink(welcome.pid);
 
     let wires = Arc::new(Wires::new(replies, link_timeout).map_err(cannot)?);
     let shared = Arc::new(Shared {
@@ -100,7 +99,7 @@ impl Wires {
     fn new(replies: OwnedFd, link_timeout: Duration) -> io::Result<Self> {
         let stop = Arc::new(Stop::new()?);
         let inlet = Inlet::new(Intake::new(replies, stop.clone(), link_timeout))?;
-        Ok(Self { inlet, stop, nudge: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)? })
+        Ok(Self { inlet, stop, nudge: descriptors::event()? })
     }
 
     fn nudge_keeper(&self) {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, io};
 
+use crate::process::descriptors;
 use crate::wire::coi::startup::Startup;
 
 /// The emulator's folder for this process.
@@ -29,13 +30,18 @@ impl Drop for Image {
     }
 }
 
-/// Under the emulator, gives this process its own group, arguments and variables.
+/// Under the emulator, gives this process its own group, arguments, variables and descriptors.
 pub(super) fn start() -> io::Result<Option<Image>> {
     let (true, Some(image)) = (is_running(), env::args_os().next()) else { return Ok(None) };
     rustix::process::setpgid(None, None)?;
     let startup = Startup::read_from(&File::open(&image)?)?;
-    if startup == Startup::default() || env::var_os(RESTARTED).is_some() {
+    let inherited = descriptors::inheritable()?;
+    if (startup == Startup::default() && inherited.is_empty()) || env::var_os(RESTARTED).is_some() {
         return Ok(Some(Image(image.into())));
+    }
+    for number in inherited {
+        // SAFETY: the descriptor stays open for as long as this program runs.
+        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
     let variables = startup.env.iter().filter_map(|entry| {
         let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);

@@ -10,7 +10,7 @@ use super::invocation::{Invocation, Outcome};
 use super::{emulator, forward_output};
 use crate::function::fail;
 use crate::pipeline::{self, Runner, ThreadSpec};
-use crate::process::{self, overflow};
+use crate::process::{self, memory_limit, overflow};
 use crate::wire::coi::Order;
 use crate::wire::handshake::Hello;
 use crate::wire::message::{Failure, Layout, Message, Status};
@@ -44,9 +44,14 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
                 layout: Layout::NATIVE,
                 wants_functions: false,
                 memory_limit: None,
-                cpus: Vec::new(),
             });
-            outcome.message.misc.extend(process::prepare(&hello).encode());
+            match memory_limit::check(hello.memory_limit) {
+                Ok(()) => outcome.message.misc.extend(process::prepare(&hello).encode()),
+                Err(error) => {
+                    let failure = Failure::new(Status::Launch, error.to_string());
+                    outcome.status = fail(&mut outcome.message, &failure);
+                }
+            }
         }
         Order::Ping => {}
         Order::Open => match Worker::spawn(ThreadSpec::decode(invocation.request()?.misc).ok()?) {

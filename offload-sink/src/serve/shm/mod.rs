@@ -10,8 +10,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use crate::process::{descriptors, memory_limit};
 use crate::wire::handshake::Hello;
 use crate::wire::shm::SharedFile;
 use crate::wire::shm::control::{self, Control};
@@ -40,12 +45,16 @@ pub(super) fn serve(initialize: &dyn Fn()) -> ! {
 
 fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
     let source = rustix::process::getppid();
-    let socket = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
+    let socket = UnixStream::from(descriptors::private_copy(rustix::stdio::stdin())?);
     let [requests, replies, buffers, stderr] = control::receive_descriptors(&socket)?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stderr(stderr)?;
     let mut input = BufReader::new(&socket);
     let hello = Hello::read(&mut input)?;
+    if let Err(error) = memory_limit::check(hello.memory_limit) {
+        writeln!(&socket, "{error}")?;
+        std::process::exit(2);
+    }
     initialize();
     (&socket).write_all(&process::prepare(&hello).encode())?;
 
@@ -76,7 +85,23 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
                 pipeline::spawn(thread, move |runner| lane::serve(&ring, &shared, runner))?;
             }
             Control::ForgetBuffer(offset) => shared.buffers.forget(offset),
-            Control::Exit => process::exit(),
+            Control::Exit => exit(&socket),
         }
     }
+}
+
+/// Exits in order. A source that may not signal us closes its half of the socket to kill, and that
+/// must also work while an exit handler hangs.
+fn exit(socket: &UnixStream) -> ! {
+    let listen = || {
+        let mut fds = [PollFd::new(socket, PollFlags::RDHUP)];
+        let _ = retry_on_intr(|| poll(&mut fds, None));
+        if fds[0].revents() == PollFlags::RDHUP {
+            process::abandon();
+        }
+    };
+    thread::scope(|scope| {
+        let _ = thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, listen);
+        process::exit()
+    })
 }

@@ -15,6 +15,7 @@ use rustix::io::{ioctl_fionread, retry_on_intr};
 use rustix::pipe::{SpliceFlags, splice};
 use rustix::stdio;
 
+use crate::process::descriptors;
 use crate::wire::stream::{Frame, Header, OUTPUT_PIECE, Stdio, Trailer};
 
 pub(super) const BOTH: [Stdio; 2] = [Stdio::Out, Stdio::Err];
@@ -27,8 +28,9 @@ pub(super) struct Capture {
 
 impl Capture {
     pub(super) fn new() -> io::Result<Self> {
-        let stage = memfd_create(c"offload-output", MemfdFlags::CLOEXEC)?.into();
-        Ok(Self { pipes: [io::pipe()?, io::pipe()?], stage })
+        let stage =
+            descriptors::make(|| memfd_create(c"offload-output", MemfdFlags::CLOEXEC))?.into();
+        Ok(Self { pipes: [descriptors::pipe()?, descriptors::pipe()?], stage })
     }
 
     /// Makes the pipes this process's outputs. One pipe for both keeps the order between them.

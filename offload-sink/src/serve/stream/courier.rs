@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+use rustix::event::{PollFd, PollFlags};
 
 use super::buffers::Buffer;
 use super::capture::BOTH;
@@ -35,7 +35,7 @@ pub(super) struct Courier {
 impl Courier {
     pub(super) fn start(outlet: Arc<Outlet>, beat_interval: Duration) -> io::Result<Self> {
         let (errands, received) = mpsc::channel();
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let bell = Arc::new(process::descriptors::event()?);
         let heard = bell.clone();
         thread::Builder::new().name("offload-courier".into()).stack_size(STACK).spawn(
             move || {

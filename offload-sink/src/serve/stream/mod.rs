@@ -15,11 +15,9 @@ mod supervisor;
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::io::fcntl_dupfd_cloexec;
 use rustix::stdio;
 
 use self::capture::Capture;
@@ -27,6 +25,7 @@ use self::courier::Courier;
 use self::outlet::Outlet;
 use self::requests::Server;
 use crate::process;
+use crate::process::descriptors::private_copy;
 use crate::wire::handshake::{Hello, Welcome};
 use crate::wire::message::Layout;
 use crate::wire::stream::{
@@ -81,9 +80,4 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let inlet =
         Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
     Ok(Server::new(&hello, inlet, outlet, courier))
-}
-
-/// A copy that functions do not use by accident, and that their children do not inherit.
-fn private_copy(fd: std::os::fd::BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    Ok(fcntl_dupfd_cloexec(fd, 3)?)
 }

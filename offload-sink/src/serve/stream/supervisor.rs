@@ -3,6 +3,7 @@
 //! - When the carrier hangs up or a signal says to end, it kills the sink. It sees the hang-up
 //!   without reading the stream, so that works with requests still unread.
 //! - When the sink has ended, it kills the sink's process group and sends the [`Trailer`].
+//! - It reaps the orphans of the sink, which the far side's process 1 may never do.
 //! - Where the kernel does not get to enforce the memory limit, as under qemu-user, it does.
 //!
 //! If the supervisor itself is killed, the kernel kills the sink.
@@ -12,12 +13,14 @@ use std::io::{self, IoSlice};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{array, fs, mem, ptr};
+use std::{array, mem, ptr};
 
-use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::stdio;
 
 use super::capture::Capture;
+use crate::process::memory_limit::Watch;
+use crate::process::orphans;
 use crate::wire::stream::{Ending, Stop, Trailer, write_all};
 
 const WATCHED: [c_int; 5] =
@@ -30,7 +33,9 @@ static TOLD_TO_END: AtomicBool = AtomicBool::new(false);
 /// Forks, and returns in the child, which leads a process group of its own.
 pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<()> {
     let supervisor = process::getpid();
-    let memory = memory_limit.and_then(MemoryWatch::if_needed);
+    let memory = Watch::if_needed(memory_limit)?;
+    // An emulator may refuse, and then orphans pass on as usual.
+    let _ = process::set_child_subreaper(Some(supervisor));
     let inherited_mask = set_blocked(&signal_set(&WATCHED));
     let inherited_handlers = set_handlers([on_signal as *const () as libc::sighandler_t; _]);
     // SAFETY: `main` has not run. A library whose constructor has started threads must restart them
@@ -55,12 +60,10 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     Ok(())
 }
 
-fn supervise(sink: Pid, capture: &Capture, memory: Option<MemoryWatch>) -> ! {
+fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>) -> ! {
     let _ = rustix::thread::set_name(c"offload-watch");
-    // An unreaped sink keeps its id from being reused, so the signals below hit no stranger.
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let mut over_memory_limit = false;
-    while matches!(process::waitid(WaitId::Pid(sink), peek), Ok(None))
+    while !has_ended(sink)
         && !TOLD_TO_END.load(Relaxed)
         && !over_memory_limit
         && !wait_for_hang_up(memory.is_some())
@@ -80,9 +83,27 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<MemoryWatch>) -> ! {
     set_blocked(&signal_set(&[]));
     let _ = Stop::new()
         .and_then(|stop| write_all(stdio::stderr(), &mut [IoSlice::new(&trailer)], &stop));
+    orphans::reap_group(sink);
     let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
     // SAFETY: this only skips the exit handlers, which are the sink's to run.
     unsafe { libc::_exit(code) }
+}
+
+/// Reaps the orphans that have ended, and not the sink: that keeps its id from being reused, so that
+/// signals hit no stranger.
+fn has_ended(sink: Pid) -> bool {
+    loop {
+        // SAFETY: all zeros is a valid `siginfo_t`, whose id stays zero if no child has ended.
+        let ended = unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+            Pid::from_raw(info.si_pid())
+        };
+        if ended.is_none_or(|ended| ended == sink) {
+            return ended.is_some();
+        }
+        let _ = process::waitpid(ended, WaitOptions::empty());
+    }
 }
 
 /// Returns false if a signal comes first, or the time for a look at the sink's memory.
@@ -131,37 +152,4 @@ fn signal_set(signals: &[c_int]) -> libc::sigset_t {
         }
         set
     }
-}
-
-/// A memory limit that is enforced by looking.
-struct MemoryWatch {
-    /// The limit, and what the emulator had used before the sink began.
-    allowed: u64,
-}
-
-impl MemoryWatch {
-    /// qemu-user accepts a limit on data and drops it, because it would bind the emulator too.
-    fn if_needed(limit: u64) -> Option<Self> {
-        let before = process::getrlimit(Resource::Data);
-        let probe = Rlimit { current: Some(before.current.unwrap_or(1 << 31) - 1), ..before };
-        let _ = process::setrlimit(Resource::Data, probe);
-        let is_enforced = process::getrlimit(Resource::Data) != before;
-        let _ = process::setrlimit(Resource::Data, before);
-        let allowed = limit.saturating_add(private_memory(process::getpid())?);
-        (!is_enforced).then_some(Self { allowed })
-    }
-
-    fn is_exceeded_by(&self, sink: Pid) -> bool {
-        private_memory(sink).is_some_and(|used| used > self.allowed)
-    }
-}
-
-/// The bytes of private memory that a process has touched.
-fn private_memory(pid: Pid) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
-    let sizes = status.lines().filter_map(|line| {
-        let size = line.strip_prefix("RssAnon:").or_else(|| line.strip_prefix("VmSwap:"))?;
-        size.trim_end_matches("kB").trim().parse::<u64>().ok()
-    });
-    Some(sizes.sum::<u64>() << 10)
 }

@@ -26,7 +26,8 @@ impl SharedFile {
     pub fn create() -> io::Result<Self> {
         crate::process::watch_forks();
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = rustix::fs::memfd_create(c"offload", flags)?;
+        let file =
+            crate::process::descriptors::make(|| rustix::fs::memfd_create(c"offload", flags))?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
         Ok(Self::received(file))
     }
@@ -121,11 +122,5 @@ fn available_memory() -> Option<u64> {
         line.trim().trim_end_matches(" kB").parse().ok()
     };
     let free = (kib("MemAvailable:")? + kib("SwapFree:")?) << 10;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-    let limits = std::path::Path::new(group).ancestors().filter_map(|group| {
-        let limit = fs::read_to_string(format!("/sys/fs/cgroup{}/memory.max", group.display()));
-        limit.ok()?.trim().parse().ok()
-    });
-    limits.chain([free]).min()
+    Some(crate::process::cgroup::memory_limit().map_or(free, |limit| limit.min(free)))
 }

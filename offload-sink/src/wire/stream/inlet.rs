@@ -70,7 +70,7 @@ pub struct Inlet {
 impl Inlet {
     /// One thread must go on to call [`stand_by`](Self::stand_by).
     pub fn new(intake: Intake) -> io::Result<Self> {
-        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        let epoll = crate::process::descriptors::make(|| epoll::create(CreateFlags::CLOEXEC))?;
         epoll::add(&epoll, &intake.fd, NO_DATA, EventFlags::IN)?;
         epoll::add(&epoll, &intake.stop, NO_DATA, EventFlags::IN)?;
         let (stop, slice, reads) = (intake.stop.clone(), intake.slice(), intake.reads.clone());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 /// Waits until one of `fds` is ready, and returns false if `deadline` comes first.
@@ -29,7 +29,7 @@ pub struct Stop(OwnedFd);
 impl Stop {
     /// One that has not been pulled.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        crate::process::descriptors::event().map(Self)
     }
 
     /// Makes waits fail with [`io::ErrorKind::ConnectionAborted`].

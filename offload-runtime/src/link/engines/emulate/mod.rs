@@ -4,15 +4,14 @@ mod runner;
 
 use std::env;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{self, Path};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use offload_sink::wire::handshake::MARKER;
 use offload_sink::wire::stream::LINK_NAME;
 
 use crate::link::image::{self, Platform};
-use crate::link::{Connection, Launch, stream};
+use crate::link::{Child, Connection, Launch, stream};
 use crate::{Error, ErrorKind, Result};
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
@@ -40,12 +39,11 @@ pub(crate) fn launch(triple: &str, launch: &Launch) -> Result<Connection> {
     if !launch.library_path.is_empty() {
         command.env(LIBRARY_PATH, library_path(launch)?);
     }
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let child = command.spawn().map_err(|error| {
+    let child = Child::carrier(&command).map_err(|error| {
         let text = format!("cannot run `{}` for {place}: {error}; {remedy}", program.display());
-        Error::new(ErrorKind::Launch, text)
+        Error::new(Child::error_kind(&error), text)
     })?;
-    let hello = launch.local_hello(!image.is_this_executable());
+    let hello = launch.hello(!image.is_this_executable());
     stream::connect(child, &hello, image.rebuild_command(), &place)
 }
 

@@ -3,16 +3,16 @@
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::ioctl_fionbio;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, setsid, waitid};
+use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
 use super::shell;
+use crate::link::Child;
 use crate::link::stream::without_sigpipe;
 use crate::{Error, ErrorKind, Result};
 
@@ -38,12 +38,8 @@ pub(super) struct Dialogue {
 
 impl Dialogue {
     /// Starts `command`, which must lead to a shell that reads its standard input.
-    pub(super) fn start(mut command: Command, patience: Duration) -> io::Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // With no terminal, Ctrl-C spares the carrier, and nothing that it starts can prompt.
-        // SAFETY: `setsid` is one system call, which is safe between `fork` and `exec`.
-        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let carrier = Some(command.spawn()?);
+    pub(super) fn start(command: Command, patience: Duration) -> io::Result<Self> {
+        let carrier = Some(Child::carrier(&command)?);
         let dialogue = Self { carrier, patience, unread: Vec::new(), noise: Vec::new() };
         pipes(dialogue.carrier()).try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
         Ok(dialogue)
@@ -156,7 +152,7 @@ impl Dialogue {
         let printed = std::mem::take(&mut self.unread);
         self.noise.splice(..0, printed[printed.len().saturating_sub(LONGEST_QUOTE)..].to_vec());
         self.read();
-        let status = self.carrier.take().and_then(|mut carrier| carrier.wait().ok());
+        let status = self.carrier.take().and_then(|mut carrier| carrier.reap());
         let status = status.filter(|_| reason.is_none());
         let ended = status.map_or("it ended".into(), |status| format!("it ended with {status}"));
         let said =
@@ -169,7 +165,7 @@ impl Drop for Dialogue {
     fn drop(&mut self) {
         if let Some(mut carrier) = self.carrier.take() {
             stop(&mut carrier);
-            let _ = carrier.wait();
+            carrier.reap();
         }
     }
 }
@@ -199,7 +195,7 @@ fn drain(pipe: &mut impl Read, into: &mut Vec<u8>) -> bool {
 /// Does not reap, so the carrier's id stays its own.
 fn has_ended(carrier: &Child) -> bool {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(waitid(WaitId::Pid(Pid::from_child(carrier)), options), Ok(None))
+    !matches!(waitid(WaitId::Pid(carrier.pid()), options), Ok(None))
 }
 
 /// Ends the carrier and its group, gently first: after SIGKILL, `srun` would leave its task behind.
@@ -210,6 +206,6 @@ fn stop(carrier: &mut Child) {
         while !has_ended(carrier) && start.elapsed() < GRACE {
             thread::sleep(Duration::from_millis(2));
         }
-        let _ = kill_process_group(Pid::from_child(carrier), signal);
+        carrier.signal(signal);
     }
 }

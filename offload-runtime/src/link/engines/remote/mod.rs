@@ -36,7 +36,6 @@ use parcel::Parcel;
 /// Starts a sink at the far end of `carrier`.
 pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
     let settings = CacheSettings::from_env()?;
-    environment::check(launch)?;
     let (mut far, probe) = carrier.connect(Launch::time_limit()?)?;
     let platform = Platform::from_probe(&probe.machine, &probe.cpu_flags);
     let image = image::select(&platform, launch).map_err(|error| error.context(carrier))?;
