@@ -2,33 +2,69 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::wire::message::{Failure, Status};
 
-thread_local! {
-    static LOCATION: Cell<String> = const { Cell::new(String::new()) };
+/// Where a panic happened. A payload carries no location, so the two are matched by a hash.
+#[derive(Clone)]
+struct Record {
+    payload: u64,
+    location: String,
 }
+
+thread_local! {
+    static LAST: Cell<Option<Record>> = const { Cell::new(None) };
+}
+
+/// The latest panics of all threads, newest first. rayon resumes one in the thread that waits.
+static RECENT: Mutex<VecDeque<Record>> = Mutex::new(VecDeque::new());
+const MOST_RECENT: usize = 1024;
 
 /// Notes where each panic happens. The usual hook still prints it, with its backtrace.
 pub(super) fn record_locations() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         let location = info.location().map(ToString::to_string).unwrap_or_default();
-        let _ = LOCATION.try_with(|last| last.set(location));
+        let record = Record { payload: hash(info.payload()), location };
+        let _ = LAST.try_with(|last| last.set(Some(record.clone())));
+        let mut recent = recent();
+        recent.push_front(record);
+        recent.truncate(MOST_RECENT);
+        drop(recent);
         print(info);
     }));
+}
+
+fn recent() -> MutexGuard<'static, VecDeque<Record>> {
+    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn message(payload: &(dyn Any + Send)) -> Option<&str> {
+    let literal = payload.downcast_ref::<&str>().copied();
+    literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+}
+
+fn hash(payload: &(dyn Any + Send)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(message(payload).ok_or(payload.type_id()))
+}
+
+/// The place of this thread's last panic if the payload is like its, or else of the latest such.
+fn location(payload: &(dyn Any + Send)) -> Option<String> {
+    let hash = hash(payload);
+    let is_it = |record: &Record| record.payload == hash;
+    let record = LAST.take().filter(is_it).or_else(|| recent().iter().find(|r| is_it(r)).cloned());
+    record.map(|record| record.location)
 }
 
 /// The failure for a panic that this thread has just caught.
 #[cold]
 pub(crate) fn failure(payload: Box<dyn Any + Send>) -> Failure {
-    let message = payload
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
-        .unwrap_or("a panic whose payload is not text");
-    let text = format!("{}\n{message}", LOCATION.take());
+    let message = message(&*payload).unwrap_or("a panic whose payload is not text");
+    let text = format!("{}\n{message}", location(&*payload).unwrap_or_default());
     // A payload whose destructor panics must not unwind out of the run function.
     if let Err(second) = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))) {
         std::mem::forget(second);
