@@ -3,9 +3,22 @@
 //!
 //! This crate is private to `offload-runtime`, and its interface changes without notice.
 
+#[cfg(not(target_os = "linux"))]
+compile_error!(
+    "offload needs Linux; build for a Linux target, or put the dependency under \
+     `[target.'cfg(target_os = \"linux\")'.dependencies]`"
+);
+
+// Elsewhere, that is the only error: Cargo does not start on the crates that depend on this one.
+#[cfg(target_os = "linux")]
 pub mod function;
+#[cfg(target_os = "linux")]
 pub mod pipeline;
+#[cfg(target_os = "linux")]
 pub mod process;
+#[cfg(target_os = "linux")]
 pub mod registry;
+#[cfg(target_os = "linux")]
 mod serve;
+#[cfg(target_os = "linux")]
 pub mod wire;
