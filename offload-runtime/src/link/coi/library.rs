@@ -23,6 +23,8 @@ impl Coi {
         if let Some(coi) = LOADED.get() {
             return Ok(coi);
         }
+        // The library keeps descriptors of its own.
+        offload_sink::process::descriptors::fill_standard();
         let unusable = |cause: String| {
             let text = format!(
                 "cannot use {}: {cause}; install Intel's MPSS, or name the library's folder in \

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::carrier::{Carrier, quote};
-use super::output::without_sigpipe;
+use super::sigpipe::without_sigpipe;
 use crate::link::Launch;
 use crate::{Error, ErrorKind, Result};
 

@@ -170,11 +170,14 @@ impl Shared {
         Ok(match frame {
             Frame::Beat => None,
             Frame::Output { to, number } => {
-                self.output.forward(to, number, &read_body(reader, len)?, &self.killed);
+                let refusal =
+                    self.output.forward(to, number, &read_body(reader, len)?, &self.killed);
+                refusal.into_iter().for_each(|frame| self.tell(frame));
                 None
             }
-            Frame::Reply { lane, status, parts } => {
+            Frame::Reply { lane, status, parts, after_output } => {
                 let reply = self.inbox.read_reply(reader, len, status, parts)?;
+                let reply = self.output.check(reply, after_output);
                 self.inbox.deliver(lane, reply, &self.outbox)?;
                 Some(Waiter::Lane(lane))
             }

@@ -12,6 +12,7 @@ mod keeper;
 mod lane;
 mod outbox;
 mod output;
+mod sigpipe;
 mod transfer;
 
 use std::io;
@@ -31,7 +32,7 @@ use self::keeper::Keeper;
 use self::lane::StreamLane;
 use self::outbox::Outbox;
 use self::output::Output;
-pub(super) use self::output::without_sigpipe;
+pub(super) use self::sigpipe::without_sigpipe;
 use super::launch::seconds_from_env;
 use super::{Child, Connection, Lane, Life, Link, RemoteMemory};
 use crate::{Error, ErrorKind, Result};
@@ -70,6 +71,7 @@ pub(crate) fn connect(
         read_error: OnceLock::new(),
         life: Life::default(),
     });
+    shared.output.probe().for_each(|refusal| shared.tell(refusal));
     Keeper::start(shared.clone(), wires, carrier, link_timeout)?;
     Ok(Connection { link: Box::new(StreamLink(shared)), welcome, rebuild })
 }

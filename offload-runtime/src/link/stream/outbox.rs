@@ -15,7 +15,7 @@ use std::time::Duration;
 use offload_sink::wire::stream::write_all;
 
 use super::Wires;
-use super::output::without_sigpipe;
+use super::sigpipe::without_sigpipe;
 use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
 

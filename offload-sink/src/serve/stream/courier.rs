@@ -15,7 +15,7 @@ use super::capture::BOTH;
 use super::outlet::Outlet;
 use crate::function::Turn;
 use crate::process;
-use crate::wire::stream::{END_MARK, Frame, PIECE, poll_until};
+use crate::wire::stream::{END_MARK, Frame, PIECE, Stdio, poll_until};
 
 /// Small, because a stack counts against the sink's memory limit.
 const STACK: usize = 256 << 10;
@@ -23,6 +23,8 @@ const STACK: usize = 256 << 10;
 pub(super) enum Errand {
     /// Send these frames.
     Send(Vec<u8>),
+    /// Stop reading this output.
+    Close(Stdio),
     /// Send this range of a buffer, and then say that it is done.
     Read { ticket: u32, buffer: Buffer, range: Range<usize> },
 }
@@ -89,6 +91,10 @@ fn advance(errand: Errand, outlet: &Outlet) -> Option<Errand> {
     match errand {
         Errand::Send(frames) => {
             outlet.send(&mut [IoSlice::new(&frames)]);
+            None
+        }
+        Errand::Close(output) => {
+            outlet.close(output);
             None
         }
         Errand::Read { ticket, buffer, range } => {

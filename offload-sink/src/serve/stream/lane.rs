@@ -47,13 +47,19 @@ impl Lane {
                 Ok(arguments) => Ok(arguments.lend(self.server.source)),
                 Err(failure) => Err(failure.clone()),
             };
+            let after_output = self.server.outlet.output_before(function);
             let status = runner.run(function, cancellable, request, &mut reply);
             let arguments = arguments.as_ref().ok().filter(|_| status == Status::Done);
             let returning = arguments.into_iter().flat_map(|arguments| {
                 arguments.returning.clone().map(|index| arguments.payload.parts.get(index))
             });
             let parts = returning.chain(reply.parts.iter().map(|part| part.bytes()));
-            let frame = Frame::Reply { lane: self.id, status, parts: parts.clone().count() as u32 };
+            let frame = Frame::Reply {
+                lane: self.id,
+                status,
+                parts: parts.clone().count() as u32,
+                after_output,
+            };
             let outgoing = Outgoing::new(frame, &reply.misc, parts, [].into_iter());
             let mut slices = outgoing.slices();
             if slices.iter().map(|slice| slice.len() as u64).sum::<u64>() <= PIPE_BUF as u64 {

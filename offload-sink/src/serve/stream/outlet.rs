@@ -10,8 +10,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::pipe::PIPE_BUF;
 
 use super::capture::{BOTH, Capture};
-use crate::process;
-use crate::wire::stream::{Frame, Stop, poll_until, write_all};
+use crate::wire::stream::{Frame, Stdio, Stop, poll_until, write_all};
+use crate::{process, registry};
 
 pub(super) struct Outlet {
     fd: OwnedFd,
@@ -63,7 +63,26 @@ impl Outlet {
         is_clear
     }
 
-    /// Takes only what is there now, so that a thread that prints for ever holds up no reply.
+    /// The `after_output` of a call to `function` that starts now. The runtime's own print nothing.
+    pub(super) fn output_before(&self, function: u32) -> u64 {
+        match registry::functions().get(function as usize) {
+            Some(function) if function.origin.version != "builtin" => {
+                self.output_frames.load(Relaxed)
+            }
+            _ => u64::MAX,
+        }
+    }
+
+    /// Breaks the pipe of an output. Only the courier may, whose wait would keep it open.
+    pub(super) fn close(&self, output: Stdio) {
+        self.in_turn(|| {
+            self.capture.close(output);
+            Ok(())
+        });
+    }
+
+    /// Takes only what is there now, so that a thread that prints for ever holds up no reply, and so
+    /// that the last batch ends where a write did.
     fn forward_output(&self) -> io::Result<()> {
         let mut pipes = BOTH.map(|pipe| self.capture.readiness(pipe));
         if !poll_until(&mut pipes, Some(Instant::now()))? {
@@ -73,7 +92,7 @@ impl Outlet {
             let mut left = self.capture.waiting(to)?;
             while left > 0 {
                 let number = self.output_frames.fetch_add(1, Relaxed) + 1;
-                let batch = self.capture.take(to, number)?;
+                let batch = self.capture.take(to, number, left)?;
                 let frame = Frame::Output { to, number }.with_body(&batch);
                 write_all(&self.fd, &mut [IoSlice::new(&frame)], &self.stop)?;
                 left = left.saturating_sub(batch.len());

@@ -121,6 +121,11 @@ impl Server {
             }
             Frame::Close { lane } => drop(self.lanes().remove(&lane)),
             Frame::Forget { id } => self.buffers.forget(id),
+            Frame::Unwritable { output, is_full } => {
+                // Now, so that the next call finds it so.
+                self.outlet.capture.fail_writes(output, is_full);
+                self.courier.hand(Errand::Close(output));
+            }
             Frame::Trim => self.allocator.trim(),
             _ => return Err(malformed(format!("{frame:?} is not a request"))),
         }
@@ -139,7 +144,8 @@ impl Server {
         match self.lanes().get(&lane) {
             Some(Ok(queue)) => queue.send(call).map_err(|_| malformed("a lane's thread is gone")),
             Some(Err(reason)) => {
-                let refusal = Frame::Reply { lane, status: Status::Limit, parts: 0 };
+                let refusal =
+                    Frame::Reply { lane, status: Status::Limit, parts: 0, after_output: u64::MAX };
                 self.courier.hand(Errand::Send(refusal.with_body(reason.as_bytes())));
                 Ok(())
             }

@@ -10,6 +10,7 @@
 
 use std::ffi::c_int;
 use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -66,8 +67,9 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>) -> ! {
     while !has_ended(sink)
         && !TOLD_TO_END.load(Relaxed)
         && !over_memory_limit
-        && !wait_for_hang_up(memory.is_some())
+        && !wait_for_hang_up(capture, memory.is_some())
     {
+        capture.follow_the_sink();
         over_memory_limit = memory.as_ref().is_some_and(|memory| memory.is_exceeded_by(sink));
     }
     let _ = process::kill_process_group(sink, Signal::KILL);
@@ -106,19 +108,24 @@ fn has_ended(sink: Pid) -> bool {
     }
 }
 
-/// Returns false if a signal comes first, or the time for a look at the sink's memory.
-fn wait_for_hang_up(watches_memory: bool) -> bool {
+/// Returns false if a signal comes first, a closed pipe, or the time for a look at the sink's memory.
+fn wait_for_hang_up(capture: &Capture, watches_memory: bool) -> bool {
     // Hang-ups and errors are reported unasked, except for a socket that is only half closed.
-    let mut fds = [(libc::STDIN_FILENO, libc::POLLRDHUP), (libc::STDOUT_FILENO, 0)]
-        .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
+    let mut fds = [
+        (libc::STDIN_FILENO, libc::POLLRDHUP),
+        (libc::STDOUT_FILENO, 0),
+        (capture.closed.as_raw_fd(), libc::POLLIN),
+    ]
+    .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
     // SAFETY: all zeros is a valid `timespec`, and each pointer is null or to a local of its type.
     unsafe {
         let mut interval: libc::timespec = mem::zeroed();
         interval.tv_nsec = MEMORY_CHECK_NANOS.into();
         let limit = if watches_memory { &raw const interval } else { ptr::null() };
         // Signals are let in only here, so none slips between a check and the wait.
-        libc::ppoll(fds.as_mut_ptr(), 2, limit, &signal_set(&[])) > 0
+        libc::ppoll(fds.as_mut_ptr(), 3, limit, &signal_set(&[]));
     }
+    fds[..2].iter().any(|fd| fd.revents != 0)
 }
 
 extern "C" fn on_signal(signal: c_int) {

@@ -47,9 +47,11 @@ pub enum Frame {
     Trim,
     /// Exit with code zero.
     Exit,
+    /// The source cannot write this output: it `is_full`, or else its reader has left.
+    Unwritable { output: Stdio, is_full: bool },
 
-    /// The answer to a lane's oldest call.
-    Reply { lane: u32, status: Status, parts: u32 },
+    /// The answer to a lane's oldest call. Output with a number above `after_output` may be the call's.
+    Reply { lane: u32, status: Status, parts: u32, after_output: u64 },
     /// The body was printed. These frames are numbered from one.
     Output { to: Stdio, number: u64 },
     /// The body is the next piece that a `Read` asked for.
@@ -90,13 +92,16 @@ impl Frame {
             Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
             Self::Trim => (9, 0, 0, [0; 3]),
             Self::Exit => (10, 0, 0, [0; 3]),
-            Self::Reply { lane, status, parts } => (11, status as u8, lane, [parts.into(), 0, 0]),
+            Self::Reply { lane, status, parts, after_output } => {
+                (11, status as u8, lane, [parts.into(), after_output, 0])
+            }
             Self::Output { to, number } => (12, to as u8, 0, [number, 0, 0]),
             Self::Data { ticket } => (13, 0, ticket, [0; 3]),
             Self::Done { ticket, refused } => (14, refused.into(), ticket, [0; 3]),
             Self::Ended { status, over_memory_limit } => {
                 (15, over_memory_limit.into(), status.cast_unsigned(), [0; 3])
             }
+            Self::Unwritable { output, is_full } => (16, is_full.into(), 0, [output as u64, 0, 0]),
         };
         let words = [u64::from(kind) | u64::from(code) << 8 | u64::from(id) << 32, len, a, b, c];
         let mut header = [0; Header::SIZE];
@@ -157,11 +162,20 @@ impl Header {
             8 => Frame::Forget { id: a },
             9 => Frame::Trim,
             10 => Frame::Exit,
-            11 => Frame::Reply { lane: id, status: Status::from_code(code)?, parts: a as u32 },
+            11 => Frame::Reply {
+                lane: id,
+                status: Status::from_code(code)?,
+                parts: a as u32,
+                after_output: b,
+            },
             12 => Frame::Output { to: if flag { Stdio::Err } else { Stdio::Out }, number: a },
             13 => Frame::Data { ticket: id },
             14 => Frame::Done { ticket: id, refused: flag },
             15 => Frame::Ended { status: id.cast_signed(), over_memory_limit: flag },
+            16 => Frame::Unwritable {
+                output: if a == 0 { Stdio::Out } else { Stdio::Err },
+                is_full: flag,
+            },
             _ => return None,
         };
         // Encoding it again checks the hash, and every bit that was dropped above.
@@ -219,7 +233,7 @@ mod tests {
 
     const BUFFER: BufferName = BufferName { id: u64::MAX, len: 5 << 30 };
 
-    const EXAMPLES: [(Frame, u64); 15] = [
+    const EXAMPLES: [(Frame, u64); 16] = [
         (Frame::Beat, 0),
         (Frame::Setup { link_timeout: Duration::MAX, one_output: true }, 0),
         (Frame::Open, 9),
@@ -240,11 +254,12 @@ mod tests {
         (Frame::Forget { id: 1 << 40 }, 0),
         (Frame::Trim, 0),
         (Frame::Exit, 0),
-        (Frame::Reply { lane: 3, status: Status::Limit, parts: 2 }, 5 << 30),
+        (Frame::Reply { lane: 3, status: Status::Limit, parts: 2, after_output: 8 }, 5 << 30),
         (Frame::Output { to: Stdio::Err, number: 9 }, 1),
         (Frame::Data { ticket: 7 }, 1),
         (Frame::Done { ticket: 7, refused: true }, 0),
         (Frame::Ended { status: -1, over_memory_limit: true }, 0),
+        (Frame::Unwritable { output: Stdio::Err, is_full: true }, 0),
     ];
 
     #[test]

@@ -174,7 +174,7 @@ mod tests {
     use crate::wire::message::Status;
 
     fn reply(parts: u32) -> Frame {
-        Frame::Reply { lane: 1, status: Status::Done, parts }
+        Frame::Reply { lane: 1, status: Status::Done, parts, after_output: 0 }
     }
 
     fn encode(misc: &[u8], parts: &[&[u8]]) -> Vec<u8> {
