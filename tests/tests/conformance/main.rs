@@ -23,3 +23,4 @@ mod serde_types;
 mod signatures;
 mod slices;
 mod support;
+mod surroundings;

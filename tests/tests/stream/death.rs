@@ -204,9 +204,8 @@ tests! {
     fn children_inherit_no_descriptor_and_no_signal_setting() {
         alone(|| {
             let sink = sink();
-            for script in ["ls /proc/$$/fd", SHOW_SIGNALS] {
-                assert_eq!(shell_call(script).on(&sink).run().unwrap(), shell_here(script));
-            }
+            assert_eq!(shell_call("ls /proc/$$/fd").on(&sink).run().unwrap(), "0\n1\n2\n");
+            assert_eq!(shell_call(SHOW_SIGNALS).on(&sink).run().unwrap(), shell_here(SHOW_SIGNALS));
         });
     }
 

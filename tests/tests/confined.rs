@@ -1,0 +1,243 @@
+//! Sinks on this machine, of a source that is confined: in a container, without its rights, or under
+//! a kernel that ignores or refuses what it asks.
+
+use std::fs::{self, File};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, hint, thread};
+
+use offload::{Engine, ErrorKind, Place, Pool, Process, offload};
+use offload_tests::{
+    Folder, all_threads_are, alone, children, eventually, is_gone, send_signal, source, succeed,
+    tests,
+};
+use rustix::process::{Resource, Rlimit, Signal};
+
+const SOON: Duration = Duration::from_secs(30);
+const MOMENT: Duration = Duration::from_millis(100);
+
+fn engine(item: &str) -> Engine {
+    Engine::parse_list(item).unwrap().remove(0)
+}
+
+fn stream() -> Engine {
+    engine(&format!("emulate:{}-unknown-linux-gnu", env::consts::ARCH))
+}
+
+/// One for each way to start a child.
+fn engines() -> [Engine; 3] {
+    [Engine::local(), stream(), engine("exec:env")]
+}
+
+fn sinks() -> [Process; 3] {
+    engines().map(|engine| Process::new(&engine).unwrap())
+}
+
+#[offload]
+fn add(a: u64, b: u64) -> u64 {
+    a + b
+}
+
+#[offload]
+fn nap() {
+    thread::sleep(SOON);
+}
+
+/// Starts a child and a grandchild that outlast any test, and returns the child's id.
+#[offload]
+#[allow(clippy::zombie_processes, reason = "they are to be killed with the sink")]
+fn start_sleepers() -> u32 {
+    Command::new("sh").args(["-c", "sleep 1000 & exec sleep 1000"]).spawn().unwrap().id()
+}
+
+#[offload]
+fn hoard() {
+    let hoard: Vec<_> = (0..400).map(|_| vec![1u8; 1 << 20]).collect();
+    thread::sleep(10 * MOMENT);
+    hint::black_box(hoard);
+}
+
+#[offload]
+fn print_line() {
+    println!("a line");
+}
+
+#[track_caller]
+fn time_out(sink: &Process) {
+    let start = Instant::now();
+    let error = nap_call().on(sink).kill_after(MOMENT).run().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
+    assert!(start.elapsed() < SOON / 2);
+}
+
+fn timed_out_calls_leave_no_child() {
+    for engine in engines() {
+        let sink = Process::new(&engine).unwrap();
+        sink.install(start_sleepers);
+        time_out(&sink);
+        eventually(SOON / 3, "no child is left", || children().is_empty());
+    }
+}
+
+fn drop_root() {
+    // SAFETY: it has no precondition.
+    assert_eq!(unsafe { libc::setuid(65534) }, 0);
+}
+
+/// From now on, this thread and what it starts can set `RLIMIT_DATA` to no effect, as before Linux 4.7.
+fn ignore_limits_on_data() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+    let argument = |index: u32| load(16 + 8 * index + 4 * u32::from(cfg!(target_endian = "big")));
+    let compare = |value, jt, jf| step(BPF_JMP | BPF_JEQ | BPF_K, value, jt, jf);
+    let mut filter = [
+        load(0),
+        compare(libc::SYS_prlimit64 as u32, 0, 5),
+        argument(1),
+        compare(Resource::Data as u32, 0, 3),
+        argument(2),
+        compare(0, 1, 0),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO, 0, 0),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the program is valid during the call.
+    let code = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(code, 0);
+}
+
+tests! {
+    fn a_sink_that_asks_to_die_with_its_parent_outlives_the_thread_that_started_it() {
+        #[offload]
+        fn die_with_parent() {
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+        }
+        let start = || sinks().map(|sink| (sink.install(die_with_parent), sink).1);
+        let sinks = thread::spawn(start).join().unwrap();
+        thread::sleep(MOMENT);
+        sinks.iter().for_each(|sink| assert_eq!(sink.install(|| add(1, 1)), 2));
+    }
+
+    fn a_source_that_adopts_orphans_gets_no_zombies() {
+        alone(|| {
+            rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
+            timed_out_calls_leave_no_child();
+        });
+    }
+
+    fn a_memory_limit_that_the_kernel_ignores_is_refused_or_watched() {
+        alone(|| {
+            ignore_limits_on_data();
+            let limited = |engine| Process::builder(&engine).memory_limit(100 << 20).build();
+            let error = limited(Engine::local()).unwrap_err();
+            assert!(error.kind() == ErrorKind::Launch && error.to_string().contains("RLIMIT_DATA"), "{error}");
+            let error = hoard_call().on(&limited(stream()).unwrap()).run().unwrap_err();
+            assert!(error.to_string().contains("memory limit"), "{error}");
+        });
+    }
+
+    fn output_that_a_file_does_not_take_fails_its_call() {
+        alone(|| {
+            const LARGEST: u64 = 1 << 30;
+            let folder = Folder::new();
+            let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
+            log.set_len(LARGEST).unwrap();
+            rustix::stdio::dup2_stdout(log).unwrap();
+            let sink = Process::new(&stream()).unwrap();
+            let limit = Rlimit { current: Some(LARGEST), maximum: Some(LARGEST) };
+            rustix::process::setrlimit(Resource::Fsize, limit).unwrap();
+            for _ in 0..2 {
+                let error = print_line_call().on(&sink).run().unwrap_err();
+                assert!(error.kind() == ErrorKind::Panicked && error.to_string().contains("stdout"), "{error}");
+                assert_eq!(sink.install(|| add(1, 1)), 2);
+            }
+        });
+    }
+
+    #[ignore = "needs root"]
+    fn a_time_limit_holds_after_the_source_has_dropped_root() {
+        alone(|| {
+            let sinks = sinks().map(|sink| (sink.install(start_sleepers), sink));
+            drop_root();
+            for (sleeper, sink) in sinks {
+                time_out(&sink);
+                eventually(SOON, "both are gone", || is_gone(sink.id()) && is_gone(sleeper));
+            }
+        });
+    }
+
+    #[ignore = "needs root"]
+    fn a_sink_that_is_stopped_or_stuck_in_its_exit_ends_after_the_source_has_dropped_root() {
+        #[offload]
+        fn nap_at_exit() {
+            extern "C" fn nap() {
+                thread::sleep(SOON);
+            }
+            // SAFETY: the handler lives as long as the process.
+            unsafe { libc::atexit(nap) };
+        }
+        alone(|| {
+            let (stopped, stuck) = (sinks(), sinks());
+            for sink in &stopped {
+                send_signal(sink.id(), libc::SIGSTOP);
+                eventually(SOON, "it stops", || all_threads_are('T', sink.id()));
+            }
+            drop_root();
+            stopped.iter().for_each(time_out);
+            for sink in stuck {
+                let (id, start) = (sink.id(), Instant::now());
+                sink.install(nap_at_exit);
+                assert_eq!(sink.shutdown(3 * MOMENT).unwrap_err().kind(), ErrorKind::TimedOut);
+                assert!(is_gone(id) && start.elapsed() < SOON / 2);
+            }
+        });
+    }
+
+    #[ignore = "needs root"]
+    fn a_carrier_that_can_neither_be_killed_nor_ends_holds_up_no_call() {
+        alone(|| {
+            let sink = Process::new(&engine(r#"exec:sh -c '"$@"; exec sleep 20' carrier"#)).unwrap();
+            drop_root();
+            time_out(&sink);
+            assert!(is_gone(sink.id()));
+        });
+    }
+
+    #[ignore = "needs bubblewrap"]
+    fn a_source_that_is_process_one_gets_no_zombies() {
+        let scenario = source(|| {
+            assert_eq!(std::process::id(), 1);
+            timed_out_calls_leave_no_child();
+        });
+        let mut container = Command::new("bwrap");
+        container.args("--die-with-parent --unshare-pid --as-pid-1 --dev-bind / / --proc /proc".split(' '));
+        container.envs(scenario.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        succeed(container.arg(scenario.get_program()).args(scenario.get_args()));
+    }
+
+    #[ignore = "needs bubblewrap"]
+    fn a_pool_runs_in_containers_that_die_with_their_parent() {
+        #[offload]
+        fn namespace() -> std::path::PathBuf {
+            fs::read_link("/proc/self/ns/pid").unwrap()
+        }
+        let mut scenario = source(|| {
+            let container = engine(
+                "exec:bwrap --die-with-parent --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp",
+            );
+            let pool = Pool::builder().add(Process::builder(&container), 2).build().unwrap();
+            thread::sleep(MOMENT);
+            assert_ne!(pool.install(namespace), fs::read_link("/proc/self/ns/pid").unwrap());
+            for _ in 0..2 {
+                let error = nap_call().on(&pool).kill_after(MOMENT).run().unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
+            }
+            (0..20).for_each(|n| assert_eq!(pool.install(|| add(n, 1)), n + 1));
+            drop(pool);
+            eventually(SOON, "the containers are gone", || children().is_empty());
+        });
+        succeed(scenario.env("OFFLOAD_CACHE", "/tmp"));
+    }
+}
