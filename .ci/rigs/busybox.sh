@@ -7,5 +7,5 @@ busybox_rig() {
   mkdir "$BUSYBOX_ROOT"/{bin,dev,proc,root,tmp}
   cp /bin/busybox "$BUSYBOX_ROOT/bin"
   chroot "$BUSYBOX_ROOT" /bin/busybox --install -s /bin
-  cp -a /dev/{null,zero,urandom} "$BUSYBOX_ROOT/dev"
+  cp -a /dev/{null,zero,full,urandom} "$BUSYBOX_ROOT/dev"
 }

@@ -2,6 +2,7 @@
 //! a kernel that ignores or refuses what it asks.
 
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
@@ -135,6 +136,42 @@ tests! {
             assert!(error.kind() == ErrorKind::Launch && error.to_string().contains("RLIMIT_DATA"), "{error}");
             let error = hoard_call().on(&limited(stream()).unwrap()).run().unwrap_err();
             assert!(error.to_string().contains("memory limit"), "{error}");
+        });
+    }
+
+    fn sinks_print_to_a_log_that_is_the_stdout_of_a_daemon_and_close_on_exec() {
+        alone(|| {
+            let folder = Folder::new();
+            // SAFETY: nothing in the scenario owns it.
+            unsafe { libc::close(1) };
+            let _log = File::create(folder.join("log")).unwrap();
+            sinks().iter().for_each(|sink| sink.install(print_line));
+            assert_eq!(fs::read_to_string(folder.join("log")).unwrap(), "a line\n".repeat(3));
+        });
+    }
+
+    fn a_forked_worker_that_prints_for_ever_ends_when_the_reader_leaves() {
+        #[offload]
+        fn fork_a_worker() {
+            // SAFETY: the child makes only system calls.
+            unsafe {
+                let worker = libc::fork();
+                if worker == 0 {
+                    while libc::write(1, b"y\n".as_ptr().cast(), 2) > 0 {}
+                    libc::_exit(0);
+                }
+                libc::waitpid(worker, std::ptr::null_mut(), 0);
+            }
+        }
+        alone(|| {
+            for engine in engines() {
+                let (mut reader, writer) = io::pipe().unwrap();
+                rustix::stdio::dup2_stdout(writer).unwrap();
+                let call = fork_a_worker_call().on(&Process::new(&engine).unwrap()).kill_after(SOON).spawn();
+                reader.read_exact(&mut [0]).unwrap();
+                drop(reader);
+                call.wait().unwrap();
+            }
         });
     }
 

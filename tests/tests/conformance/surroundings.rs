@@ -118,16 +118,6 @@ tests! {
     fn a_daemon_without_stdout_keeps_its_data() { alone(|| a_daemon_keeps_its_data(&[1])) }
     fn a_daemon_without_any_standard_stream_keeps_its_data() { alone(|| a_daemon_keeps_its_data(&[0, 1, 2])) }
 
-    fn a_sink_prints_to_the_log_that_a_daemon_opened_as_its_stdout() {
-        alone(|| {
-            let folder = offload_tests::Folder::new();
-            close_as_a_daemon(&[1]);
-            let _log = File::create(folder.join("log")).unwrap();
-            print_line("logged");
-            assert_eq!(fs::read_to_string(folder.join("log")).unwrap(), "logged\n");
-        });
-    }
-
     fn a_sink_does_not_hold_a_pipe_of_the_source_open() {
         alone(|| {
             let (mut reader, writer) = io::pipe().unwrap();
