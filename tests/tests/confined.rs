@@ -12,7 +12,7 @@ use offload_tests::{
     Folder, all_threads_are, alone, children, eventually, is_gone, send_signal, source, succeed,
     tests,
 };
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 
 const SOON: Duration = Duration::from_secs(30);
 const MOMENT: Duration = Duration::from_millis(100);
@@ -80,6 +80,11 @@ fn timed_out_calls_leave_no_child() {
     }
 }
 
+fn succeed_under(mut wrapper: Command, scenario: &Command) {
+    wrapper.envs(scenario.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    succeed(wrapper.arg(scenario.get_program()).args(scenario.get_args()));
+}
+
 fn drop_root() {
     // SAFETY: it has no precondition.
     assert_eq!(unsafe { libc::setuid(65534) }, 0);
@@ -126,6 +131,23 @@ tests! {
             rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
             timed_out_calls_leave_no_child();
         });
+    }
+
+    fn a_sink_that_is_started_from_a_descriptor_inherits_no_other() {
+        // Such a source can name its executable only by a descriptor that the child has too.
+        let scenario = source(|| {
+            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+            let (mut reader, writer) = io::pipe().unwrap();
+            rustix::io::fcntl_setfd(&writer, rustix::io::FdFlags::empty()).unwrap();
+            let sink = Process::new(&Engine::local()).unwrap();
+            drop(writer);
+            rustix::io::ioctl_fionbio(&reader, true).unwrap();
+            assert_eq!(reader.read(&mut [0]).unwrap(), 0);
+            assert_eq!(sink.install(|| add(1, 1)), 2);
+        });
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        let loader = maps.split_whitespace().find(|word| word.contains("/ld-") || word.contains("/ld64"));
+        succeed_under(Command::new(loader.unwrap()), &scenario);
     }
 
     fn a_memory_limit_that_the_kernel_ignores_is_refused_or_watched() {
@@ -250,8 +272,7 @@ tests! {
         });
         let mut container = Command::new("bwrap");
         container.args("--die-with-parent --unshare-pid --as-pid-1 --dev-bind / / --proc /proc".split(' '));
-        container.envs(scenario.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        succeed(container.arg(scenario.get_program()).args(scenario.get_args()));
+        succeed_under(container, &scenario);
     }
 
     #[ignore = "needs bubblewrap"]

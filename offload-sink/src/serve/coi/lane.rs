@@ -40,7 +40,7 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
             emulator::hide_from_children();
             let hello = Hello::read(&mut invocation.request()?.misc);
             // The source learns of another version from the welcome.
-            let hello = hello.unwrap_or_else(|_| Hello {
+            let hello = hello.unwrap_or(Hello {
                 layout: Layout::NATIVE,
                 wants_functions: false,
                 memory_limit: None,
