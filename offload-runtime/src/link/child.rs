@@ -23,6 +23,14 @@ use crate::{ErrorKind, sync};
 pub(crate) struct Parent(Sender<Box<dyn FnOnce() + Send>>);
 
 impl Parent {
+    fn start() -> io::Result<Self> {
+        let (parent, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let thread = sync::spawn("keeper", move || jobs.iter().for_each(|job| job()));
+        thread
+            .map(|_| Self(parent))
+            .map_err(|error| io::Error::new(io::ErrorKind::WouldBlock, error))
+    }
+
     /// Has the thread run `job`, after those before it.
     pub(crate) fn run(&self, job: impl FnOnce() + Send + 'static) {
         // It fails only if an earlier job has panicked.
@@ -53,7 +61,7 @@ impl Child {
         let (input, output, errors) =
             (descriptors::pipe()?, descriptors::pipe()?, descriptors::pipe()?);
         let streams = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
-        let mut child = Self::start(Program::of(command, None)?, streams, Leads::Session)?;
+        let mut child = Self::start(command, None, streams, Leads::Session)?;
         (child.stdin, child.stdout, child.stderr) = (Some(input.1), Some(output.0), Some(errors.0));
         Ok(child)
     }
@@ -65,19 +73,20 @@ impl Child {
         socket: impl AsFd,
     ) -> io::Result<Self> {
         let streams = [socket.as_fd(), rustix::stdio::stdout(), socket.as_fd()];
-        Self::start(Program::of(command, arg0)?, streams, Leads::Group)
+        Self::start(command, arg0, streams, Leads::Group)
     }
 
-    fn start(program: Program, streams: [BorrowedFd<'_>; 3], leads: Leads) -> io::Result<Self> {
-        let ((parent, jobs), (started, outcome)) = (mpsc::channel(), mpsc::channel());
-        let (parent, streams) = (Parent(parent), streams.map(|fd| fd.as_raw_fd()));
-        let live = move || {
-            let _ = started.send(program.spawn(streams, leads));
-            drop((started, program));
-            jobs.iter().for_each(|job| job());
-        };
-        sync::spawn("keeper", live)
-            .map_err(|error| io::Error::new(io::ErrorKind::WouldBlock, error))?;
+    fn start(
+        command: &Command,
+        arg0: Option<&OsStr>,
+        streams: [BorrowedFd<'_>; 3],
+        leads: Leads,
+    ) -> io::Result<Self> {
+        // First, so that the thread gets ready meanwhile.
+        let parent = Parent::start()?;
+        let (program, streams) = (Program::of(command, arg0)?, streams.map(|fd| fd.as_raw_fd()));
+        let (started, outcome) = mpsc::channel();
+        parent.run(move || drop(started.send(program.spawn(streams, leads))));
         let pid = outcome.recv().map_err(io::Error::other)??;
         Ok(Self { stdin: None, stdout: None, stderr: None, pid, status: None, sink: None, parent })
     }

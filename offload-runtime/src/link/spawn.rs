@@ -3,10 +3,9 @@
 //! The standard library can close descriptors or start a session only after a `fork`, which takes
 //! time in proportion to the source's memory.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, c_char, c_int, c_short, c_void};
+use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_short, c_void};
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, io, mem, ptr};
@@ -34,19 +33,24 @@ impl Program {
     /// Takes the words of `command`, and the variables that it sets or removes, and nothing else.
     pub(super) fn of(command: &Command, arg0: Option<&OsStr>) -> io::Result<Self> {
         let text = |text: &OsStr| CString::new(text.as_bytes());
-        let mut variables: BTreeMap<_, _> = env::vars_os().collect();
-        for (name, value) in command.get_envs() {
-            match value {
-                Some(value) => variables.insert(name.to_owned(), value.to_owned()),
-                None => variables.remove(name),
-            };
-        }
-        let assignment = |(name, value)| text(&[name, value].join(OsStr::new("=")));
+        let assignment = |mut name: OsString, value: &OsStr| {
+            name.reserve_exact(value.len() + 2);
+            name.push("=");
+            name.push(value);
+            CString::new(name.into_vec())
+        };
+        let changes: Vec<_> = command.get_envs().collect();
+        let kept =
+            env::vars_os().filter(|(name, _)| changes.iter().all(|(other, _)| name != other));
+        let set = changes.iter().filter_map(|&(name, value)| Some(assignment(name.into(), value?)));
         let args = [arg0.unwrap_or(command.get_program())].into_iter().chain(command.get_args());
         Ok(Self {
             path: text(command.get_program())?,
             args: args.map(text).collect::<Result<_, _>>()?,
-            env: variables.into_iter().map(assignment).collect::<Result<_, _>>()?,
+            env: kept
+                .map(|(name, value)| assignment(name, &value))
+                .chain(set)
+                .collect::<Result<_, _>>()?,
         })
     }
 
