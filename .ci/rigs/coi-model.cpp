@@ -3,6 +3,10 @@
 // Memory is not shared: a buffer moves only as its access flag says, starts as garbage, and is
 // read-only in a sink that may only read it. Arguments that the headers refuse are refused. Sinks
 // have arguments, variables and an exit status. With -DSINK this is the device library.
+//
+//   COI_MODEL_KNC         the card is a Knights Corner
+//   COI_MODEL_SLOW_START  a process takes this many milliseconds to create
+//   COI_MODEL_BAD_BUFFER  a buffer of this many bytes fails to move to the sink
 #include <sink/COIPipeline_sink.h>
 #include <sink/COIProcess_sink.h>
 #include <source/COIBuffer_source.h>
@@ -22,6 +26,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -165,6 +170,18 @@ struct Completion {
   const void *data;
 };
 
+// The events that are pending, as COI_TIME_OUT_REACHED, or have failed with no callback.
+static auto &events_lock = *new std::mutex;
+static auto &event_results = *new std::map<uint64_t, COIRESULT>;
+static std::atomic<uint64_t> last_event;
+
+static uint64_t setting(const char *name) { return getenv(name) ? atoll(getenv(name)) : 0; }
+
+// Intel's library does this for a card's first process, whatever handler the program has.
+static void exit_on_interrupt() {
+  if (signal(SIGINT, [](int number) { exit(number); }) == SIG_IGN) signal(SIGINT, SIG_IGN);
+}
+
 static bool mismatch(const void *array, uint64_t count) { return !array != !count; }
 
 COIRESULT COIEngineGetCount(COI_DEVICE_TYPE type, uint32_t *count) {
@@ -187,6 +204,9 @@ COIRESULT COIProcessCreateFromMemory(COIENGINE, const char *name, const void *im
                                      const char *, const char *, uint64_t, COIPROCESS *created) {
   REFUSE_IF(mismatch(argv, argc), COI_ARGUMENT_MISMATCH);
   REFUSE_IF(copy_environment || !proxy, COI_NOT_SUPPORTED);
+  static std::once_flag first;
+  std::call_once(first, exit_on_interrupt);
+  usleep(1000 * setting("COI_MODEL_SLOW_START"));
   Dl_info library;
   dladdr((void *)mismatch, &library);
   std::string folder = library.dli_fname;
@@ -271,7 +291,14 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
   std::vector<COIBUFFER> buffers(handles, handles + count);
   std::vector<COI_ACCESS_FLAGS> access(flags, flags + count);
   auto completion = new Completion;
-  event->opaque[0] = uint64_t(completion);
+  uint64_t number = ++last_event;
+  *event = {uint64_t(completion), number};
+  bool fails = false;
+  for (auto buffer : buffers) fails |= buffer->len == setting("COI_MODEL_BAD_BUFFER");
+  std::lock_guard listing(events_lock);
+  event_results[number] = fails ? COI_OUT_OF_MEMORY : COI_TIME_OUT_REACHED;
+  // Intel's library drops what depends on a failed transfer. Only COIEventWait then tells.
+  if (fails) return pipeline->queued--, COI_SUCCESS;
   std::thread([=] {
     int socket = pipeline->socket;
     Run run{count, misc_len, area_len};
@@ -286,6 +313,10 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
       answered = access[n] == COI_SINK_READ || get(socket, buffers[n]->bytes, buffers[n]->len);
     }
     pipeline->queued--;
+    {
+      std::lock_guard listing(events_lock);
+      event_results.erase(number);
+    }
     std::unique_lock lock(completion->lock);
     // Intel's library, too, reports success for a call that it could not send.
     completion->result = sent && !answered ? COI_PROCESS_DIED : COI_SUCCESS;
@@ -296,6 +327,13 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
     delete completion;
   }).detach();
   return COI_SUCCESS;
+}
+
+COIRESULT COIEventWait(uint16_t count, const COIEVENT *event, int32_t limit, uint8_t, uint32_t *, uint32_t *) {
+  REFUSE_IF(count != 1 || limit != 0, COI_NOT_SUPPORTED);
+  std::lock_guard listing(events_lock);
+  auto found = event_results.find(event->opaque[1]);
+  return found == event_results.end() ? COI_SUCCESS : found->second;
 }
 
 COIRESULT COIEventRegisterCallback(const COIEVENT event, COI_EVENT_CALLBACK callback, const void *data,

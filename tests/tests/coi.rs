@@ -5,13 +5,16 @@
 mod headers;
 
 use std::os::unix::process::ExitStatusExt;
+use std::os::unix::thread::JoinHandleExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use offload::{Buffer, Engine, ErrorKind, Place, Process, offload};
-use offload_tests::{Census, alone, eventually, is_gone, send_signal, source, succeed, tests};
+use offload_tests::{Census, alone, eventually, is_gone, on_signal, send_signal};
+use offload_tests::{source, succeed, tests};
 
 const SOON: Duration = Duration::from_secs(30);
 
@@ -214,7 +217,60 @@ mod on_the_coi_emulator {
 mod on_the_coi_model {
     use super::*;
 
+    fn interrupt_handler() -> libc::sighandler_t {
+        // SAFETY: all zeros is a valid action, which is only written to.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGINT, std::ptr::null(), &mut action);
+            action.sa_sigaction
+        }
+    }
+
     tests! {
+        #[ignore = "needs the COI model rig"]
+        fn an_interrupt_while_a_sink_starts_ends_the_source() {
+            let mut scenario = source(|| {
+                on_signal(libc::SIGINT, None);
+                // Linux gives Ctrl-C to the main thread, which is usually the one that starts a sink.
+                let starter = thread::spawn(pid);
+                eventually(SOON, "COI handles SIGINT", || interrupt_handler() != libc::SIG_DFL);
+                // SAFETY: the thread has not been joined.
+                unsafe { libc::pthread_kill(starter.as_pthread_t(), libc::SIGINT) };
+                thread::sleep(SOON);
+                std::process::abort();
+            });
+            scenario.env("OFFLOAD_ENGINES", "coi").env("COI_MODEL_SLOW_START", "1000");
+            assert_eq!(scenario.output().unwrap().status.code(), Some(libc::SIGINT));
+        }
+
+        #[ignore = "needs the COI model rig"]
+        fn the_sources_own_interrupt_handler_stays() {
+            static HANDLED: AtomicBool = AtomicBool::new(false);
+            extern "C" fn note(_: i32) {
+                HANDLED.store(true, SeqCst);
+            }
+            alone(|| {
+                on_signal(libc::SIGINT, Some(note));
+                let process = Process::new(&engine("coi")).unwrap();
+                send_signal(std::process::id(), libc::SIGINT);
+                eventually(SOON, "our handler runs", || HANDLED.load(SeqCst));
+                assert_eq!(process.install(pid), process.id());
+            });
+        }
+
+        #[ignore = "needs the COI model rig"]
+        fn a_call_that_coi_drops_after_a_failed_transfer_fails() {
+            #[offload]
+            fn touch(_: &Buffer<u8>) {}
+            succeed(source(|| {
+                let (process, buffer) = (Process::new(&engine("coi")).unwrap(), Buffer::zeroed(12288).unwrap());
+                let call = touch_call(&buffer).on(&process).spawn();
+                let error = call.wait().unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::ProcessDied);
+                assert!(error.to_string().contains("COI_OUT_OF_MEMORY"), "{error}");
+            }).env("COI_MODEL_BAD_BUFFER", "12288"));
+        }
+
         #[ignore = "needs the COI model rig"]
         fn a_knights_corner_card_is_refused_with_what_its_owner_can_do() {
             succeed(source(|| {

@@ -117,6 +117,7 @@ pub fn claims() -> Vec<String> {
         COIPipelineCreate COIPipelineDestroy COIPipelineRunFunction COIEventRegisterCallback
         COIBufferCreate COIBufferWrite COIBufferRead COIBufferDestroy);
     functions!(Device: COIPipelineStartExecutingRunFunctions COIProcessWaitForShutdown);
+    functions!(Events: COIEventWait);
     functions!(Proxy: COIProcessProxyFlush);
     fields!(Event: opaque);
     fields!(EngineInfo: DriverVersion ISA NumCores MiscFlags NumThreads CoreMaxFrequency Load

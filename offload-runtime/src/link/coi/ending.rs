@@ -20,26 +20,43 @@ use crate::{Error, ErrorKind, Result};
 const FIRST_WAIT_MILLISECONDS: i32 = 200;
 const POLL: Duration = Duration::from_millis(20);
 
-/// How long the source's exit waits for its sinks to be destroyed.
+/// How long the source's exit waits for a sink that is starting, and for all to be destroyed.
 const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
 struct Processes {
     live: Vec<Arc<Process>>,
+    /// The number of the [`Turn`] that lasts now, and how many there have been.
+    turn: Option<u64>,
+    turns: u64,
     source_is_exiting: bool,
 }
 
 static PROCESSES: Mutex<Processes> =
-    Mutex::new(Processes { live: Vec::new(), source_is_exiting: false });
-static DESTROYED: Condvar = Condvar::new();
-static CREATING: Mutex<()> = Mutex::new(());
+    Mutex::new(Processes { live: Vec::new(), turn: None, turns: 0, source_is_exiting: false });
+static CHANGED: Condvar = Condvar::new();
 
 /// To be held while a process is created, so that the source's exit misses none.
-pub(super) fn turn_to_create() -> Result<MutexGuard<'static, ()>> {
-    let turn = CREATING.locked();
-    if !PROCESSES.locked().source_is_exiting {
-        return Ok(turn);
+///
+/// It ends with the first of its clones. So it needs neither the thread in COI, which may hang, nor
+/// the one that waits for it, which may be in a signal handler that calls `exit`.
+#[derive(Clone)]
+pub(super) struct Turn(u64);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        PROCESSES.locked().turn.take_if(|turn| *turn == self.0);
+        CHANGED.notify_all();
     }
-    drop(turn);
+}
+
+pub(super) fn turn_to_create() -> Result<Turn> {
+    let mut all = wait_while(&CHANGED, PROCESSES.locked(), Duration::MAX, |all| all.turn.is_some());
+    if !all.source_is_exiting {
+        all.turns += 1;
+        all.turn = Some(all.turns);
+        return Ok(Turn(all.turns));
+    }
+    drop(all);
     let_the_source_exit();
     Err(Error::new(ErrorKind::Launch, "this program is exiting"))
 }
@@ -56,10 +73,10 @@ pub(super) fn before_the_library_is_unloaded() {
         if role() != Role::Source || mem::replace(&mut PROCESSES.locked().source_is_exiting, true) {
             return;
         }
-        drop(CREATING.locked());
-        let processes = PROCESSES.locked();
+        let processes =
+            wait_while(&CHANGED, PROCESSES.locked(), EXIT_LIMIT, |all| all.turn.is_some());
         processes.live.iter().for_each(|process| process.kill(None));
-        drop(wait_while(&DESTROYED, processes, EXIT_LIMIT, |all| !all.live.is_empty()));
+        drop(wait_while(&CHANGED, processes, EXIT_LIMIT, |all| !all.live.is_empty()));
     }
     sync::at_exit(destroy_all);
 }
@@ -98,7 +115,7 @@ fn end(process: &Arc<Process>) {
 
     let mut processes = PROCESSES.locked();
     processes.live.retain(|other| !Arc::ptr_eq(other, process));
-    DESTROYED.notify_all();
+    CHANGED.notify_all();
     if { processes }.source_is_exiting {
         let_the_source_exit();
     }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use offload_sink::wire::coi::Library;
-use offload_sink::wire::coi::abi::{self, COI_DEVICE_MIC, HOST_LIBRARY, Host};
+use offload_sink::wire::coi::abi::{self, COI_DEVICE_MIC, Events, HOST_LIBRARY, Host};
 
 use super::emulator::Emulator;
 use super::results::check;
@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 /// Intel's library.
 pub(super) struct Coi {
     pub(super) host: Host,
+    /// Never set for the emulator, which reports events as complete too early.
+    pub(super) events: Option<Events>,
     /// Set if the library is Intel's emulator.
     pub(super) emulator: Option<Emulator>,
 }
@@ -32,12 +34,16 @@ impl Coi {
             Error::new(ErrorKind::Launch, text)
         };
         // SAFETY: this is Intel's library, and these are its functions.
-        let (host, library) = unsafe {
+        let (host, events, library) = unsafe {
             let library = Library::open(HOST_LIBRARY).map_err(unusable)?;
-            (Host::find(|name| library.address(name)), library)
+            let address = |name: &str| library.address(name);
+            (Host::find(address), Events::find(address), library)
         };
         let host = host.map_err(|name| unusable(format!("it lacks {name}")))?;
-        Ok(LOADED.get_or_init(|| Self { host, emulator: Emulator::recognize(&library) }))
+        Ok(LOADED.get_or_init(|| {
+            let emulator = Emulator::recognize(&library);
+            Self { host, events: events.ok().filter(|_| emulator.is_none()), emulator }
+        }))
     }
 
     fn count(&self) -> Result<u32> {

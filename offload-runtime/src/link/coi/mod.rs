@@ -7,6 +7,7 @@ mod buffer;
 mod courier;
 mod emulator;
 mod ending;
+mod interrupt;
 mod lane;
 mod library;
 mod memory;

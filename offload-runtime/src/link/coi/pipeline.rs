@@ -4,17 +4,22 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use offload_sink::wire::coi::RUN_FUNCTION;
-use offload_sink::wire::coi::abi::{self, Code, Event};
+use offload_sink::wire::coi::abi::{self, COI_TIME_OUT_REACHED, Code, Event};
 
 use super::buffer::Buffer;
 use super::process::{Handle, Litter, Process, pointer_to};
+use super::results;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The stack of COI's thread in the sink: a main thread's usual one.
 const STACK: u32 = 8 << 20;
+
+/// How often COI is asked whether a run function that has not completed still can.
+const CHECK: Duration = Duration::from_millis(100);
 
 /// The sink's run function.
 pub(super) type Function = Handle<abi::Function>;
@@ -118,10 +123,35 @@ impl Pipeline {
             process.give_up(Some(error.to_string()));
             return Err(Error::new(ErrorKind::ProcessDied, error.to_string()));
         }
-        let (code, return_area) = self.completions.recv().expect("this holds a sender");
+        let (code, return_area) = self.wait(event);
         flush_output();
         process.check("a run function", code)?;
         Ok(return_area)
+    }
+
+    /// Waits for the callback of a run function, or for the end of the process.
+    fn wait(&self, event: Event) -> Completion {
+        loop {
+            match self.completions.recv_timeout(CHECK) {
+                Ok(completion) => return completion,
+                Err(_) => self.end_if_dropped(event),
+            }
+        }
+    }
+
+    /// If a buffer fails to move, COI drops the run function with no callback, and leaves it at the
+    /// head of the pipeline's queue. So even after a mere shortage, the sink cannot go on.
+    fn end_if_dropped(&self, event: Event) {
+        let (Some(events), Ok(_gate)) = (self.process.events, self.process.enter()) else { return };
+        // SAFETY: there is one event, for which the outputs may be null. With no time, it only polls.
+        let code = unsafe {
+            (events.COIEventWait)(1, &event, 0, true.into(), ptr::null_mut(), ptr::null_mut())
+        };
+        if code != COI_TIME_OUT_REACHED
+            && let Err(error) = results::check("a run function", code)
+        {
+            self.process.give_up((code != abi::COI_PROCESS_DIED).then(|| error.to_string()));
+        }
     }
 }
 

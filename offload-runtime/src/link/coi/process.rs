@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use offload_sink::process::{Role, role};
 use offload_sink::wire::coi::IMAGE_NAME;
-use offload_sink::wire::coi::abi::{self, COI_PROCESS_DIED, Code, Host};
+use offload_sink::wire::coi::abi::{self, COI_PROCESS_DIED, Code, Events, Host};
 use offload_sink::wire::coi::startup::Startup;
 
 use super::emulator::Emulated;
 use super::library::{self, Coi};
 use super::pipeline::Completion;
-use super::{ending, results};
+use super::{ending, interrupt, results};
 use crate::link::Life;
 use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
@@ -93,6 +93,7 @@ pub(super) struct Process {
     pub(super) changed: Condvar,
     /// Apart from what [`ending`] does, called only through a [`Gate`].
     pub(super) host: Host,
+    pub(super) events: Option<Events>,
 }
 
 impl Process {
@@ -100,10 +101,11 @@ impl Process {
         let own_copy = coi.emulator.as_ref().map(|it| it.prepare(&mut recipe)).transpose()?;
         let host = own_copy.as_ref().map_or(coi.host, |copy| copy.host);
         ending::before_the_library_is_unloaded();
-        let handle = Handle::new(create(&host, &recipe)?);
+        let handle = Handle::new(interrupt::keeping_the_handler(&host, || create(&host, &recipe))?);
         let emulated = own_copy.map(|copy| copy.adopt(handle)).transpose()?;
         let (life, state, changed) = Default::default();
-        let process = Arc::new(Self { life, handle, emulated, state, changed, host });
+        let process =
+            Arc::new(Self { life, handle, emulated, state, changed, host, events: coi.events });
         ending::keep(&process).map(|()| process)
     }
 

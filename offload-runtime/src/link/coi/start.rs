@@ -55,13 +55,17 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     // COI has no time limits, so a thread does all that may block. It then stays, to watch the sink.
     let ((created, creation), (greeted, greeting)) = (mpsc::sync_channel(0), mpsc::sync_channel(1));
     let turn = ending::turn_to_create()?;
-    let start = Instant::now();
-    sync::spawn("coi-watcher", move || match Process::create(coi, recipe) {
-        Ok(process) if created.send(Ok(process.clone())).is_ok() => {
-            watch(&process, &hello, &greeted)
+    let (start, same_turn) = (Instant::now(), turn.clone());
+    sync::spawn("coi-watcher", move || {
+        let outcome = Process::create(coi, recipe);
+        drop(same_turn);
+        match outcome {
+            Ok(process) if created.send(Ok(process.clone())).is_ok() => {
+                watch(&process, &hello, &greeted)
+            }
+            Ok(too_late) => too_late.kill(None),
+            Err(error) => drop(created.send(Err(error))),
         }
-        Ok(too_late) => too_late.kill(None),
-        Err(error) => drop(created.send(Err(error))),
     })?;
     let process: Arc<Process> = receive(&creation, start, limit)?;
     drop(turn);

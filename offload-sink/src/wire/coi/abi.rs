@@ -259,6 +259,20 @@ functions! {
 }
 
 functions! {
+    /// The source's polling of events, which only Intel's library for cards gets right.
+    Events {
+        COIEventWait(
+            count: u16,
+            events: *const Event,
+            milliseconds: i32,
+            wait_for_all: u8,
+            signaled_count: *mut u32,
+            signaled: *mut u32,
+        );
+    }
+}
+
+functions! {
     /// The sink's functions.
     Device {
         COIPipelineStartExecutingRunFunctions();
