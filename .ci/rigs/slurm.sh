@@ -1,4 +1,6 @@
 # slurm_rig: a Slurm cluster whose nodes, n1 and n2, are both this machine and claim four CPUs each.
+# Each has two GPUs too, of two types, for which any two device files stand in, and a resource that is
+# only a count.
 slurm_rig() {
   need_servers slurmctld slurmd slurm-client munge
   # Slurm binds to whatever this machine's name resolves to.
@@ -7,7 +9,7 @@ slurm_rig() {
   new_folder dir slurm
   mkdir "$dir"/{state,n1,n2}
   unset "${!SLURM_@}"
-  export SLURM_CONF=$dir/slurm.conf OFFLOAD_CACHE=$dir
+  export SLURM_CONF=$dir/slurm.conf OFFLOAD_CACHE=$dir SLURM_RIG=$dir
   cat >"$SLURM_CONF" <<END
 ClusterName=rig
 SlurmctldHost=localhost(127.0.0.1)
@@ -26,10 +28,14 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=100
+GresTypes=gpu,scratch
+SchedulerParameters=bf_interval=1
 SlurmdParameters=config_overrides
-NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[$((port + 1))-$((port + 2))] CPUs=4 RealMemory=1000
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[$((port + 1))-$((port + 2))] CPUs=4 RealMemory=1000 Gres=gpu:old:1,gpu:new:1,scratch:2G
 PartitionName=all Nodes=ALL Default=YES
 END
+  printf 'Name=gpu Type=%s File=%s\n' old /dev/zero new /dev/full >"$dir/gres.conf"
+  echo Name=scratch Count=2G Flags=CountOnly >>"$dir/gres.conf"
   chmod go+x "$dir"
   mungekey -c -k "$dir/munge.key"
   serve "$dir/munge.log" munged -F --key-file="$dir/munge.key" --socket="$dir/munge.sock" \

@@ -5,7 +5,7 @@
 ssh_rig() {
   need_servers openssh-server
   need tcsh
-  local dir port=$((22000 + $$ % 2000))
+  local dir port=$((22000 + $$ % 400 * 5))
   new_folder dir ssh
   mkdir -p "$dir"/{bin,arm,"the card's home"} /run/sshd
 
@@ -40,8 +40,62 @@ END
   chmod +x "$dir/bin/ssh" "$dir/arm/uname"
 
   serve_with_aarch64 "$dir" /usr/sbin/sshd -D -e -f "$dir/sshd_config"
-  export PATH=$dir/bin:$PATH SSH_RIG=$dir
+  export PATH=$dir/bin:$PATH SSH_RIG=$dir SSH_RIG_PORT=$port
   await "$dir/log" ssh -o BatchMode=yes card true
+}
+
+# current_ssh_rig: after ssh_rig, adds OpenSSH 10. Its `ssh`, in $SSH_RIG/current, also knows these:
+#   strict      its sshd, with a key that is missing until it is copied to $SSH_RIG/mended
+#   shared      another, with no key and a ControlPath
+#   busy        another, which lets one client log in at a time
+#   dropbear    that server, with its default limits
+#   card-no-input, card-no-session, card-in-background      `card`, with settings meant for a tunnel
+current_ssh_rig() {
+  need dropbear-bin
+  local dir=$SSH_RIG port=$SSH_RIG_PORT openssh=$RIGS/openssh/bin name limit
+  [[ -x $openssh/sshd ]] || micromamba create -q -y -p "$RIGS/openssh" -c conda-forge openssh=10
+  mkdir -p "$dir"/{current,dropbear/.ssh} /var/empty
+  for name in strict shared busy dropbear; do
+    printf 'Host %s\nPort %s\n' $name $((++port)) >>"$dir/current/config"
+    if [[ $name == dropbear ]]; then
+      serve_dropbear "$dir" $port
+    else
+      [[ $name == busy ]] && limit=1 || limit=10:30:100
+      sed "/^UsePAM/d; s/:$SSH_RIG_PORT\$/:$port/" "$dir/sshd_config" >"$dir/$name.conf"
+      serve "$dir/$name.log" "$openssh/sshd" -D -e -f "$dir/$name.conf" -o MaxStartups=$limit
+    fi
+    echo "[127.0.0.1]:$port $(<"$dir/host.pub")" >>"$dir/known_hosts"
+    # To connect and see would count as a failed login.
+    await "$dir/$name.log" grep -q "0100007F:$(printf %04X $port) 00000000:0000 0A" /proc/net/tcp
+  done
+  cat - "$dir/config" >>"$dir/current/config" <<END
+Host strict
+IdentityFile $dir/mended
+Host shared
+ControlPath $dir/master
+Host busy dropbear card-no-* card-in-background
+IdentityFile $dir/card
+Host card-no-input
+StdinNull yes
+Host card-no-session
+SessionType none
+Host card-in-background
+ForkAfterAuthentication yes
+Host *
+IgnoreUnknown UseKeychain
+UseKeychain yes
+END
+  printf '#!/bin/sh\nexec %s -F %s "$@"\n' "$openssh/ssh" "$dir/current/config" >"$dir/current/ssh"
+  chmod +x "$dir/current/ssh"
+}
+
+# serve_dropbear FOLDER PORT: it reads keys only from a home folder, so it gets a passwd of its own.
+serve_dropbear() {
+  cp "$1/card.pub" "$1/dropbear/.ssh/authorized_keys"
+  echo "root:x:0:0::$1/dropbear:/bin/sh" >"$1/passwd"
+  dropbearconvert openssh dropbear "$1/host" "$1/dropbear/host" 2>/dev/null
+  serve "$1/dropbear.log" unshare --mount sh -ec 'mount --bind "$0" /etc/passwd; exec "$@"' "$1/passwd" \
+    dropbear -F -E -s -P "$1/dropbear/pid" -p "127.0.0.1:$2" -r "$1/dropbear/host"
 }
 
 # ssh_login FOLDER NAME SHELL: a key with which `ssh NAME` gets that login shell.

@@ -18,4 +18,6 @@ jobs:
       options: --privileged --init --hostname localhost
     steps:
       - uses: actions/checkout@v4
+      # The ssh rig takes a current OpenSSH from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

@@ -182,6 +182,32 @@ tests! {
         refused(Process::new(&far_side(&scratch, "exec yes")), &["other than a shell's answers"]);
     }
 
+    fn a_far_side_with_no_shell_is_named() {
+        refused(Process::new(&engine("exec:env PATH=/nowhere")), &["needs `sh`", "busybox"]);
+        // Some runtimes end with 1 whatever the cause.
+        let scratch = Scratch::new();
+        let runtime = far_side(&scratch, r#"echo 'exec: "sh": executable file not found' >&2; exit 1"#);
+        refused(Process::new(&runtime), &["needs `sh`", "busybox"]);
+    }
+
+    fn variables_and_arguments_that_linux_cannot_pass_are_named() {
+        let scratch = Scratch::new();
+        for engine in [far_side(&scratch, ""), Engine::local()] {
+            let (sink, huge) = (|| Process::builder(&engine), "x".repeat(4 << 20));
+            let many = (0..80).fold(sink(), |sink, _| sink.arg(&huge[..100_000]));
+            for (sink, cause) in [
+                (sink().env("BIG", &huge), "the variable BIG has 4194304 bytes"),
+                (sink().arg("small").arg(&huge), "argument 2 has 4194304 bytes"),
+                (many, "8000000 bytes in all"),
+            ] {
+                let error = sink.build().unwrap_err().to_string();
+                assert!(error.contains(cause) && !error.contains("noexec"), "{error}");
+            }
+            let sink = sink().env("BIG", &huge[..100_000]).build().unwrap();
+            assert_eq!(variable_call("BIG").on(&sink).run().unwrap().unwrap().len(), 100_000);
+        }
+    }
+
     fn a_silent_carrier_is_ended_after_the_time_limit() {
         let (mut source, scratch) = (launcher(), Scratch::new());
         let far = far_side(&scratch, r#"echo $$ >"$scratch/id"; printf Password: >&2; exec sleep 1000"#);
@@ -255,10 +281,25 @@ mod in_busybox {
 
     /// The rig's root, with a file system that has `options` for a cache.
     fn root(options: &str) -> Engine {
+        root_after(&format!("mount -t tmpfs -o {options} none /tmp; export OFFLOAD_CACHE=/tmp"))
+    }
+
+    /// The rig's root, after commands whose mounts only the sink sees.
+    fn root_after(commands: &str) -> Engine {
         let root = quoted(env::var("BUSYBOX_ROOT").expect("run `bash .ci/run busybox`"));
-        let mount = format!(r#"mount -t tmpfs -o {options} none /tmp && exec "$@""#);
-        engine(&format!(
-            "exec:unshare --mount-proc --root {root} sh -c '{mount}' - env OFFLOAD_CACHE=/tmp"
+        let script = quoted(format!(r#"{commands}; exec "$@""#));
+        engine(&format!("exec:unshare --mount-proc --root {root} sh -ec {script} -"))
+    }
+
+    /// The rig's root, with these files in `/lib`, on a kernel that says it is `machine`. Only a
+    /// function can stand in for `uname`, since busybox's shell prefers its own tools to any file.
+    fn system(machine: &str, loaders: &str) -> Engine {
+        root_after(&format!(
+            r#"mount -t tmpfs none /tmp; mkdir /tmp/root; cd /tmp/root; mkdir lib tmp proc
+            cp -a /bin /dev .; mount -t proc none proc; (cd lib; touch {loaders})
+            export OFFLOAD_CACHE=/tmp
+            set -- chroot . sh -c 'uname() {{ [ $1 = -m ] && echo {machine} || echo Linux; }}
+            . /proc/self/fd/0'"#
         ))
     }
 
@@ -279,6 +320,65 @@ mod in_busybox {
         #[ignore = "needs the busybox rig"]
         fn arguments_and_variables_stay_text() {
             text_stays_text(&root("rw"));
+        }
+
+        #[ignore = "needs the busybox rig"]
+        fn the_cache_is_in_roots_home_unless_that_is_read_only() {
+            let read_only = "mount -o remount,ro /root";
+            let used_before = format!("mkdir -p /root/.cache/offload; {read_only}");
+            for (state, cache) in
+                [("true", "/root/.cache/offload"), (read_only, "/tmp/offload-0"), (&used_before, "/tmp/offload-0")]
+            {
+                let far = root_after(&format!(
+                    "mount -t tmpfs none /tmp; mount -t tmpfs none /root; {state}
+                    unset OFFLOAD_CACHE XDG_CACHE_HOME TMPDIR; export HOME=/root"
+                ));
+                let path = executable_call().on(&Process::new(&far).unwrap()).run().unwrap();
+                assert!(path.starts_with(cache), "{state}: {path:?}");
+            }
+        }
+
+        #[ignore = "needs the busybox rig"]
+        fn a_32_bit_system_on_a_64_bit_kernel_needs_a_32_bit_card() {
+            for (loaders, target) in [
+                ("ld-linux-armhf.so.3", "armv7-unknown-linux-gnueabihf"),
+                ("ld-musl-armhf.so.1", "armv7-unknown-linux-gnueabihf"),
+                ("ld-linux-armhf.so.3 ld-linux-aarch64.so.1", "aarch64-unknown-linux-gnu"),
+                ("no-loader", "aarch64-unknown-linux-gnu"),
+            ] {
+                refused(Process::new(&system("aarch64", loaders)), &[&format!("--target {target}")]);
+            }
+        }
+
+        #[ignore = "needs the busybox rig"]
+        fn a_32_bit_system_gets_the_bundles_32_bit_card() {
+            let scenario = source(|| {
+                for (loader, card) in [("ld-linux-armhf.so.3", "armv7"), ("ld-linux-aarch64.so.1", "aarch64")] {
+                    refused(Process::new(&system("aarch64", loader)), &[&format!("this is the {card} card")]);
+                }
+            });
+            // A bundle as `docs/cards.md` describes it, whose cards only say which they are.
+            let mut bytes = fs::read(env::current_exe().unwrap()).unwrap();
+            let mut index = format!("{} {}-unknown-linux-gnu\n", bytes.len(), env::consts::ARCH);
+            for (card, library) in [("aarch64", "gnu"), ("armv7", "gnueabihf")] {
+                let script = format!("#!/bin/sh\necho this is the {card} card >&2\n");
+                index += &format!("{} {card}-unknown-linux-{library}\n", script.len());
+                bytes.extend(script.bytes());
+            }
+            bytes.extend(index.bytes().chain((index.len() as u64).to_le_bytes()));
+            let scratch = Scratch::new();
+            fs::write(scratch.join("bytes"), [&bytes[..], b"\0offload-cards-1"].concat()).unwrap();
+            succeed(Command::new("install").args([scratch.join("bytes"), scratch.join("app")]));
+            let mut bundle = Command::new(scratch.join("app"));
+            bundle.envs(scenario.get_envs().map(|(name, value)| (name, value.unwrap())));
+            succeed(bundle.args(scenario.get_args()));
+        }
+
+        #[ignore = "needs the busybox rig"]
+        #[cfg(target_arch = "x86_64")]
+        fn a_32_bit_system_with_no_card_of_its_own_gets_our_c_library() {
+            let sink = Process::new(&system("x86_64", "ld-linux.so.2")).unwrap();
+            assert_eq!(sink_id_call().on(&sink).run().unwrap(), sink.id());
         }
 
         #[ignore = "needs the busybox rig"]

@@ -1,6 +1,23 @@
 //! The `slurm` engine, in an allocation of three CPUs on each of the nodes n1 and n2.
 
+#[path = "slurm/shares.rs"]
+mod in_allocation_of_its_own;
 mod remote;
+
+mod recipe {
+    include!("slurm/recipe.rs");
+
+    offload_tests::tests! {
+        fn the_manuals_pool_goes_on_without_a_bad_node() {
+            let mut source = offload_tests::source(|| main().unwrap());
+            assert!(include_str!("../../docs/slurm.md").contains(include_str!("slurm/recipe.rs")));
+            source.env("OFFLOAD_ENGINES", "exec:false, local");
+            let (out, err) = offload_tests::succeed(&mut source);
+            let total: u64 = (0..100u64).map(|seed| seed.wrapping_mul(6364136223846793005) >> 60).sum();
+            assert!(out.ends_with(&format!("\n{total}\n")) && err.contains("without exec:false"), "{out}{err}");
+        }
+    }
+}
 
 mod in_allocation {
     use std::collections::BTreeSet;

@@ -1,11 +1,13 @@
 //! The `ssh://` engine: its command line, and then a real sshd.
 
+#[path = "ssh/logins.rs"]
+mod current_on_sshd;
 mod remote;
 
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use offload::{Engine, ErrorKind, Process};
+use offload::{Engine, ErrorKind, Pool, Process};
 use offload_tests::{source, succeed, tests};
 use remote::*;
 
@@ -31,6 +33,39 @@ tests! {
             echo 'kex_exchange_identification: read: Connection reset by peer' >&2; exit 255"#;
         let out = with_stand_in("ssh://board", drops_the_first);
         assert!(out.contains("Ok(())"), "{out}");
+    }
+
+    fn a_login_that_is_dropped_in_other_words_is_tried_again() {
+        let drops_the_first = r#"mkdir "$scratch/tried" 2>/dev/null || exec sh
+            echo 'the server hung up' >&2; exit 255"#;
+        let out = with_stand_in("ssh://board", drops_the_first);
+        assert!(out.contains("Ok(())"), "{out}");
+    }
+
+    fn a_pool_makes_one_login_that_is_refused_and_its_other_engines_start() {
+        let mut source = source(|| {
+            let pool = Pool::new(&Engine::all().unwrap(), 4).unwrap();
+            // The pool's own retries are over by then.
+            thread::sleep(Duration::from_secs(1));
+            sink_id_call().on(&pool).run().unwrap();
+        });
+        let scratch = Scratch::new();
+        scratch.script("ssh", r#"case "$*" in *"-l known "*) exec sh ;; esac
+            echo login >>"$scratch/log"; echo 'Permission denied (publickey).' >&2; exit 255"#);
+        source.env("PATH", scratch.search_path()).env("OFFLOAD_CACHE", scratch.join("cache"));
+        let (_, err) = succeed(source.env("OFFLOAD_ENGINES", "ssh://unknown@board, ssh://known@board"));
+        assert_eq!(fs::read_to_string(scratch.join("log")).unwrap(), "login\n", "{err}");
+    }
+
+    fn a_host_that_was_down_is_tried_again_at_once() {
+        let mut source = source(|| {
+            refused(Process::new(&engine("ssh://board")), &["Connection refused"]);
+            Process::new(&engine("ssh://board")).unwrap();
+        });
+        let scratch = Scratch::new();
+        scratch.script("ssh", r#"mkdir "$scratch/tried" 2>/dev/null || exec sh
+            echo 'ssh: connect to host board port 22: Connection refused' >&2; exit 255"#);
+        succeed(source.env("PATH", scratch.search_path()).env("OFFLOAD_CACHE", scratch.join("cache")));
     }
 }
 

@@ -66,7 +66,10 @@ fn parse_item(item: &str) -> Result<Vec<Kind>, String> {
         ("emulate", triple) => Kind::Emulate(parse_triple(triple)?),
         ("ssh", address) => Kind::Remote(Carrier::Ssh(Destination::parse(address)?)),
         ("exec", command) => Kind::Remote(Carrier::Exec(parse_command(command)?)),
-        ("slurm", "") => return Ok(slurm::nodes()?.into_iter().map(on_node).collect()),
+        ("slurm", "") => {
+            let nodes = slurm::nodes().map_err(|error| error.to_string())?;
+            return Ok(nodes.into_iter().map(on_node).collect());
+        }
         ("slurm", node) if is_name(node) => on_node(node.to_owned()),
         ("slurm", _) => return Err("write `slurm` for every node, or `slurm:NODE` for one".into()),
         ("coi", "") => match coi::card_count() {

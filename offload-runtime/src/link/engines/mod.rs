@@ -2,6 +2,7 @@
 
 mod emulate;
 mod list;
+mod oversize;
 pub(super) mod remote;
 
 use std::fmt;
@@ -25,7 +26,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// Starts a sink, and returns once it has answered the handshake.
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
-        match self {
+        let outcome = match self {
             Self::Local => super::shm::launch(launch),
 
             Self::Emulate(triple) => emulate::launch(triple, launch),
@@ -33,7 +34,8 @@ impl Kind {
             Self::Remote(carrier) => remote::launch(carrier, launch),
 
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
-        }
+        };
+        outcome.map_err(|error| oversize::explain(error, launch))
     }
 }
 

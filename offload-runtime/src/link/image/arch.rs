@@ -67,6 +67,16 @@ impl Arch {
         }
     }
 
+    /// From the path of glibc's or musl's loader, on x86 and ARM.
+    pub(super) fn of_loader(path: &str) -> Option<&'static Self> {
+        Self::named(match path.rsplit('/').next()?.rsplit_once(".so.")? {
+            ("ld-linux", "2") => "i686",
+            ("ld-linux", "3") => "arm",
+            ("ld-linux-x86-64", _) => "x86_64",
+            (name, _) => name.strip_prefix("ld-linux-").or(name.strip_prefix("ld-musl-"))?,
+        })
+    }
+
     pub(super) fn of_machine(machine: Machine) -> Option<&'static Self> {
         ALL.iter().find(|arch| arch.machine == machine)
     }

@@ -65,6 +65,18 @@ impl Platform {
         Self { name: name.into(), arch, cpu, libc: None }
     }
 
+    /// The 32-bit system on this 64-bit kernel, if `loaders`, a path on each line, has only its own.
+    pub(crate) fn narrowed_to(&self, loaders: &str) -> Option<Self> {
+        let name = match self.arch() {
+            "aarch64" => "armv7l",
+            "x86_64" => "i686",
+            _ => return None,
+        };
+        let arch = Arch::named(name);
+        let has = |arch| loaders.lines().any(|path| Arch::of_loader(path) == arch);
+        (has(arch) && !has(self.arch)).then(|| Self { name: name.into(), arch, ..self.clone() })
+    }
+
     /// A Xeon Phi x200, which has AVX-512 but not the parts that `x86-64-v4` adds to its foundation.
     pub(crate) fn knights_landing() -> Self {
         let flags = "fxsr sse sse2 pni ssse3 sse4_1 sse4_2 popcnt cx16 lahf_lm abm movbe aes \

@@ -1,6 +1,8 @@
 //! Errors that say at which stage a launch failed, and what to do about it.
 
 use super::Carrier;
+use super::ssh::Failure;
+use crate::link::engines::oversize;
 use crate::link::image::Platform;
 use crate::{Error, ErrorKind};
 
@@ -17,7 +19,7 @@ impl Stage {
     pub(super) fn failed(self, carrier: &Carrier, cause: &Error) -> Error {
         let said = cause.to_string();
         let (verb, remedy) = match self {
-            Self::Connect => ("connect to", for_connection(carrier, &said)),
+            Self::Connect => ("connect to", for_connection(carrier, cause)),
             Self::Upload => ("upload to", for_upload(&said).map(Into::into)),
             Self::Start => ("start a sink on", said.contains(SILENCE).then(|| NOT_A_SINK.into())),
         };
@@ -28,7 +30,8 @@ impl Stage {
 const NOT_A_SINK: &str = "check that the image is built from this program, or give a slow machine \
     more seconds in OFFLOAD_START_TIMEOUT";
 
-fn for_connection(carrier: &Carrier, said: &str) -> Option<String> {
+fn for_connection(carrier: &Carrier, cause: &Error) -> Option<String> {
+    let said = cause.to_string();
     let says = |words: &str| said.contains(words);
     Some(match carrier {
         _ if said.starts_with("cannot run") => "install that program, or put it on PATH".into(),
@@ -36,18 +39,49 @@ fn for_connection(carrier: &Carrier, said: &str) -> Option<String> {
         _ if says(SILENCE) => "check that the far side is up and asks nothing at login, or give \
             it more seconds in OFFLOAD_START_TIMEOUT"
             .into(),
+        Carrier::Slurm(_) if said.starts_with("`scontrol") => {
+            "check that the job still runs, and that Slurm's controller answers".into()
+        }
+        _ if lacks_shell(cause) => "something is missing there: the far side needs `sh` and the \
+            basic tools, so add busybox to an image that has none"
+            .into(),
+        Carrier::Ssh(_) if Failure::of(cause) == Failure::SessionRefused => {
+            "the shared connection \
+            is full, for sshd's MaxSessions is 10 by default: start fewer sinks there, raise that, \
+            or install a key so that the others can log in"
+                .into()
+        }
+        Carrier::Ssh(_) if says("authentication failures") => {
+            "`ssh` offers too many keys: set IdentityFile and IdentitiesOnly in ~/.ssh/config"
+                .into()
+        }
         Carrier::Ssh(_) if says("Host key verification failed") => {
             format!("run `ssh {carrier}` once, and check the host's key")
         }
         Carrier::Ssh(_) if says("Permission denied (") => {
             format!("passwords are never asked for: install a key with `ssh-copy-id {carrier}`")
         }
+        Carrier::Ssh(_) if Failure::of(cause) == Failure::Dropped => format!(
+            "the server may be busy (MaxStartups), or shut this address out after failed logins \
+             (PerSourcePenalties): wait, and check that `ssh {carrier} sh -c true` works"
+        ),
         Carrier::Ssh(_) => format!("check that `ssh {carrier} sh -c true` works with no prompt"),
         Carrier::Exec(_) => "the command must run `sh -c ...` and pass standard input on, with no \
             terminal: `docker exec -i NAME`, not `-t`"
             .into(),
         Carrier::Slurm(node) => format!("check that `srun -N1 -n1 --overlap -w {node} true` works"),
     })
+}
+
+/// POSIX gives 127 for a command that is not found. Some container runtimes only say so.
+fn lacks_shell(error: &Error) -> bool {
+    let misses_sh = |line: &str| {
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && !"-._".contains(c));
+        let names_sh = words.any(|word| word == "sh") && !line.starts_with("  | sh: ");
+        names_sh && (line.contains("not found") || line.contains("No such file"))
+    };
+    error.exit_status().and_then(|status| status.code()) == Some(127)
+        || error.to_string().lines().any(misses_sh)
 }
 
 fn for_upload(said: &str) -> Option<&'static str> {
@@ -73,7 +107,9 @@ pub(super) fn for_start(error: &Error, noise: &str, platform: &Platform) -> Erro
     let said = error.to_string();
     let says = |words: &str| said.contains(words);
     let (code, arch) = (error.exit_status().and_then(|status| status.code()), platform.arch());
-    let remedy = if says("`GLIBC_") || says("'GLIBC_") {
+    let remedy = if oversize::is_the_cause(error) {
+        None
+    } else if says("`GLIBC_") || says("'GLIBC_") {
         Some(format!(
             "its glibc is older than the image's: build the card for that version with \
              cargo-zigbuild, or for {arch}-unknown-linux-musl"

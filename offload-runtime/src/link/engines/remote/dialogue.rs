@@ -49,10 +49,15 @@ impl Dialogue {
         Ok(dialogue)
     }
 
+    /// Teaches the shell the steps, which [`Self::ask`] needs.
+    pub(super) fn define_steps(&mut self) -> Result<()> {
+        let code = STEPS.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
+        self.send(code.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes())
+    }
+
     /// Defines the steps and starts `offload_probe`, whose answers come next.
     pub(super) fn greet(&mut self) -> Result<()> {
-        let code = STEPS.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
-        self.send(code.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes())?;
+        self.define_steps()?;
         let banner = self.ask(&[&"offload_probe"])?;
         self.note(&banner);
         Ok(())

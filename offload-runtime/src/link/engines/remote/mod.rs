@@ -10,13 +10,16 @@ mod dialogue;
 mod digest;
 pub(in crate::link) mod environment;
 mod libraries;
+mod logins;
 mod parcel;
 mod progress;
+mod share;
 mod shell;
 pub(super) mod slurm;
 mod ssh;
 mod turns;
 
+use std::env::consts::ARCH;
 use std::ffi::OsStr;
 
 use offload_sink::wire::stream::LINK_NAME;
@@ -24,11 +27,12 @@ use offload_sink::wire::stream::LINK_NAME;
 pub(super) use carrier::Carrier;
 pub(super) use ssh::Destination;
 
-use crate::link::image::{self, Platform};
+use crate::link::image::{self, Image, Platform};
 use crate::link::{Connection, Launch, stream};
 use crate::{Error, ErrorKind, Result};
 use advice::Stage;
 use cache::{Cache, CacheSettings};
+use carrier::Probe;
 use environment::Environment;
 use libraries::Installed;
 use parcel::Parcel;
@@ -38,14 +42,13 @@ pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
     let settings = CacheSettings::from_env()?;
     environment::check(launch)?;
     let (mut far, probe) = carrier.connect(Launch::time_limit()?)?;
-    let platform = Platform::from_probe(&probe.machine, &probe.cpu_flags);
-    let image = image::select(&platform, launch).map_err(|error| error.context(carrier))?;
+    let (platform, image) = choose(&probe, launch).map_err(|error| error.context(carrier))?;
     let environment = Environment::new(carrier, &probe, launch);
 
     let mut cache = Cache::open(&mut far, carrier, settings)?;
     let installed = Installed::new(cache.install(&mut far, &Parcel::of_image(&image)?)?);
     let libraries = image.libraries(launch)?;
-    let has_our_libc = platform.arch() == std::env::consts::ARCH && image.glibc()?.is_some();
+    let has_our_libc = platform.arch() == ARCH && image.glibc()?.is_some();
     let installed =
         installed.complete(&mut far, &mut cache, &environment, libraries, has_our_libc)?;
 
@@ -56,6 +59,23 @@ pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
     let hello = launch.hello(!image.is_this_executable());
     stream::connect(child, &hello, image.rebuild_command(), &carrier.to_string())
         .map_err(|error| advice::for_start(&error, &noise, &platform))
+}
+
+/// The image for the far side, which may be a 32-bit system on a 64-bit kernel.
+fn choose(probe: &Probe, launch: &Launch) -> Result<(Platform, Image)> {
+    let on = |platform: Platform| image::select(&platform, launch).map(|image| (platform, image));
+    let kernel = Platform::from_probe(&probe.machine, &probe.cpu_flags);
+    let Some(system) = kernel.narrowed_to(&probe.loaders) else { return on(kernel) };
+    match on(system) {
+        // The kernel still runs a 64-bit image that is static, or that our own glibc can go with.
+        Err(error) if error.kind() == ErrorKind::Launch => match on(kernel) {
+            Ok((kernel, image)) if kernel.arch() == ARCH || image.glibc()?.is_none() => {
+                Ok((kernel, image))
+            }
+            _ => Err(error.context("its system is 32-bit, on a 64-bit kernel")),
+        },
+        outcome => outcome,
+    }
 }
 
 fn refusal(text: impl Into<String>) -> Error {

@@ -6,14 +6,16 @@
 
 offload_end_answer() { printf '\n--%s--\n' offload; }
 
-# Answers: whatever the start-up files printed; the CPU; its flags; the loader's path; and the whole
-# environment, if the carrier has passed the source's on.
+# Answers: whatever the start-up files printed; the kernel's CPU; the loaders; the CPU's flags; the
+# loader's path; and the whole environment, if the carrier has passed the source's on.
 offload_probe() (
   if [ -t 0 ]; then echo 'the input is a terminal' >&2; exit 1; fi
   offload_end_answer
   system=$(uname -s) || exit
   if [ "$system" != Linux ]; then echo "it runs $system, and a sink needs Linux" >&2; exit 1; fi
   uname -m
+  offload_end_answer
+  for loader in /lib/ld-*.so.* /lib64/ld-*.so.*; do [ ! -e "$loader" ] || echo "$loader"; done
   offload_end_answer
   sed -n -e '/^flags/{p;q;}' -e '/^[Ff]eatures/{p;q;}' -e '/^isa/{p;q;}' /proc/cpuinfo 2>/dev/null
   offload_end_answer
@@ -22,12 +24,18 @@ offload_probe() (
   if [ "${OFFLOAD_CARRIER-}" ]; then env; fi
 )
 
+# For root, busybox's `test -w` is true even on a read-only file system, so this also tries.
+offload_home_is_writable() {
+  set -- "${HOME-}/.cache/offload"
+  [ -w "${HOME-}" ] && if [ -d "$1" ]; then touch -c "$1"; else mkdir -p "$1"; fi 2>/dev/null
+}
+
 # offload_open PARENT: answers with the cache's path. Others may be able to write to a PARENT.
 offload_open() (
   umask 077
   parent=${1:-${OFFLOAD_CACHE-}}
   case $parent in '~' | '~/'*) parent=$HOME${parent#?} ;; esac
-  if [ -z "$parent" ] && { [ "${XDG_CACHE_HOME-}" ] || [ -w "${HOME-}" ]; }; then
+  if [ -z "$parent" ] && { [ "${XDG_CACHE_HOME-}" ] || offload_home_is_writable; }; then
     cache=${XDG_CACHE_HOME:-$HOME/.cache}/offload
   else
     cache=${parent:-${TMPDIR:-/tmp}}/offload-$(id -u) || exit
