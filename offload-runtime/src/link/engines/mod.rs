@@ -2,6 +2,7 @@
 
 mod emulate;
 mod list;
+mod oversize;
 pub(super) mod remote;
 
 use std::fmt;
@@ -31,7 +32,7 @@ impl Kind {
         remote::environment::check(launch)?;
         // Images stay open, and so do the descriptors of COI's library.
         descriptors::fill_standard();
-        match self {
+        let outcome = match self {
             Self::Local => super::shm::launch(launch),
 
             Self::Emulate(triple) => emulate::launch(triple, launch),
@@ -39,7 +40,8 @@ impl Kind {
             Self::Remote(carrier) => remote::launch(carrier, launch),
 
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
-        }
+        };
+        outcome.map_err(|error| oversize::explain(error, launch))
     }
 }
 
