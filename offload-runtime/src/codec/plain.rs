@@ -184,7 +184,7 @@ impl<'de, T: Serialize + ?Sized, D: Deserialize<'de> + Borrow<T>> Plain<'de> for
 
     #[inline]
     fn decode(input: &mut &'de [u8]) -> Result<D> {
-        value::decode(input)
+        value::decode_as::<T, D>(input)
     }
 
     fn read(rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {
@@ -207,7 +207,7 @@ impl<'de, T: Serialize + Deserialize<'de>, const N: usize> Plain<'de> for SerdeA
     }
 
     fn decode(input: &mut &'de [u8]) -> Result<[T; N]> {
-        value::decode::<Vec<T>>(input)?.try_into().map_err(|_| malformed())
+        value::decode_as::<[T], Vec<T>>(input)?.try_into().map_err(|_| malformed())
     }
 
     fn read(rehearsal: &mut Rehearsal<'de>) -> Result<(), Fault> {

@@ -46,6 +46,10 @@ impl Depth {
         fault
     }
 
+    pub(super) fn was_exceeded(&self) -> bool {
+        self.refused.is_some()
+    }
+
     #[inline(never)]
     fn check(&mut self) -> Result<(), Fault> {
         let marker = 0_u8;

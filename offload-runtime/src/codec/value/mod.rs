@@ -15,6 +15,7 @@ mod depth;
 mod fault;
 mod plain;
 mod proofs;
+mod renamed;
 mod shape;
 mod tagged;
 mod tags;
@@ -22,6 +23,7 @@ mod tags;
 mod tests;
 mod write;
 
+use std::borrow::Borrow;
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -31,7 +33,7 @@ use self::bytes::{Input, Output};
 pub use self::fault::Fault;
 use self::plain::PlainReader;
 use self::proofs::{Habit, Receiver};
-use self::tagged::{Manner, TaggedReader};
+use self::tagged::{Ledger, Manner, TaggedReader, Written};
 use self::write::{Doubt, Notes, Transcript, Writer};
 use crate::{Error, ErrorKind, Result};
 
@@ -150,9 +152,25 @@ fn prove(rehearse: Rehearse, transcript: &Transcript, data: &[u8]) -> bool {
     proven
 }
 
-/// Takes one value off the front of `input`.
+/// Takes one value off the front of `input`, where a `T` was encoded for a receiver of the type `D`.
+#[inline]
+pub(crate) fn decode_as<'de, T: Serialize + ?Sized, D: Deserialize<'de> + Borrow<T>>(
+    input: &mut &'de [u8],
+) -> Result<D> {
+    decode_with(input, |value: &D, writer| writer.write::<T>(value.borrow()))
+}
+
+/// The same for a type that may have no `Serialize`. It refuses fields that are renamed one way only.
+#[inline]
 pub(crate) fn decode<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<T> {
-    let [PLAIN, data @ ..] = *input else { return decode_tagged(input) };
+    decode_with(input, |_, _| Err(Fault::new("that cannot be checked for this kind of parameter")))
+}
+
+/// Serializes a value that has just been read.
+type Rewrite<T> = fn(&T, &mut Writer<'_, Transcript>) -> Result<(), Fault>;
+
+fn decode_with<'de, T: Deserialize<'de>>(input: &mut &'de [u8], rewrite: Rewrite<T>) -> Result<T> {
+    let [PLAIN, data @ ..] = *input else { return decode_tagged(input, rewrite) };
     let mut reader = PlainReader::new(data);
     let outcome = T::deserialize(&mut reader);
     *input = reader.rest();
@@ -160,12 +178,36 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<
 }
 
 #[inline(never)]
-fn decode_tagged<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<T> {
-    let (tags, data) = split_tagged(input).map_err(|fault| fault.into_error("deserialized"))?;
-    let mut reader = TaggedReader::new(tags, data, Manner::ByName);
-    let outcome = reader.whole(|reader| T::deserialize(reader));
+fn decode_tagged<'de, T: Deserialize<'de>>(
+    input: &mut &'de [u8],
+    rewrite: Rewrite<T>,
+) -> Result<T> {
+    let unreadable = |fault: Fault| fault.into_error("deserialized");
+    let (tags, data) = split_tagged(input).map_err(unreadable)?;
+    let read = |exact: Written<'de>| {
+        let mut reader = TaggedReader::new(tags, data, Manner::ByName);
+        reader.spelling.exact = exact;
+        (reader.whole(|reader| T::deserialize(reader)), reader)
+    };
+    let (mut outcome, mut reader) = read(Written::new());
+    if reader.has_guessed() {
+        let trial = |exact: &Written<'de>| {
+            let (outcome, reader) = read(exact.clone());
+            let written = outcome.and_then(|value| ledger(&|writer| rewrite(&value, writer)));
+            (written, reader.spelling.guessed)
+        };
+        let exact = Ledger::of(tags, data).and_then(|sent| renamed::look_alikes(&sent, &trial));
+        (outcome, reader) = read(exact.map_err(unreadable)?);
+    }
     *input = reader.rest();
     reader.conclude(outcome)
+}
+
+fn ledger(serialize: Run<'_, Transcript>) -> Result<Ledger, Fault> {
+    let mut data = Vec::new();
+    let mut writer = Writer::new(&mut data, Receiver::of(|_| Ok(())), Transcript::new(false));
+    serialize(&mut writer)?;
+    Ledger::of(writer.notes.tags.bytes(), writer.out.written())
 }
 
 fn split_tagged(value: &[u8]) -> Result<(&[u8], &[u8]), Fault> {

@@ -105,27 +105,11 @@ impl<'a, 'de> Parts<'a, 'de> {
     fn field_name(&mut self) -> Result<&'de str, Fault> {
         let name = self.reader.tags.name()?;
         let in_place = self.fields.get(self.taken - 1) == Some(&name);
-        Ok(if in_place { name } else { as_known(name, self.fields) })
+        if in_place { Ok(name) } else { self.reader.spelling.as_known(name, self.fields) }
     }
 
     fn left(&self) -> Option<usize> {
         self.hint.map(|count| count.saturating_sub(self.taken))
-    }
-}
-
-/// The visitor's spelling of `name`. Under `rename_all(serialize = "..")` it has another, and would
-/// pass over the field and leave an `Option` empty.
-fn as_known(name: &str, known: Names) -> &str {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
-    }
-    if known.contains(&name) {
-        return name;
-    }
-    let mut alike = known.iter().filter(|known| letters(known).eq(letters(name)));
-    match (alike.next(), alike.next()) {
-        (Some(only), None) => only,
-        _ => name,
     }
 }
 

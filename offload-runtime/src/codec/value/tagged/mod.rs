@@ -2,10 +2,15 @@
 
 mod access;
 mod deserializer;
+mod ledger;
+mod spelling;
 
 use serde::de::{Deserialize, Error as _, Expected, IgnoredAny, Unexpected, Visitor};
 
 use self::access::{Parts, VariantAsMap};
+pub(super) use self::ledger::Ledger;
+use self::spelling::Spelling;
+pub(super) use self::spelling::Written;
 use super::Fault;
 use super::bytes::Input;
 use super::depth::Depth;
@@ -26,12 +31,20 @@ pub(super) struct TaggedReader<'de> {
     manner: Manner,
     /// Kept here because user code may ignore a `Fault`.
     needs_tags: bool,
+    pub(super) spelling: Spelling<'de>,
 }
 
 impl<'de> TaggedReader<'de> {
     pub(super) fn new(tags: &'de [u8], data: &'de [u8], manner: Manner) -> Self {
         let (tags, data) = (TagReader::new(tags), Input::new(data));
-        Self { tags, data, depth: Depth::default(), manner, needs_tags: false }
+        Self {
+            tags,
+            data,
+            depth: Depth::default(),
+            manner,
+            needs_tags: false,
+            spelling: Spelling::default(),
+        }
     }
 
     pub(super) fn rest(&self) -> &'de [u8] {
@@ -41,6 +54,11 @@ impl<'de> TaggedReader<'de> {
     /// Whether a strict reading came to something that the plain reader would misread.
     pub(super) fn needs_tags(&self) -> bool {
         self.needs_tags
+    }
+
+    /// Whether the outcome rests on a guess at a name. That of a value which is too deep does not.
+    pub(super) fn has_guessed(&self) -> bool {
+        !self.spelling.guessed.is_empty() && !self.depth.was_exceeded()
     }
 
     pub(super) fn conclude<T>(&self, mut outcome: Result<T, Fault>) -> crate::Result<T> {
