@@ -97,6 +97,16 @@ tests! {
         succeed(scenario.env("OFFLOAD_TRACE", "/no such folder/trace.json"));
     }
 
+    fn a_yes_or_a_no_is_not_taken_for_the_name_of_a_file() {
+        let mut scenario = source(|| drop(refuse_call().run()));
+        for (value, file) in [("0", None), (" Off\n", None), ("1", Some("offload-trace.json")), ("./0", Some("0"))] {
+            let folder = Folder::new();
+            succeed(scenario.env("OFFLOAD_TRACE", value).current_dir(&*folder));
+            let written: Vec<_> = fs::read_dir(&*folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            assert_eq!(written, file.as_slice(), "{value:?}");
+        }
+    }
+
     fn each_call_has_a_span_with_its_times() {
         alone(|| {
             tracing::subscriber::set_global_default(Collector).unwrap();

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::env;
+use std::ffi::OsString;
 use std::fmt::{self, Arguments};
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -27,14 +28,20 @@ struct Timeline {
     named: BTreeSet<(u32, u32)>,
 }
 
+/// The file that the variable asks for. Nobody who writes `0` or `1` means a file of that name.
+fn wanted_file() -> Option<OsString> {
+    let value = env::var_os("OFFLOAD_TRACE")?;
+    match &*value.to_string_lossy().trim().to_ascii_lowercase() {
+        "" | "0" | "false" | "no" | "off" => None,
+        "1" | "true" | "yes" | "on" => Some("offload-trace.json".into()),
+        _ => Some(value),
+    }
+}
+
 /// Creates the file, once, if the variable names one. Returns whether it does.
 pub(super) fn open() -> Result<bool> {
     let create = || {
-        let Some(path) =
-            env::var_os("OFFLOAD_TRACE").filter(|path| !path.to_string_lossy().trim().is_empty())
-        else {
-            return Ok(None);
-        };
+        let Some(path) = wanted_file() else { return Ok(None) };
         let mut file = BufWriter::new(File::create(&path).map_err(|error| {
             let text = format!("cannot write the trace to {}: {error}; set OFFLOAD_TRACE to a file in a writable folder", path.display());
             Error::new(ErrorKind::Launch, text)
