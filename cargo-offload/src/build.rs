@@ -66,11 +66,14 @@ pub fn all(args: &Args) -> Result<Plan> {
 
 /// A source of both a host and one of its cards that changed after `start`.
 fn edited_since(start: SystemTime, plan: &Plan) -> Option<PathBuf> {
-    let window = start..SystemTime::now();
-    let is_edited = |source: &PathBuf| {
-        source.metadata().and_then(|file| file.modified()).is_ok_and(|time| window.contains(&time))
-    };
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let now = SystemTime::now();
     plan.executables.iter().find_map(|Executable { host, cards, .. }| {
+        let is_edited = |source: &PathBuf| {
+            // Cargo itself writes its lock file, before it builds the host.
+            let built = modified(&host.path).filter(|_| source.ends_with("Cargo.lock"));
+            modified(source).is_some_and(|time| (start..now).contains(&time) && Some(time) > built)
+        };
         let mut edited = sources(&host.path).into_iter().filter(is_edited);
         edited.find(|source| cards.iter().any(|card| sources(&card.path).contains(source)))
     })
@@ -112,7 +115,8 @@ impl Builder<'_> {
             }
         }
         executables.retain(|executable| !executable.cards.is_empty());
-        Ok(Plan { host_triple: host.triple.clone(), scratch: self.scratch.clone(), executables })
+        let (host_triple, host_cfgs) = (host.triple.clone(), host.cfgs()?);
+        Ok(Plan { host_triple, host_cfgs, scratch: self.scratch.clone(), executables })
     }
 
     /// The indices of the recipes for a package's cards, which are added if they are new.

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub host_triple: String,
+    /// What `rustc --print cfg` says of the host.
+    pub host_cfgs: String,
     /// Our folder in the target directory.
     pub scratch: PathBuf,
     pub executables: Vec<Executable>,

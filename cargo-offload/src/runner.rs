@@ -8,15 +8,16 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, iter};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use offload::__private::cards::is_bundle;
+use cargo_metadata::cargo_platform::Platform;
+use offload::__private::cards::{Runner, is_bundle};
 
 use crate::args::{Args, Verb};
 use crate::cargo;
 use crate::plan::Plan;
-use crate::toolchain::{target_variable, write_if_changed};
+use crate::toolchain::write_if_changed;
 
 pub const VERB: &str = "runner";
 /// Holds an [`Errand`] as JSON.
@@ -41,13 +42,17 @@ pub fn command(args: &Args) -> Command {
 }
 
 pub fn run_with(plan: &Plan, args: &Args) -> Result<Infallible> {
-    let variable = target_variable(&plan.host_triple, "RUNNER");
+    let variable = Runner::variable(&plan.host_triple);
     ensure!(
         !args.values("--config").any(|setting| setting.to_string_lossy().contains(".runner")),
         "a runner in --config would run the program without its cards; set {variable} instead"
     );
-    let runner = cargo_config2::Config::load()?.runner(plan.host_triple.as_str())?;
-    let runner = runner.into_iter().flat_map(|r| iter::once(r.path.into()).chain(r.args)).collect();
+    let cfgs = plan.host_cfgs.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>();
+    let holds =
+        |key: &str| key.parse().is_ok_and(|key: Platform| key.matches(&plan.host_triple, &cfgs));
+    // Cargo is about to read every config file, whoever owns it.
+    let runner = Runner::configured(&plan.host_triple, |_| true, &holds)?;
+    let runner = runner.map(|runner| runner.words).unwrap_or_default();
 
     let this = env::current_exe()?;
     let mut changes = Vec::new();

@@ -116,9 +116,14 @@ impl Toolchain {
         Ok(())
     }
 
+    /// The target's `cfg` values under the flags, one on each line.
+    pub fn cfgs(&self) -> Result<String> {
+        self.print("cfg", &self.rustflags)
+    }
+
     /// The target features that the flags add to the target's own.
     pub fn added_features(&self) -> Result<Vec<String>> {
-        let (own, all) = (self.print("cfg", &[])?, self.print("cfg", &self.rustflags)?);
+        let (own, all) = (self.print("cfg", &[])?, self.cfgs()?);
         let added = all.lines().filter(|line| !own.lines().any(|own| own == *line));
         let names = added.filter_map(|line| line.strip_prefix("target_feature="));
         let names = names.map(|name| name.trim_matches('"').to_owned());

@@ -94,6 +94,13 @@ fn run_and_test_use_the_cards_and_behave_like_cargo() {
     package.write(".cargo/config.toml", &format!("target.{X86}.runner = 'env EXIT_WITH=4'"));
     let (said, _) = exit_with(4, package.command(installed).args(["run", "--card", TUNED]));
     assert_eq!(said, "x86_64 42 tuned");
+    package.write(".cargo/config.toml", "include = ['runner.toml']");
+    for target in [X86, "'cfg(all(unix, target_arch = \"x86_64\"))'"] {
+        let other = "target.'cfg(windows)'.runner = 'false'";
+        let runner = format!("{other}\ntarget.{target}.runner = 'env EXIT_WITH=5'");
+        package.write(".cargo/runner.toml", &runner);
+        exit_with(5, &mut package.cargo(&format!("offload run --card {TUNED}")));
+    }
     package.write(".cargo/config.toml", "");
 
     let spawns = r#"#[test] fn describes_the_binary() {
@@ -181,6 +188,67 @@ fn plain_builds_from_other_sources_are_refused_with_the_command_that_mends_them(
     // Without binfmt_misc, the kernel cannot start a second copy of an emulated program.
     let (said, _) = succeed(&mut package.cargo(&format!("run --target {ARM}")));
     assert!(said == "aarch64 2" || said.contains(&format!("OFFLOAD_ENGINES={EMULATOR}")), "{said}");
+}
+
+#[test]
+#[ignore = "builds packages, and needs the cross rig"]
+fn a_card_is_stale_after_an_update_wherever_cargo_keeps_its_own_files() {
+    let package = Package::new("updated", "table = { version = '1', registry = 'shelf' }");
+    // A registry that is replaced by a folder is never contacted.
+    let config = "registries.shelf.index = 'file:///shelf'\n\
+        source.shelf = { registry = 'file:///shelf', replace-with = 'folder' }\n\
+        source.folder.directory = 'shelf'";
+    package.write(".cargo/config.toml", config);
+    let publish = |minor: u32| {
+        let write = |name, text: &str| package.write(&format!("shelf/table{minor}/{name}"), text);
+        write("Cargo.toml", &format!("[package]\nname = 'table'\nversion = '1.{minor}.0'"));
+        write("src/lib.rs", &format!("pub const N: u32 = {minor};"));
+        write(".cargo-checksum.json", r#"{"files": {}}"#);
+    };
+    package.write("src/helper.rs", "pub const ANSWER: u32 = table::N;");
+    let cargo = |words: &str| {
+        let mut cargo = package.cargo(words);
+        cargo.env("CARGO_BUILD_BUILD_DIR", target_dir()).env_remove("CARGO_TARGET_DIR");
+        succeed(&mut cargo);
+    };
+    let run = || {
+        let mut program = package.command(package.root.join("target/debug/updated"));
+        succeed(program.env("OFFLOAD_ENGINES", EMULATOR)).0
+    };
+    let for_card = format!("build --target {ARM} --bin updated");
+
+    publish(1);
+    cargo(&for_card);
+    publish(2);
+    cargo("update table");
+    cargo("build");
+    let error = run();
+    for words in ["StaleImage", "Cargo.lock changed", &format!("`cargo {for_card}`")] {
+        assert_says(&error, words);
+    }
+    cargo(&for_card);
+    assert_eq!(run(), "aarch64 2");
+
+    // A change that concerns only the host must not leave a refusal that no build mends.
+    let host_only = "[target.'cfg(target_arch = \"x86_64\")'.dependencies]\nshlex = '2'";
+    package
+        .write_manifest(&format!("table = {{ version = '1', registry = 'shelf' }}\n{host_only}"));
+    cargo("build");
+    cargo(&for_card);
+    assert_eq!(run(), "aarch64 2");
+}
+
+#[test]
+#[ignore = "builds packages, and needs the cross rig"]
+fn a_card_is_stale_if_a_source_was_saved_while_it_was_compiled() {
+    let package = Package::new("overtaken", "");
+    let edit = "echo 'pub const ANSWER: u32 = 43;' >src/helper.rs";
+    package
+        .write("slow-gcc", &format!("#!/bin/sh\n{edit}; sleep 0.1\nexec aarch64-linux-gnu-gcc \"$@\""));
+    succeed(package.command("chmod").args(["+x", "slow-gcc"]));
+    succeed(&mut package.cargo(&format!("rustc --target {ARM} -- -Clinker=./slow-gcc")));
+    succeed(&mut package.cargo("build"));
+    assert_says(&package.run_on(EMULATOR), "helper.rs changed after the card was built");
 }
 
 #[test]

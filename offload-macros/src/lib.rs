@@ -6,9 +6,11 @@
 mod ast;
 mod attr;
 mod convert;
+mod enclosing;
 mod expand;
 mod fallback;
 mod hook;
+mod manifests;
 mod runtime;
 mod tokens;
 mod types;

@@ -50,6 +50,15 @@ pub(crate) fn has_short_lifetime(tokens: &impl ToTokens) -> bool {
     leaves.windows(2).any(|pair| is_punct(&pair[0], '\'') && pair[1].to_string() != "static")
 }
 
+/// Whether a type names any but the commonest ones, which are known to have no lifetime.
+pub(crate) fn may_hide_lifetime(ty: &impl ToTokens) -> bool {
+    const KNOWN: &str = "Self Box Option Result String Vec bool char str f32 f64 \
+                         i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+    let is_unknown = |ident: &Ident| !KNOWN.split(' ').any(|known| ident == known);
+    let leaves = leaves(ty.to_token_stream());
+    leaves.iter().any(|leaf| matches!(leaf, TokenTree::Ident(ident) if is_unknown(ident)))
+}
+
 /// Replaces each identifier by what `replace` makes of it and of the tokens on either side.
 fn map_idents(
     tokens: TokenStream,

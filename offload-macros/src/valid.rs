@@ -1,12 +1,17 @@
 //! Refuses the signatures whose syntax shows that they cannot work.
 
+use proc_macro2::Span;
 use quote::ToTokens;
 use syn::punctuated::Punctuated;
-use syn::{Error, Generics, Result, ReturnType, Token, Type, TypeParamBound, WherePredicate};
+use syn::{
+    Error, Generics, ItemImpl, Result, ReturnType, Token, Type, TypeParamBound, Visibility,
+    WherePredicate,
+};
 
 use crate::ast::{Function, Parameter};
+use crate::attr::Options;
 use crate::types::{self, Passing};
-use crate::{attr, tokens};
+use crate::{attr, enclosing, tokens};
 
 const CLOSURE: &str = "a closure or a function pointer cannot cross to another process; pass data \
                        that says what to do, such as an enum, or make the callback an \
@@ -25,6 +30,34 @@ const BORROWED_RESULT: &str = "an offloaded function cannot return borrowed data
                                type, such as `String` for `&str` or `Vec<T>` for `&[T]`";
 const OPAQUE_RESULT: &str = "the caller must know the type of the result to decode it; name the \
                              type, collect an iterator into a `Vec`, or write `async fn` for a future";
+const BOXED_FUTURE: &str = "a future cannot cross to another process; write `async fn`, and return \
+                            what the future gives";
+const BELOW_ASYNC_TRAIT: &str = "`#[async_trait]` has already turned these methods' results into \
+                                 boxed futures; put `#[offload]` on the `impl` block, above \
+                                 `#[async_trait]`";
+const IN_TRAIT_IMPL: &str = "`#[offload]` cannot go on one method of a trait impl; move it to the \
+                             `impl` block, or have this method call an offloaded function";
+
+/// Refuses an attribute that is in the wrong place. The error points at the attribute, so that the
+/// compiler prints it once for a whole block.
+pub(crate) fn check_place(
+    function: &Function,
+    options: &Options,
+    block: Option<&ItemImpl>,
+) -> Result<()> {
+    // The fault there is the sibling, which the trait does not declare.
+    let is_exposed = block.is_none() && !options.in_source;
+    let is_private = matches!(function.visibility, Visibility::Inherited);
+    let text = if function.signature.generics.lifetimes().any(|l| l.lifetime.ident == "async_trait")
+    {
+        BELOW_ASYNC_TRAIT
+    } else if is_exposed && is_private && enclosing::is_trait_impl() {
+        IN_TRAIT_IMPL
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(Span::call_site(), text))
+}
 
 /// Reports every fault of the signature, at most one for each type.
 pub(crate) fn check(function: &Function) -> Result<()> {
@@ -84,6 +117,7 @@ fn check_result(output: &ReturnType) -> Option<Error> {
     types::find(ty, &|ty| match ty {
         Type::Reference(_) => refuse(ty, BORROWED_RESULT),
         Type::Path(_) if borrows(ty) => refuse(ty, BORROWED_RESULT),
+        Type::TraitObject(_) if tokens::mentions(ty, "Future") => refuse(ty, BOXED_FUTURE),
         Type::TraitObject(_) if tokens::has_short_lifetime(ty) => refuse(ty, BORROWED_RESULT),
         Type::ImplTrait(_) => check_anywhere(ty).or_else(|| refuse(ty, OPAQUE_RESULT)),
         _ => check_anywhere(ty),

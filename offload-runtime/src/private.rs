@@ -5,8 +5,8 @@ pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
 pub use crate::api::call::{run, run_async, run_in_source};
 pub use crate::codec::{
-    Builder, Request, argument, block_on, diverge, mutable_argument, probe, probe_of, return_value,
-    returned_error,
+    Builder, Request, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
+    return_value, returned_error,
 };
 pub use crate::kept::hooks::{Hook, When};
 pub use crate::link::image::tool as cards;
@@ -17,6 +17,16 @@ pub const fn version(from_cargo: Option<&'static str>) -> &'static str {
         Some(version) => version,
         None => "",
     }
+}
+
+/// Names `T` in a `where` clause, where only a function's result may hide a lifetime.
+pub trait Returns {
+    /// The `T` of `fn(A) -> PhantomData<T>`.
+    type Type: ?Sized;
+}
+
+impl<A, T: ?Sized> Returns for fn(A) -> std::marker::PhantomData<T> {
+    type Type = T;
 }
 
 /// The type that a number has in a free function, and not in an associated one.

@@ -48,6 +48,9 @@ fn function(
     block: Option<&ItemImpl>,
     parsed: Result<()>,
 ) -> TokenStream {
+    if let Err(error) = valid::check_place(function, options, block) {
+        return fallback::function(function, options, false, &error);
+    }
     let has_sibling = !options.in_source && block.is_none_or(|block| block.trait_.is_none());
     if let Err(error) = parsed.and_then(|()| valid::check(function)) {
         return fallback::function(function, options, has_sibling, &error);
@@ -125,6 +128,17 @@ impl<'a> Expansion<'a> {
         probe(&self.root, &erased, ty)
     }
 
+    /// The probe of a type that comes back, which refuses it if it hides a lifetime.
+    fn owned_probe(&self, ty: &impl ToTokens) -> TokenStream {
+        let own = self.probe(ty);
+        // `valid` has judged the lifetimes that show.
+        if tokens::has_short_lifetime(ty) || !tokens::may_hide_lifetime(ty) {
+            return own;
+        }
+        let pointer = probe(&self.root, &quote!(*mut fn(::core::marker::PhantomData<#ty>)), ty);
+        self.checked(quote!(owned), &pointer, quote!(.offload_owned(#own)), ty)
+    }
+
     /// The route of the parameter at `index`.
     fn route(&self, index: usize) -> TokenStream {
         let parameter = &self.function.parameters[index];
@@ -137,6 +151,8 @@ impl<'a> Expansion<'a> {
             let witness = local("witness", index);
             let first = tokens::generated(tokens::ends(&parameter.target).0);
             quote_spanned!(first=> (#witness))
+        } else if let Passing::Mut = parameter.passing {
+            self.owned_probe(&parameter.target)
         } else {
             self.probe(&parameter.target)
         };
@@ -147,7 +163,10 @@ impl<'a> Expansion<'a> {
     fn result_route(&self) -> TokenStream {
         let result = self.function.result();
         let probe = self.probe(&result);
-        let side = |check, pick| self.checked(check, &probe, pick, &result);
+        // A `Cow` arrives owned, whatever its lifetime.
+        let is_exempt = tokens::mentions(&result, "Cow");
+        let owned = if is_exempt { probe.clone() } else { self.owned_probe(&result) };
+        let side = |check, pick| self.checked(check, &owned, pick, &result);
         let ok = side(quote!(return_value), quote!(.offload_ok().offload_result()));
         let err = side(quote!(returned_error), quote!(.offload_err().offload_error()));
         quote!(#probe.offload_join(#ok, #err))

@@ -1,7 +1,7 @@
 //! The sibling: `name_call`, which returns a `Call` instead of making it.
 
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
+use quote::{ToTokens, quote};
 use syn::{FnArg, Lifetime, ReceiverKind, Signature, Type, parse_quote};
 
 use super::{Expansion, bare_parameter, with_generated_name};
@@ -30,7 +30,12 @@ impl Expansion<'_> {
                 .push(with_lifetime(parameter, if written_back { &out } else { &args }));
             // With a binder, a bound that is false is an error only where the sibling is used.
             if written_back && !parameter.is_unnamed() && parameter.cfg.is_empty() {
-                let target = &parameter.target;
+                let (private, mut target) = (&self.private, parameter.target.to_token_stream());
+                // Written directly, a type that hides a lifetime would get a second error here.
+                if tokens::may_hide_lifetime(&target) {
+                    let pointer = quote!(fn(&'static ()) -> ::core::marker::PhantomData<#target>);
+                    target = quote!(<#pointer as #private::Returns>::Type);
+                }
                 let bound = parse_quote!(for<'call> #target: ::core::marker::Send);
                 signature.generics.make_where_clause().predicates.push(bound);
             }

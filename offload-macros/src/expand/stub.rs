@@ -6,7 +6,7 @@ use syn::{FnArg, Pat, PatType, Signature, parse_quote};
 
 use super::{Expansion, Home, bare_parameter, with_generated_name};
 use crate::ast::{Function, Parameter};
-use crate::{attr, tokens};
+use crate::{attr, manifests, tokens};
 
 impl Expansion<'_> {
     pub(super) fn stub(&self) -> TokenStream {
@@ -95,7 +95,7 @@ impl Expansion<'_> {
             (false, None) => (Some(quote!(!)), quote!(#private::run(#prepared))),
             (false, Some(_)) => (Some(quote!(!)), quote!(#private::run_async(#prepared).await)),
         };
-        let probe = self.probe(&function.result());
+        let (probe, manifests) = (self.probe(&function.result()), manifests::track());
         let exit = if function.diverges() {
             quote_spanned!(Span::mixed_site()=> #private::diverge(__outcome))
         } else {
@@ -104,6 +104,7 @@ impl Expansion<'_> {
         quote_spanned! {Span::mixed_site()=>
             #(#undocumented)*
             if #not #root::is_sink() {
+                #manifests
                 let __outcome = #outcome;
                 #exit;
             }

@@ -26,7 +26,7 @@ pub use callee::Request;
 pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Builder, Prepared};
-pub use refused::{argument, mutable_argument, return_value, returned_error};
+pub use refused::{argument, mutable_argument, owned, return_value, returned_error};
 pub use select::{diverge, probe, probe_of};
 pub(crate) use write_back::Boxed;
 pub use write_back::WriteBack;

@@ -27,7 +27,8 @@ macro_rules! accept {
 #[diagnostic::on_unimplemented(
     message = "`{T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
     note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` or a `Shared` is passed by reference"
 )]
 pub trait Argument<T: ?Sized> {
@@ -45,7 +46,8 @@ pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Route<C::Accepted> 
 #[diagnostic::on_unimplemented(
     message = "`&mut {T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process and be written back",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
     note = "a value that has no serde can stay in the sink, as a `Resident`; a `Shared` is read-only"
 )]
 pub trait MutableArgument<T: ?Sized> {
@@ -63,7 +65,8 @@ pub fn mutable_argument<T: ?Sized, C: MutableArgument<T>>(_: Pick<T, C>) -> Rout
 #[diagnostic::on_unimplemented(
     message = "`{T}` cannot be returned from an offloaded function",
     label = "this type cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, or give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
     note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` is filled through a `&mut` parameter"
 )]
 pub trait ReturnValue<T: ?Sized> {
@@ -81,7 +84,8 @@ pub fn return_value<T: ?Sized, C: ReturnValue<T>>(_: Pick<T, C>) -> Route<C::Acc
 #[diagnostic::on_unimplemented(
     message = "`{T}` cannot be the error of an offloaded function",
     label = "this error cannot cross to another process",
-    note = "derive `serde::Serialize` and `serde::Deserialize`, or implement `Display` and `From<offload::Error>` so that it crosses as text"
+    note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`, or implement `Display` and `From<offload::Error>` so that it crosses as text",
+    note = "for a type from another crate, return `Box<dyn std::error::Error + Send + Sync>`, to which `?` converts it"
 )]
 pub trait ReturnedError<T: ?Sized> {
     type Accepted;
@@ -93,6 +97,23 @@ accept!(ReturnedError);
 #[inline]
 pub fn returned_error<T: ?Sized, C: ReturnedError<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
     Route::NEW
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{T}` has a lifetime, so it cannot come back from an offloaded function",
+    label = "a result, and the value behind a `&mut`, must own its data",
+    note = "use an owned type, such as `String` for `&str` or `Vec<T>` for `&[T]`; if this one never borrows, write `'static` for its lifetime"
+)]
+pub trait Owned<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(Owned);
+
+/// Checks that a type which comes back hides no lifetime, and gives its probe.
+#[inline]
+pub fn owned<T: ?Sized, C: Owned<T, Accepted: Default>>(_: Pick<T, C>) -> C::Accepted {
+    Default::default()
 }
 
 #[diagnostic::on_unimplemented(

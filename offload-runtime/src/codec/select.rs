@@ -43,6 +43,13 @@ pub const fn probe_of<T: ?Sized>(_: &T) -> Probe<T, 0> {
     probe()
 }
 
+impl<T: ?Sized> Default for Probe<T, 0> {
+    #[inline]
+    fn default() -> Self {
+        probe()
+    }
+}
+
 impl<T: ?Sized> Clone for Probe<T, 0> {
     fn clone(&self) -> Self {
         *self
@@ -128,6 +135,22 @@ macro_rules! no_route {
 }
 
 no_route!(offload_value offload_ref offload_mut offload_result offload_error);
+
+// A path may hide a lifetime, as `Chars` does. In the parameter of a function pointer, such a lifetime
+// makes the pointer's type generic over it, and so equal to no `fn(PhantomData<U>)`.
+
+impl<U: ?Sized> Probe<*mut fn(PhantomData<U>), 0> {
+    #[inline]
+    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, Route<Probe<T, 0>>> {
+        Pick(PhantomData)
+    }
+}
+
+impl<U: ?Sized> Probe<U, 1> {
+    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, NoCarrier> {
+        Pick(PhantomData)
+    }
+}
 
 // A result is split into its value and its error, each of which gets a carrier, and joined again.
 

@@ -89,6 +89,36 @@ tests! {
         succeed(source.current_dir(root.join("deeper")).env_remove(runner_variable()));
     }
 
+    fn a_runner_in_an_included_file_is_used_in_cargos_order() {
+        let mut source = source(|| match Process::new(&engine()) {
+            Ok(sink) => println!("set by {}.", variable_call("SET_BY").on(&sink).run().unwrap().unwrap()),
+            Err(error) => println!("{error}"),
+        });
+        let root = folder();
+        fs::create_dir_all(root.join(".cargo/more")).unwrap();
+        let runner = |name| format!("target.{}.runner = 'env SET_BY={name}'", triple());
+        for (name, text) in [
+            ("first.toml", runner("first")),
+            ("more/outer.toml", "include = ['inner.toml']".to_owned()),
+            ("more/inner.toml", runner("inner")),
+            ("loop.toml", "include = ['config.toml']".to_owned()),
+        ] {
+            fs::write(root.join(".cargo").join(name), text).unwrap();
+        }
+        for (config, expected) in [
+            ("include = ['first.toml', { path = 'absent.toml', optional = true }]", "set by first."),
+            ("include = ['first.toml', { path = 'more/outer.toml' }]", "set by inner."),
+            (&format!("include = ['first.toml']\n{}", runner("own")), "set by own."),
+            ("include = ['absent.toml']", "absent.toml: No such file"),
+            ("include = ['loop.toml']", "includes itself"),
+            ("include = 'first.toml'", "a list of paths"),
+        ] {
+            fs::write(root.join(".cargo/config.toml"), config).unwrap();
+            let (out, _) = succeed(source.current_dir(&*root).env_remove(runner_variable()));
+            assert!(out.contains(expected), "{config}: {out}");
+        }
+    }
+
     fn arguments_variables_and_library_folders_reach_the_sink() {
         let builder = Process::builder(&engine()).arg("two words").env("GREETING", "it's $me");
         let sink = builder.library_path(env::temp_dir()).build().unwrap();

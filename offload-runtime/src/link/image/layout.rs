@@ -1,8 +1,10 @@
 //! Where Cargo puts executables: `TARGET[/TRIPLE]/PROFILE[/examples|/deps]/NAME`.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, DirEntry, Metadata};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Platform;
 use super::arch::Arch;
@@ -49,7 +51,7 @@ impl Artifact {
             _ => (Kind::Bin, folder),
         };
         let (profile, above) = (name_of(profile_dir)?.to_owned(), profile_dir.parent()?);
-        if !matches!(&*profile, "debug" | "release") && !profile_dir.join(".cargo-lock").exists() {
+        if !matches!(&*profile, "debug" | "release") && !path.with_added_extension("d").exists() {
             return None;
         }
         // The target directory itself may be named after a triple, and then holds rustc's details.
@@ -75,8 +77,21 @@ impl Artifact {
         self.profile_dir().join(folder).join(&self.name)
     }
 
-    pub(super) fn profile_dir(&self) -> PathBuf {
+    fn profile_dir(&self) -> PathBuf {
         self.target_dir.join(self.triple.as_deref().unwrap_or("")).join(&self.profile)
+    }
+
+    /// When rustc had read the sources of the executable `file`, at which point it lists them beside
+    /// its output. Unknown unless Cargo has that output nearby, under a name that ends with a hash.
+    pub(super) fn sources_read(&self, file: &Metadata) -> Option<SystemTime> {
+        let folder = if self.kind == Kind::Example { "examples" } else { "deps" };
+        let entries = fs::read_dir(self.profile_dir().join(folder)).ok()?.flatten();
+        // The list beside an example's plain name is Cargo's, which it rewrites only to change it.
+        let has_hash =
+            |entry: &DirEntry| self.kind == Kind::Test || entry.file_name() != *self.name;
+        let links = entries.filter(|entry| entry.ino() == file.ino() && has_hash(entry));
+        let lists = links.filter_map(|link| link.path().with_added_extension("d").metadata().ok());
+        lists.filter_map(|list| list.modified().ok()).min()
     }
 
     /// The builds of this executable that `platform` runs: first for its C library, then the newest.

@@ -11,12 +11,12 @@ mod layout;
 mod libraries;
 mod platform;
 mod program;
+mod runner;
 mod running;
 mod stale;
 #[cfg(test)]
 mod tests;
 pub mod tool;
-mod units;
 
 use std::ffi::CStr;
 use std::io;
@@ -27,6 +27,7 @@ pub(crate) use contents::{Contents, Stamp};
 pub(crate) use executable::Executable;
 pub(crate) use libraries::{GlibcVersion, Library};
 pub(crate) use platform::Platform;
+pub(crate) use runner::Runner;
 
 use super::Launch;
 use crate::{Error, ErrorKind, Result};

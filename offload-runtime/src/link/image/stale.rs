@@ -2,8 +2,10 @@
 //!
 //! Cargo writes `NAME.d`, the list of sources, beside each executable. Two builds match if every
 //! source that they share is older than both. A later edit hides that, so a match is remembered.
+//!
+//! Dependencies that are not given by a path are in no such list, so `Cargo.lock` stands for them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStringExt;
@@ -14,7 +16,6 @@ use std::time::SystemTime;
 
 use super::layout::Artifact;
 use super::program::Program;
-use super::units::Unit;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -28,7 +29,9 @@ static MATCHED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 struct Record {
     path: PathBuf,
     sources: HashSet<PathBuf>,
-    unit: Option<Unit>,
+    /// The lock files that Cargo does not list, because no package below them uses `#[offload]`.
+    /// Each has a source from below it.
+    locks: HashMap<PathBuf, PathBuf>,
     /// Edits after this time are not in it.
     built: Option<SystemTime>,
 }
@@ -36,10 +39,15 @@ struct Record {
 impl Record {
     fn of(program: &Program) -> Self {
         let path = program.path();
-        let unit = Artifact::at(&path)
-            .and_then(|artifact| Unit::of(&path, &program.metadata, &artifact.profile_dir()));
-        let times = [program.metadata.modified().ok(), unit.as_ref().and_then(Unit::started)];
-        Self { sources: sources(&path), path, unit, built: times.into_iter().flatten().min() }
+        let read = Artifact::at(&path).and_then(|own| own.sources_read(&program.metadata));
+        let built = [program.metadata.modified().ok(), read].into_iter().flatten().min();
+        let (mut sources, mut locks) = (sources(&path), HashMap::new());
+        for source in &sources {
+            let above = source.ancestors().skip(1).map(|folder| folder.join("Cargo.lock"));
+            locks.extend(above.map(|lock| (lock, source.clone())));
+        }
+        locks.retain(|lock, _| lock.exists() && sources.insert(lock.clone()));
+        Self { path, sources, locks, built }
     }
 }
 
@@ -59,7 +67,7 @@ pub(super) fn check(host: &Program, card: &Program) -> Result<()> {
         if host.sources.is_disjoint(&card.sources) {
             return Ok(());
         }
-        if let Some(problem) = edit_between(&host, &card).or_else(|| other_versions(&host, &card)) {
+        if let Some(problem) = edit_between(&host, &card) {
             let text = format!("the card {} may not match this program", card.path.display());
             return Err(Error::new(ErrorKind::StaleImage, format!("{text}: {problem}")));
         }
@@ -89,13 +97,13 @@ fn edit_between(host: &Record, card: &Record) -> Option<String> {
             (source, "both were", format!("`{for_host}` and `{for_card}`"))
         }
     };
-    Some(format!("{} changed after {built} built; run {remedy}", source.display()))
-}
-
-fn other_versions(host: &Record, card: &Record) -> Option<String> {
-    let name = host.unit.as_ref()?.differing_dependency(card.unit.as_ref()?)?;
-    let [for_host, for_card] = [host, card].map(|record| rebuild_command(&record.path));
-    Some(format!("they use different versions of `{name}`; run `{for_host}` and `{for_card}`"))
+    // Cargo renews an executable only if a change to such a file concerns it.
+    let nudge = card
+        .locks
+        .get(&source)
+        .map(|below| format!("; if that rebuilds nothing, touch {} first", below.display()));
+    let nudge = nudge.unwrap_or_default();
+    Some(format!("{} changed after {built} built; run {remedy}{nudge}", source.display()))
 }
 
 /// The command that builds an executable again, as far as its path tells.

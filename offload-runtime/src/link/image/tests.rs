@@ -180,7 +180,6 @@ fn a_damaged_bundle_is_refused_and_never_misread() {
 #[test]
 fn counterparts_are_found_in_cargos_layout() {
     let (folder, musl) = (Folder::new(), "aarch64-unknown-linux-musl");
-    folder.write("out/fast/.cargo-lock", "", 0);
     let host = folder.build("out/fast/examples/demo", X86, 0, &[]);
     let command =
         format!("cargo build --target {ARM} --profile fast --example demo --target-dir '");
@@ -228,6 +227,21 @@ fn only_an_edit_that_a_build_may_have_missed_makes_a_pair_stale() {
             }
         }
     }
+}
+
+#[test]
+fn a_lock_file_counts_even_where_cargo_does_not_list_it() {
+    let folder = Folder::new();
+    let source = folder.write("src/main.rs", "", 20);
+    folder.write("Cargo.lock", "", 5);
+    let host = folder.build("target/debug/app", X86, 1, &["src/main.rs"]);
+    let build = |age| folder.build(&format!("target/{ARM}/debug/app"), ARM, age, &["src/main.rs"]);
+    build(9);
+    for words in ["Cargo.lock changed after the card", &format!("touch {}", source.display())] {
+        assert_refused(chosen(&host, &Platform::of_triple(ARM)), ErrorKind::StaleImage, words);
+    }
+    build(2);
+    chosen(&host, &Platform::of_triple(ARM)).unwrap();
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use super::arch::Arch;
 use super::bundle::Bundle;
 pub use super::bundle::{Build, write_bundle};
+pub use super::runner::Runner;
 pub use super::stale::sources;
 use super::{Image, Platform, choose};
 use crate::Result;

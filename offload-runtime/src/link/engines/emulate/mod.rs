@@ -1,9 +1,8 @@
 //! The `emulate:TRIPLE` engine: a card executable on this machine, behind the stream link.
 
-mod runner;
-
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path};
 use std::process::{Command, Stdio};
@@ -11,7 +10,7 @@ use std::process::{Command, Stdio};
 use offload_sink::wire::handshake::MARKER;
 use offload_sink::wire::stream::LINK_NAME;
 
-use crate::link::image::{self, Platform};
+use crate::link::image::{self, Platform, Runner};
 use crate::link::{Connection, Launch, stream};
 use crate::{Error, ErrorKind, Result};
 
@@ -24,11 +23,11 @@ pub(crate) fn launch(triple: &str, launch: &Launch) -> Result<Connection> {
     let platform = Platform::of_triple(triple);
     let image = image::select(&platform, launch)?;
     let executable = image.executable()?;
-    let (runner, remedy) = match runner::configured(triple)? {
+    let (runner, remedy) = match Runner::configured(triple, is_trusted, &|_| false)? {
         Some(runner) => (runner.words, format!("correct {}", runner.origin)),
         None if platform.arch() == env::consts::ARCH => (Vec::new(), "check the image".to_owned()),
         None => {
-            let variable = runner::variable(triple);
+            let variable = Runner::variable(triple);
             (qemu(triple), format!("install qemu-user, or name an emulator in {variable}"))
         }
     };
@@ -47,6 +46,12 @@ pub(crate) fn launch(triple: &str, launch: &Launch) -> Result<Connection> {
     })?;
     let hello = launch.local_hello(!image.is_this_executable());
     stream::connect(child, &hello, image.rebuild_command(), &place)
+}
+
+/// Another user's config file, say in `/tmp`, must not choose what this program runs.
+fn is_trusted(file: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    file.metadata().is_ok_and(|file| [0, user].contains(&file.uid()))
 }
 
 /// The user's folders, and then those that the sink would have searched anyway.
