@@ -243,8 +243,10 @@ fn a_card_is_stale_after_an_update_wherever_cargo_keeps_its_own_files() {
 fn a_card_is_stale_if_a_source_was_saved_while_it_was_compiled() {
     let package = Package::new("overtaken", "");
     let edit = "echo 'pub const ANSWER: u32 = 43;' >src/helper.rs";
-    package
-        .write("slow-gcc", &format!("#!/bin/sh\n{edit}; sleep 0.1\nexec aarch64-linux-gnu-gcc \"$@\""));
+    package.write(
+        "slow-gcc",
+        &format!("#!/bin/sh\n{edit}; sleep 0.1\nexec aarch64-linux-gnu-gcc \"$@\""),
+    );
     succeed(package.command("chmod").args(["+x", "slow-gcc"]));
     succeed(&mut package.cargo(&format!("rustc --target {ARM} -- -Clinker=./slow-gcc")));
     succeed(&mut package.cargo("build"));
@@ -287,6 +289,43 @@ fn a_shared_library_never_starts_the_program_that_loaded_it() {
     }
     assert_eq!(succeed(load().env("OFFLOAD_IMAGE", package.binary())).0, "Ok(true)");
     assert_eq!(fs::read_to_string(package.root.join("log")).unwrap(), "started\n".repeat(3));
+}
+
+#[test]
+#[ignore = "builds packages, and needs the musl rig"]
+fn a_musl_card_serves_a_glibc_host_on_each_link() {
+    let (package, musl) = (Package::new("static", ""), "x86_64-unknown-linux-musl");
+    let main = r#"
+        use offload::{Buffer, Engine, Place, Process, offload};
+
+        #[offload]
+        fn divide(values: &mut Buffer<u32>, by: u32) -> (bool, usize) {
+            values.map_mut().iter_mut().for_each(|value| *value /= by);
+            (cfg!(target_env = "musl"), std::env::args().count())
+        }
+
+        #[offload]
+        fn crash() {
+            std::process::abort();
+        }
+
+        fn main() -> offload::Result<()> {
+            let process = Process::builder(&Engine::all()?[0]).arg("unseen").build()?;
+            let mut values = Buffer::from_slice(&[8, 6])?;
+            print!("{:?} ", process.install(|| divide(&mut values, 2)));
+            print!("{:?} ", values.map());
+            print!("{:?} ", divide_call(&mut values, 0).on(&process).run().unwrap_err().kind());
+            print!("{:?}", crash_call().on(&process).run().unwrap_err().kind());
+            Ok(())
+        }
+    "#;
+    package.write("src/main.rs", main);
+    succeed(&mut package.cargo(&format!("offload build --card {musl}")));
+    for engine in ["local", &format!("emulate:{musl}"), "exec:env"] {
+        let mut run = package.command(package.binary());
+        run.env("OFFLOAD_ENGINES", engine).env("XDG_CACHE_HOME", package.root.join("cache"));
+        assert_eq!(succeed(&mut run).0, "(true, 0) [4, 3] Panicked ProcessDied", "{engine}");
+    }
 }
 
 #[test]
