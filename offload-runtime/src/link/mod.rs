@@ -59,12 +59,16 @@ pub(crate) trait Link: Send + Sync {
 /// Buffers in a sink that cannot map the source's memory.
 ///
 /// The sink's copy of a buffer begins as zeros when a write, a read or a call first names it. Both
-/// methods block until the bytes have arrived, and calls on lanes go on meanwhile. The scheduler
-/// never moves a range that a running call may write, nor writes one that a call may read.
+/// methods block until the bytes have arrived, and calls on lanes go on meanwhile.
+///
+/// Each range is a byte offset and the bytes from there. Ranges ascend and do not overlap, and any
+/// number of them take few round trips. A link may touch the bytes between them, so the scheduler
+/// moves a buffer only while no call or other transfer writes it, and writes one only while no call
+/// in this sink reads it.
 pub(crate) trait RemoteMemory: Send + Sync {
-    /// Overwrites the sink's copy from byte `at`.
-    fn write(&self, buffer: BufferUse, at: u64, data: &[u8]) -> Result<()>;
+    /// Overwrites these ranges of the sink's copy.
+    fn write(&self, buffer: BufferUse, ranges: &[(u64, &[u8])]) -> Result<()>;
 
-    /// Fills `into` from the sink's copy, from byte `at`.
-    fn read(&self, buffer: BufferUse, at: u64, into: &mut [u8]) -> Result<()>;
+    /// Fills these ranges from the sink's copy.
+    fn read(&self, buffer: BufferUse, ranges: &mut [(u64, &mut [u8])]) -> Result<()>;
 }

@@ -19,6 +19,7 @@ mod pools;
 mod processes;
 mod residents;
 mod reverse;
+mod scattered;
 mod serde_types;
 mod signatures;
 mod slices;

@@ -4,6 +4,7 @@
 
 mod death;
 mod rig;
+mod round_trips;
 mod silence;
 mod start;
 mod traffic;

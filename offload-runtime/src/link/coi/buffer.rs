@@ -1,5 +1,6 @@
 //! A COI buffer.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use offload_sink::wire::coi::abi::{self, COI_BUFFER_NORMAL, COI_COPY_UNSPECIFIED
 
 use super::emulator;
 use super::process::{Handle, Litter, Process};
-use crate::Result;
 use crate::sync::Lock;
+use crate::{Error, ErrorKind, Result};
 
 /// Memory that COI moves between the source and one sink.
 ///
@@ -62,6 +63,15 @@ impl Buffer {
             let (buffer, copy) = (self.handle.get(), COI_COPY_UNSPECIFIED);
             (host.COIBufferRead)(buffer, at, into, len, copy, 0, ptr::null(), ptr::null_mut())
         })
+    }
+
+    pub(super) fn read_to_vec(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let len = range.end - range.start;
+        let bytes = usize::try_from(len).ok().and_then(|len| bytemuck::try_zeroed_vec(len).ok());
+        let mut bytes = bytes.ok_or_else(|| {
+            Error::new(ErrorKind::Limit, format!("the source has no memory for {len} bytes"))
+        })?;
+        self.read(range.start, &mut bytes).map(|()| bytes)
     }
 
     /// `None` for no bytes, which COI refuses to copy.

@@ -185,13 +185,8 @@ impl Courier {
     }
 
     fn unload(&self, range: Range<usize>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(range.len()).map_err(|_| {
-            Error::new(ErrorKind::Limit, format!("there is no memory for {} bytes", range.len()))
-        })?;
-        bytes.resize(range.len(), 0);
-        self.hold.as_ref().expect("it carried the reply").read(range.start as u64, &mut bytes)?;
-        Ok(bytes)
+        let hold = self.hold.as_ref().expect("it carried the reply");
+        hold.read_to_vec(range.start as u64..range.end as u64)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The sink's copies of the user's buffers, each a COI buffer.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::buffer::Buffer;
@@ -11,6 +12,13 @@ use crate::sync::Lock;
 
 /// How many zeros are written at a time.
 const ZEROS: u64 = 1 << 20;
+
+/// COI copies one range at a time, so ranges travel together with the bytes between them where those
+/// are fewer than this, which cost less than a round trip.
+const WIDEST_GAP: u64 = 64 << 10;
+
+/// The most bytes that travel together.
+const LONGEST_SPAN: u64 = 4 << 20;
 
 /// Empty until the copy has been made. Its lock spares other buffers the wait for that.
 type Slot = Mutex<Option<Arc<Buffer>>>;
@@ -51,19 +59,53 @@ impl Memory {
 }
 
 impl RemoteMemory for Memory {
-    fn write(&self, buffer: BufferUse, at: u64, data: &[u8]) -> Result<()> {
-        if data.is_empty() {
-            return Ok(());
-        }
-        let copy = self.copy_filled_from(buffer, if at == 0 { data.len() as u64 } else { 0 });
-        copy.and_then(|copy| copy.write(at, data)).map_err(|error| self.process.explain(error))
+    fn write(&self, buffer: BufferUse, ranges: &[(u64, &[u8])]) -> Result<()> {
+        let write = |(span, members): (Range<u64>, Range<usize>)| match ranges[members] {
+            [(0, data)] => self.copy_filled_from(buffer, span.end)?.write(0, data),
+            [(at, data)] => self.copy_of(buffer)?.write(at, data),
+            ref members => {
+                let copy = self.copy_of(buffer)?;
+                let mut bytes = copy.read_to_vec(span.clone())?;
+                for (at, data) in members {
+                    bytes[(at - span.start) as usize..][..data.len()].copy_from_slice(data);
+                }
+                copy.write(span.start, &bytes)
+            }
+        };
+        spans(ranges).into_iter().try_for_each(write).map_err(|error| self.process.explain(error))
     }
 
-    fn read(&self, buffer: BufferUse, at: u64, into: &mut [u8]) -> Result<()> {
-        if into.is_empty() {
-            return Ok(());
-        }
-        let read = self.copy_of(buffer).and_then(|copy| copy.read(at, into));
-        read.map_err(|error| self.process.explain(error))
+    fn read(&self, buffer: BufferUse, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
+        let spans = spans(ranges);
+        let read = |(span, members): (Range<u64>, Range<usize>)| match &mut ranges[members] {
+            [(at, into)] => self.copy_of(buffer)?.read(*at, into),
+            members => {
+                let bytes = self.copy_of(buffer)?.read_to_vec(span.clone())?;
+                for (at, into) in members {
+                    into.copy_from_slice(&bytes[(*at - span.start) as usize..][..into.len()]);
+                }
+                Ok(())
+            }
+        };
+        spans.into_iter().try_for_each(read).map_err(|error| self.process.explain(error))
     }
+}
+
+/// Groups ranges that are close. Gives the bytes that each group covers, and its members' indices.
+fn spans(ranges: &[(u64, impl AsRef<[u8]>)]) -> Vec<(Range<u64>, Range<usize>)> {
+    let mut spans = Vec::<(Range<u64>, Range<usize>)>::new();
+    for (index, (at, bytes)) in ranges.iter().enumerate() {
+        let end = at + bytes.as_ref().len() as u64;
+        match spans.last_mut() {
+            Some((span, members))
+                if (span.end..span.end + WIDEST_GAP).contains(at)
+                    && end - span.start <= LONGEST_SPAN =>
+            {
+                (span.end, members.end) = (end, index + 1);
+            }
+            _ => spans.push((*at..end, index..index + 1)),
+        }
+    }
+    spans.retain(|(span, _)| !span.is_empty());
+    spans
 }

@@ -143,7 +143,7 @@ impl ShmLane {
 
     fn read_packet(&mut self, into: &mut Reply) -> Result<(), Lost> {
         let slot = self.sleeper.ring.slot(self.received);
-        let Ok(packet) = Packet::open(&mut self.replies, slot) else { return self.garbage() };
+        let Ok(packet) = Packet::reply(&mut self.replies, slot) else { return self.garbage() };
         let mut misc = Scratch::default();
         if misc.try_reserve(packet.misc().size()).is_err() {
             return self.garbage();

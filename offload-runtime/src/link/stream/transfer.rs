@@ -1,17 +1,18 @@
 //! Moving ranges of buffers, in pieces, straight from and into the caller's memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSlice, Read};
 use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use offload_sink::wire::stream::{
-    BufferName, END_MARK, Frame, PIECE, Reader, malformed, read_end_mark,
+    BufferName, END_MARK, Frame, MOST_RANGES, PIECE, Reader, malformed, read_end_mark,
 };
 
 use super::Shared;
 use super::inbox::Waiter;
+use super::outbox::SMALL;
 use crate::link::{BufferUse, RemoteMemory};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
@@ -28,19 +29,21 @@ struct State {
 }
 
 struct Transfer {
-    /// The part of a read's destination that is still to be filled.
-    unfilled: NonNull<[u8]>,
+    /// The parts of a read's destination that are still to be filled. None is empty.
+    unfilled: VecDeque<NonNull<[u8]>>,
     /// Takes whether the sink refused. The destination is lent until this is used or dropped.
     ended: Sender<bool>,
 }
 
-// SAFETY: `unfilled` stands for a `&mut [u8]`.
+// SAFETY: `unfilled` stands for some `&mut [u8]`s.
 unsafe impl Send for Transfer {}
 
 impl Transfers {
     /// # Safety
     /// `into` stays borrowed, and unused, until the receiver gives a value or is disconnected.
-    unsafe fn begin(&self, into: &mut [u8]) -> (u32, Receiver<bool>) {
+    pub(super) unsafe fn begin(&self, into: &mut [(u64, &mut [u8])]) -> (u32, Receiver<bool>) {
+        let into = into.iter_mut().map(|(_, bytes)| NonNull::from(&mut **bytes));
+        let unfilled = into.filter(|bytes| !bytes.is_empty()).collect();
         let (ended, outcome) = mpsc::channel();
         let mut state = self.0.locked();
         let mut ticket = state.last_ticket.wrapping_add(1);
@@ -49,24 +52,30 @@ impl Transfers {
         }
         state.last_ticket = ticket;
         if !state.closed {
-            state.open.insert(ticket, Transfer { unfilled: NonNull::from(into), ended });
+            state.open.insert(ticket, Transfer { unfilled, ended });
         }
         (ticket, outcome)
     }
 
     /// Reads the body of a `Data` frame.
     pub(super) fn read_piece(&self, ticket: u32, reader: &mut Reader, len: u64) -> io::Result<()> {
+        let unasked = || malformed("it sent data that nobody asked for");
+        let (mut pieces, mut left) = (Vec::new(), len as usize);
         let mut state = self.0.locked();
-        let piece = state.open.get_mut(&ticket).and_then(|transfer| {
+        let unfilled = &mut state.open.get_mut(&ticket).ok_or_else(unasked)?.unfilled;
+        while left > 0 {
             // SAFETY: the promise made to `begin`. Only the thread that is reading ends a transfer,
             // or `close` once no thread can, so the loan outlasts this function.
-            let unfilled = unsafe { transfer.unfilled.as_mut() };
-            let (piece, rest) = unfilled.split_at_mut_checked(len as usize)?;
-            transfer.unfilled = NonNull::from(rest);
-            Some(piece)
-        });
+            let next = unsafe { unfilled.pop_front().ok_or_else(unasked)?.as_mut() };
+            let (piece, rest) = next.split_at_mut(left.min(next.len()));
+            if !rest.is_empty() {
+                unfilled.push_front(NonNull::from(rest));
+            }
+            left -= piece.len();
+            pieces.push(piece);
+        }
         drop(state);
-        reader.read_exact(piece.ok_or_else(|| malformed("it sent data that nobody asked for"))?)?;
+        pieces.into_iter().try_for_each(|piece| reader.read_exact(piece))?;
         read_end_mark(reader, len)
     }
 
@@ -103,35 +112,45 @@ impl Shared {
 }
 
 impl RemoteMemory for Shared {
-    fn write(&self, buffer: BufferUse, mut at: u64, data: &[u8]) -> Result<()> {
-        if data.is_empty() {
+    fn write(&self, buffer: BufferUse, ranges: &[(u64, &[u8])]) -> Result<()> {
+        let pieces =
+            ranges.iter().flat_map(|&(at, data)| (at..).step_by(PIECE).zip(data.chunks(PIECE)));
+        let mut pieces = pieces.peekable();
+        if pieces.peek().is_none() {
             return Ok(());
         }
         let name = BufferName { id: buffer.id, len: buffer.len };
         // SAFETY: no bytes are lent.
         let (ticket, ended) = unsafe { self.inbox.transfers.begin(&mut []) };
-        let end = at + data.len() as u64;
-        for piece in data.chunks(PIECE) {
+        // Small frames wait here, to share a system call.
+        let mut batch = Vec::new();
+        while let Some((at, piece)) = pieces.next() {
+            let last = pieces.peek().is_none();
+            let header = Frame::Write { ticket, buffer: name, at, last }.header(piece.len() as u64);
+            if !last && piece.len() <= SMALL && batch.len() < PIECE {
+                [&header, piece, &END_MARK].iter().for_each(|bytes| batch.extend_from_slice(bytes));
+                continue;
+            }
             match ended.try_recv() {
                 Err(mpsc::TryRecvError::Empty) => {}
                 early => return self.outcome(early.ok(), buffer),
             }
-            let len = piece.len() as u64;
-            let header =
-                Frame::Write { ticket, buffer: name, at, last: at + len == end }.header(len);
-            self.outbox.send(&mut [&header, piece, &END_MARK].map(IoSlice::new));
-            at += len;
+            self.outbox.send(&mut [&batch[..], &header, piece, &END_MARK].map(IoSlice::new));
+            batch.clear();
         }
         self.outcome(self.receive(Waiter::Transfer(ticket), &ended), buffer)
     }
 
-    fn read(&self, buffer: BufferUse, at: u64, into: &mut [u8]) -> Result<()> {
+    fn read(&self, buffer: BufferUse, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
         let name = BufferName { id: buffer.id, len: buffer.len };
-        let wanted = (into.len() as u64).to_le_bytes();
-        // SAFETY: `receive` returns only with a value or a disconnection, and does not panic.
-        let (ticket, ended) = unsafe { self.inbox.transfers.begin(into) };
-        let request = Frame::Read { ticket, buffer: name, at }.with_body(&wanted);
-        self.outbox.post_small(&mut [IoSlice::new(&request)]);
-        self.outcome(self.receive(Waiter::Transfer(ticket), &ended), buffer)
+        ranges.chunks_mut(MOST_RANGES).try_for_each(|ranges| {
+            let wanted = ranges.iter().flat_map(|(at, into)| [*at, into.len() as u64]);
+            let wanted: Vec<u8> = wanted.flat_map(u64::to_le_bytes).collect();
+            // SAFETY: `receive` returns only with a value or a disconnection, and does not panic.
+            let (ticket, ended) = unsafe { self.inbox.transfers.begin(ranges) };
+            let request = Frame::Read { ticket, buffer: name }.with_body(&wanted);
+            self.outbox.send(&mut [IoSlice::new(&request)]);
+            self.outcome(self.receive(Waiter::Transfer(ticket), &ended), buffer)
+        })
     }
 }

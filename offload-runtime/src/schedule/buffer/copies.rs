@@ -4,6 +4,7 @@
 //! between a copy and the home, only when it is stale where it is needed.
 
 use std::ops::Range;
+use std::slice;
 use std::sync::{Arc, Weak};
 
 use super::Store;
@@ -82,33 +83,44 @@ impl Copies {
     /// Makes the whole buffer current for `sink`.
     pub(super) fn update(&mut self, store: &Arc<Store>, sink: &Arc<Sink>) -> Result<()> {
         let Some(copy) = self.enrol(store, sink) else { return self.fetch(store, 0..store.len) };
-        for range in self.remote[copy].current.missing(0..store.len) {
-            self.fetch(store, range.clone())?;
-            trace::transfer("upload", sink.pid, range.len(), || store.upload(sink, range.clone()))?;
-            self.remote[copy].current.insert(range);
+        let stale = self.remote[copy].current.missing(0..store.len);
+        if !stale.is_empty() {
+            self.fetch_all(store, &stale)?;
+            trace::transfer("upload", sink.pid, total(&stale), || store.upload(sink, &stale))?;
+            self.remote[copy].current.insert(0..store.len);
         }
         Ok(())
     }
 
     /// Makes `range` current in the home. A failure poisons the buffer.
     pub(super) fn fetch(&mut self, store: &Store, range: Range<usize>) -> Result<()> {
+        self.fetch_all(store, &[range])
+    }
+
+    fn fetch_all(&mut self, store: &Store, ranges: &[Range<usize>]) -> Result<()> {
         let mut failure = None;
         for copy in 0..self.remote.len() {
-            failure = self.fetch_from(store, copy, range.clone()).err().or(failure);
+            failure = self.fetch_from(store, copy, ranges).err().or(failure);
         }
-        match failure.filter(|_| !self.home.missing(range).is_empty()) {
+        match failure.filter(|_| self.stale_at_home(ranges).next().is_some()) {
             Some(cause) => Err(store.poison(lost(&cause))),
             None => Ok(()),
         }
     }
 
-    fn fetch_from(&mut self, store: &Store, copy: usize, range: Range<usize>) -> Result<()> {
+    fn stale_at_home(&self, within: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+        within.iter().flat_map(|range| self.home.missing(range.clone()))
+    }
+
+    fn fetch_from(&mut self, store: &Store, copy: usize, within: &[Range<usize>]) -> Result<()> {
         let Copy { sink, current } = &self.remote[copy];
-        for range in self.home.missing(range).into_iter().flat_map(|gap| current.present(gap)) {
-            trace::transfer("download", sink.pid, range.len(), || {
-                store.download(sink, range.clone())
+        let ranges: Vec<_> =
+            self.stale_at_home(within).flat_map(|gap| current.present(gap)).collect();
+        if !ranges.is_empty() {
+            trace::transfer("download", sink.pid, total(&ranges), || {
+                store.download(sink, &ranges)
             })?;
-            self.home.insert(range);
+            ranges.into_iter().for_each(|range| self.home.insert(range));
         }
         Ok(())
     }
@@ -117,7 +129,7 @@ impl Copies {
     pub(super) fn evacuate(&mut self, store: &Store, sink: &Sink) {
         if let Some(copy) = self.remote.iter().position(|copy| std::ptr::eq(&*copy.sink, sink)) {
             // If this fails, the loss is found when the buffer is next used.
-            let _ = self.fetch_from(store, copy, 0..store.len);
+            let _ = self.fetch_from(store, copy, slice::from_ref(&(0..store.len)));
         }
     }
 
@@ -138,6 +150,10 @@ impl Copies {
         let remote = self.remote.iter().map(|copy| copy.sink.clone());
         remote.chain(self.local.iter().filter_map(Weak::upgrade))
     }
+}
+
+fn total(ranges: &[Range<usize>]) -> usize {
+    ranges.iter().map(Range::len).sum()
 }
 
 fn lost(cause: &Error) -> Error {

@@ -193,27 +193,45 @@ impl Store {
         BufferUse { id: self.home.id(), len: self.len as u64, writes }
     }
 
-    fn upload(&self, sink: &Sink, range: Range<usize>) -> Result<()> {
+    fn upload(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
         let (memory, buffer) = (remote_memory(sink), self.for_link(true));
-        // SAFETY: the range is current at home, and its writers wait for the lock on `copies`.
-        let bytes = unsafe { &*self.home.bytes(range.clone()) };
+        // SAFETY: the ranges are current at home, and their writers wait for the lock on `copies`.
+        let lend = |range: &Range<usize>| {
+            (range.start as u64, unsafe { &*self.home.bytes(range.clone()) })
+        };
+        let ranges: Vec<_> = ranges.iter().map(lend).collect();
         if sink.layout.big_endian == Layout::NATIVE.big_endian {
-            return memory.write(buffer, range.start as u64, bytes);
+            return memory.write(buffer, &ranges);
         }
-        for (at, piece) in range.step_by(SWAP_PIECE).zip(bytes.chunks(SWAP_PIECE)) {
+        let pieces = ranges
+            .iter()
+            .flat_map(|&(at, bytes)| (at..).step_by(SWAP_PIECE).zip(bytes.chunks(SWAP_PIECE)));
+        let (mut pieces, mut batch, mut batched) = (pieces.peekable(), Vec::new(), 0);
+        while let Some((at, piece)) = pieces.next() {
             let mut piece = piece.to_vec();
             self.element.swap(&mut piece);
-            memory.write(buffer, at as u64, &piece)?;
+            batched += piece.len();
+            batch.push((at, piece));
+            if batched >= SWAP_PIECE || pieces.peek().is_none() {
+                memory.write(
+                    buffer,
+                    &Vec::from_iter(batch.iter().map(|(at, piece)| (*at, &piece[..]))),
+                )?;
+                (batch, batched) = (Vec::new(), 0);
+            }
         }
         Ok(())
     }
 
-    fn download(&self, sink: &Sink, range: Range<usize>) -> Result<()> {
-        // SAFETY: the range is stale at home, and the caller has the lock on `copies`.
-        let bytes = unsafe { &mut *self.home.bytes(range.clone()) };
-        remote_memory(sink).read(self.for_link(false), range.start as u64, bytes)?;
+    fn download(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
+        // SAFETY: the ranges are disjoint and stale at home, and the caller has the lock on `copies`.
+        let lend = |range: &Range<usize>| {
+            (range.start as u64, unsafe { &mut *self.home.bytes(range.clone()) })
+        };
+        let mut ranges: Vec<_> = ranges.iter().map(lend).collect();
+        remote_memory(sink).read(self.for_link(false), &mut ranges)?;
         if sink.layout.big_endian != Layout::NATIVE.big_endian {
-            self.element.swap(bytes);
+            ranges.iter_mut().for_each(|(_, bytes)| self.element.swap(bytes));
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
                 runner.run_small(header.code, header.cancellable, &bytes[..len.into()], &mut reply)
             }
             Content::Packet => {
-                let packet = Packet::open(&mut requests, slot);
+                let packet = Packet::request(&mut requests, slot);
                 spinner.expect_work_on(packet.as_ref().map_or(0, Packet::size));
                 with_request(packet, shared, &mut |request| {
                     runner.run(header.code, header.cancellable, request, &mut reply)

@@ -23,8 +23,8 @@ const STACK: usize = 256 << 10;
 pub(super) enum Errand {
     /// Send these frames.
     Send(Vec<u8>),
-    /// Send this range of a buffer, and then say that it is done.
-    Read { ticket: u32, buffer: Buffer, range: Range<usize> },
+    /// Send these ranges of a buffer, and then say that it is done.
+    Read { ticket: u32, buffer: Buffer, ranges: VecDeque<Range<usize>> },
 }
 
 pub(super) struct Courier {
@@ -91,17 +91,37 @@ fn advance(errand: Errand, outlet: &Outlet) -> Option<Errand> {
             outlet.send(&mut [IoSlice::new(&frames)]);
             None
         }
-        Errand::Read { ticket, buffer, range } => {
-            let (end, _turn) = (range.start + range.len().min(PIECE), Turn::take());
-            // SAFETY: the source moves no range that a call or another transfer may be writing.
-            let piece = unsafe { buffer.bytes(range.start..end) };
-            let header = Frame::Data { ticket }.header(piece.len() as u64);
+        Errand::Read { ticket, buffer, mut ranges } => {
+            let (piece, _turn) = (take_piece(&mut ranges), Turn::take());
+            let len: usize = piece.iter().map(Range::len).sum();
+            let header = Frame::Data { ticket }.header(len as u64);
             let done = Frame::Done { ticket, refused: false }.header(0);
-            let mut frames = [&header, piece, &END_MARK, &done].map(IoSlice::new);
-            let first = if piece.is_empty() { 3 } else { 0 };
-            let last = if end == range.end { 3 } else { 2 };
-            outlet.send(&mut frames[first..=last]);
-            (end < range.end).then_some(Errand::Read { ticket, buffer, range: end..range.end })
+            let mut frames = Vec::new();
+            if len > 0 {
+                // SAFETY: the source moves no range that a call or another transfer may be writing.
+                let bytes = piece.into_iter().map(|range| unsafe { buffer.bytes(range) });
+                frames.push(IoSlice::new(&header));
+                frames.extend(bytes.chain([&END_MARK[..]]).map(IoSlice::new));
+            }
+            frames.extend(ranges.is_empty().then(|| IoSlice::new(&done)));
+            outlet.send(&mut frames);
+            (!ranges.is_empty()).then_some(Errand::Read { ticket, buffer, ranges })
         }
     }
+}
+
+/// Takes as many bytes as one frame holds off the front of `ranges`.
+fn take_piece(ranges: &mut VecDeque<Range<usize>>) -> Vec<Range<usize>> {
+    let (mut piece, mut room) = (Vec::new(), PIECE);
+    while room > 0
+        && let Some(range) = ranges.pop_front()
+    {
+        let end = range.start + range.len().min(room);
+        room -= end - range.start;
+        piece.push(range.start..end);
+        if end < range.end {
+            ranges.push_front(end..range.end);
+        }
+    }
+    piece
 }

@@ -107,14 +107,16 @@ impl Server {
                     self.end_transfer(ticket, buffer.is_none());
                 }
             }
-            Frame::Read { ticket, buffer, at } => {
-                let mut wanted = [0; 8];
-                reader.read_exact(&mut wanted)?;
-                read_end_mark(reader, len)?;
+            Frame::Read { ticket, buffer } => {
+                let wanted = read_body(reader, len)?;
                 match self.buffer(buffer) {
                     Some(buffer) => {
-                        let range = buffer.range(at, u64::from_le_bytes(wanted))?;
-                        self.courier.hand(Errand::Read { ticket, buffer, range });
+                        let pairs = wanted.as_chunks().0.as_chunks().0.iter();
+                        let ranges = pairs.map(|&[at, len]| {
+                            buffer.range(u64::from_le_bytes(at), u64::from_le_bytes(len))
+                        });
+                        let ranges = ranges.collect::<io::Result<_>>()?;
+                        self.courier.hand(Errand::Read { ticket, buffer, ranges });
                     }
                     None => self.end_transfer(ticket, true),
                 }

@@ -42,6 +42,17 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps a range that lies within a file that cannot shrink, so that no access raises SIGBUS.
     pub(super) fn new(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Self::map(file, offset, len).map_err(|error| match error.kind() {
+            // A mapping takes no memory, so that is not what has run out.
+            kind @ io::ErrorKind::OutOfMemory => io::Error::new(
+                kind,
+                "there is no room for another mapping; raise `ulimit -v` or `vm.max_map_count`",
+            ),
+            _ => error,
+        })
+    }
+
+    fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
         let both = ProtFlags::READ | ProtFlags::WRITE;
         let slack = if len >= HUGE_PAGE { HUGE_PAGE } else { 0 };
         let total = len.checked_add(slack).ok_or(io::ErrorKind::OutOfMemory)?;

@@ -19,6 +19,9 @@ use crate::wire::message::{Layout, PART_ALIGN};
 
 const WORD: usize = size_of::<u64>();
 
+/// Far more than the codec makes: it puts the arrays of a long list in misc data.
+const MOST_REPLY_PARTS: u64 = 1 << 16;
+
 /// A buffer, as a packet names it: its offset in the file of buffers, its length, and 1 to write.
 pub type BufferWords = [u64; 3];
 
@@ -122,26 +125,35 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// Finds the packet that a slot describes. Garbage gives [`io::ErrorKind::InvalidInput`].
-    pub fn open(views: &mut Views, slot: &Slot) -> io::Result<Self> {
-        let [offset, size, shape @ ..] = slot.words();
+    /// Finds the request that a slot describes. Garbage gives [`io::ErrorKind::InvalidInput`].
+    pub(crate) fn request(views: &mut Views, slot: &Slot) -> io::Result<Self> {
+        Self::open(views, slot.words())
+    }
+
+    /// Likewise for a reply. Its table is kept short, so that a sink cannot ask for a huge allocation.
+    pub fn reply(views: &mut Views, slot: &Slot) -> io::Result<Self> {
+        match slot.words() {
+            words @ [.., 0..=MOST_REPLY_PARTS, 0, 0] => Self::open(views, words),
+            _ => Err(io::ErrorKind::InvalidInput.into()),
+        }
+    }
+
+    fn open(views: &mut Views, [offset, size, shape @ ..]: [u64; 7]) -> io::Result<Self> {
         let chunk = views.chunk(offset, size)?;
         Self::check(chunk, shape).ok_or(io::ErrorKind::InvalidInput.into())
     }
 
     fn check(chunk: Arc<Mapping>, shape: [u64; 5]) -> Option<Self> {
-        /// More than any function has parameters.
-        const MOST_ENTRIES: usize = 1 << 16;
         let [at, misc_len, parts, returning, buffers] =
             shape.map(|word| usize::try_from(word).ok());
-        let count = |count: Option<usize>| count.filter(|&count| count <= MOST_ENTRIES);
+        let count = |count: Option<usize>| count.filter(|&count| count <= chunk.size() / WORD);
         let (returning, buffers) = (count(returning)?, count(buffers)?);
         let parts = count(parts)? + returning;
         let at = at.filter(|at| at % PART_ALIGN == 0)?;
         let within = |start: usize, len: usize| {
             start.checked_add(len).filter(|&end| end <= chunk.size()).map(|end| start..end)
         };
-        let table = within(at, (parts + 3 * buffers) * WORD)?;
+        let table = within(at, (parts + 3 * buffers).checked_mul(WORD)?)?;
         let word = |index: usize| chunk.atomics::<AtomicU64>(at + index * WORD).load(Relaxed);
         let misc = within(table.end, misc_len?)?;
         let mut end = misc.end;

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use super::{BufferName, OUTPUT_PIECE, PIECE};
+use super::{BufferName, MOST_RANGES, OUTPUT_PIECE, PIECE};
 use crate::wire::message::Status;
 
 /// What follows every body that is not empty.
@@ -39,8 +39,8 @@ pub enum Frame {
     Call { lane: u32, function: u32, cancellable: bool, parts: u32, returning: u32, buffers: u32 },
     /// Store the body in a buffer, from byte `at`. The `last` piece of a transfer is answered.
     Write { ticket: u32, buffer: BufferName, at: u64, last: bool },
-    /// Send a buffer's bytes from `at`. The body is how many, as a `u64`.
-    Read { ticket: u32, buffer: BufferName, at: u64 },
+    /// Send ranges of a buffer. The body is each one's offset and length, as `u64`s.
+    Read { ticket: u32, buffer: BufferName },
     /// Release a buffer.
     Forget { id: u64 },
     /// Release the memory that was kept for the next large request.
@@ -52,7 +52,7 @@ pub enum Frame {
     Reply { lane: u32, status: Status, parts: u32 },
     /// The body was printed. These frames are numbered from one.
     Output { to: Stdio, number: u64 },
-    /// The body is the next piece that a `Read` asked for.
+    /// The body is the next bytes that a `Read` asked for, which may be of several ranges.
     Data { ticket: u32 },
     /// A transfer has ended, or is `refused` because the sink has no memory for the buffer.
     Done { ticket: u32, refused: bool },
@@ -86,7 +86,7 @@ impl Frame {
             Self::Write { ticket, buffer, at, last } => {
                 (6, last.into(), ticket, [buffer.id, buffer.len, at])
             }
-            Self::Read { ticket, buffer, at } => (7, 0, ticket, [buffer.id, buffer.len, at]),
+            Self::Read { ticket, buffer } => (7, 0, ticket, [buffer.id, buffer.len, 0]),
             Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
             Self::Trim => (9, 0, 0, [0; 3]),
             Self::Exit => (10, 0, 0, [0; 3]),
@@ -120,7 +120,7 @@ impl Frame {
             Self::Reply { .. } => true,
             Self::Open => len <= LONGEST_SPEC,
             Self::Write { .. } | Self::Data { .. } => len <= PIECE as u64,
-            Self::Read { .. } => len == 8,
+            Self::Read { .. } => len.is_multiple_of(16) && len / 16 <= MOST_RANGES as u64,
             Self::Output { .. } => len <= OUTPUT_PIECE as u64,
             _ => len == 0,
         }
@@ -153,7 +153,7 @@ impl Header {
                 buffers: c as u32,
             },
             6 => Frame::Write { ticket: id, buffer, at: c, last: flag },
-            7 => Frame::Read { ticket: id, buffer, at: c },
+            7 => Frame::Read { ticket: id, buffer },
             8 => Frame::Forget { id: a },
             9 => Frame::Trim,
             10 => Frame::Exit,
@@ -236,7 +236,7 @@ mod tests {
             5 << 30,
         ),
         (Frame::Write { ticket: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
-        (Frame::Read { ticket: 7, buffer: BUFFER, at: 3 }, 8),
+        (Frame::Read { ticket: 7, buffer: BUFFER }, 32),
         (Frame::Forget { id: 1 << 40 }, 0),
         (Frame::Trim, 0),
         (Frame::Exit, 0),

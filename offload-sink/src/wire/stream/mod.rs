@@ -54,6 +54,9 @@ pub const LINK_NAME: &str = "stream";
 /// The most bytes of a buffer in one frame. Other frames pass between the pieces.
 pub const PIECE: usize = 256 << 10;
 
+/// The most ranges in one [`Frame::Read`].
+pub const MOST_RANGES: usize = 1 << 16;
+
 /// The most bytes in one [`Frame::Output`].
 pub const OUTPUT_PIECE: usize = 64 << 10;
 
