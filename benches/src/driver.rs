@@ -39,28 +39,34 @@ impl<'a> Driver<'a> {
 
     pub fn run(&self) -> Result<Results> {
         let mut results = Results::new();
-        for &workload in &self.options.workloads {
-            if workload.is_remote() && self.options.ssh.is_none() {
-                continue;
+        let mut workloads = self.options.workloads.clone();
+        workloads.retain(|workload| !workload.is_remote() || self.options.ssh.is_some());
+        for pass in 1.. {
+            workloads.retain(|&workload| pass <= self.options.passes(workload));
+            if workloads.is_empty() {
+                break;
             }
-            eprintln!("running {}", workload.name());
-            let mut contenders = Contender::all(self.options);
-            contenders.retain(|contender| contender.enters(workload));
-            for _ in 0..self.options.passes(workload) {
-                for &payload in workload.payloads(self.options.quick) {
-                    for &contender in &contenders {
-                        let figures =
-                            self.trial(workload, payload, contender).with_context(|| {
-                                format!("`{}` failed for {}", workload.name(), contender.name())
-                            })?;
-                        results.entry((workload, payload, contender)).or_default().push(figures);
-                    }
-                }
-                // So that nobody always goes first.
-                contenders.rotate_left(1);
-            }
+            eprintln!("pass {pass}");
+            // So that nobody always goes first, or always follows the same trial.
+            fastrand::shuffle(&mut workloads);
+            workloads.iter().try_for_each(|&workload| self.pass(workload, &mut results))?;
         }
         Ok(results)
+    }
+
+    fn pass(&self, workload: Workload, results: &mut Results) -> Result<()> {
+        let mut contenders = Contender::all(self.options);
+        contenders.retain(|contender| contender.enters(workload));
+        for &payload in workload.payloads(self.options.quick) {
+            fastrand::shuffle(&mut contenders);
+            for &contender in &contenders {
+                let figures = self.trial(workload, payload, contender).with_context(|| {
+                    format!("`{}` failed for {}", workload.name(), contender.name())
+                })?;
+                results.entry((workload, payload, contender)).or_default().push(figures);
+            }
+        }
+        Ok(())
     }
 
     fn trial(&self, workload: Workload, payload: usize, contender: Contender) -> Result<Figures> {
@@ -69,7 +75,14 @@ impl<'a> Driver<'a> {
             _ => (env::current_exe()?, contender),
         };
         let host = self.options.ssh.clone().unwrap_or_default();
-        let trial = Trial { workload, contender, quick: self.options.quick, payload, host };
+        let trial = Trial {
+            workload,
+            contender,
+            quick: self.options.quick,
+            payload,
+            host,
+            profiled: false,
+        };
 
         let mut command = helper::command(&program);
         command.args(trial.arguments()).stdin(Stdio::null()).stdout(Stdio::piped());

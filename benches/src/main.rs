@@ -32,6 +32,9 @@ fn main() -> Result<()> {
 }
 
 fn run(options: &Options) -> Result<()> {
+    if let Some(workload) = options.profile {
+        return Trial::profile(workload, options.ssh.clone().unwrap_or_default());
+    }
     let results = Driver::new(options)?.run()?;
     io::stdout().write_all(report::tables(options, &results).as_bytes())?;
     if let Some(path) = &options.chart {

@@ -11,13 +11,14 @@ use crate::workload::Workload;
 const USAGE: &str = "\
 Usage: offload-bench [OPTION...] [WORKLOAD...]
 
-With no workload named, runs all but `build`.
+With no workload named, runs all but `build`. `ways` names those from `limited` to `poll`.
 
   --all           also run `build`, which takes minutes
   --ssh HOST      run the remote workloads on [user@]host[:port]
   --chart FILE    run `sweep`, and draw it as SVG
   --against FILE  compare with another build of this program, on `call` unless others are named
-  --passes N      take the median of N passes
+  --passes N      make N passes
+  --profile NAME  only run that workload, in this process and for 5 s, for a profiler
   --quick         only check that everything runs; the figures mean little";
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct Options {
     pub ssh: Option<String>,
     pub chart: Option<PathBuf>,
     pub against: Option<PathBuf>,
+    pub profile: Option<Workload>,
     pub quick: bool,
     passes: Option<NonZeroUsize>,
 }
@@ -38,6 +40,7 @@ impl Options {
             match argument {
                 Long("all") => all = true,
                 Long("quick") => options.quick = true,
+                Long("profile") => options.profile = Some(parser.value()?.string()?.parse()?),
                 Long("chart") => options.chart = Some(parser.value()?.into()),
                 Long("ssh") => {
                     let host = parser.value()?.string()?;
@@ -58,13 +61,19 @@ impl Options {
                 }
                 Value(names) => {
                     for name in names.string()?.split(',').filter(|name| !name.trim().is_empty()) {
-                        named.push(name.parse::<Workload>()?);
+                        if name.trim().eq_ignore_ascii_case("ways") {
+                            named.extend(Workload::ALL.into_iter().filter(|one| one.is_way()));
+                            named.push(Workload::Poll);
+                        } else {
+                            named.push(name.parse::<Workload>()?);
+                        }
                     }
                 }
                 _ => return Err(argument.unexpected()).context("see --help"),
             }
         }
-        for workload in named.iter().filter(|workload| workload.is_remote()) {
+        for workload in named.iter().chain(&options.profile).filter(|workload| workload.is_remote())
+        {
             ensure!(options.ssh.is_some(), "`{}` needs --ssh HOST", workload.name());
         }
         let by_default = |workload| match options.against {
@@ -88,6 +97,7 @@ impl Options {
             (_, Workload::Build | Workload::Sweep) => 3,
             // Two builds differ by less than two passes do.
             _ if self.against.is_some() => 21,
+            _ if workload.has_two_speeds() => 7,
             _ => 5,
         }
     }

@@ -24,11 +24,13 @@ pub struct Trial {
     pub payload: usize,
     /// `[user@]host[:port]`, for the remote workloads.
     pub host: String,
+    /// Whether it runs long, and with nothing to compare with, for a profiler.
+    pub profiled: bool,
 }
 
 impl Trial {
     pub fn arguments(&self) -> [String; 6] {
-        let Self { workload, contender, quick, payload, host } = self;
+        let Self { workload, contender, quick, payload, host, .. } = self;
         let (quick, payload) = (quick.to_string(), payload.to_string());
         [FLAG, workload.name(), contender.name(), &quick, &payload, host].map(str::to_owned)
     }
@@ -46,19 +48,34 @@ impl Trial {
             quick: quick.parse()?,
             payload: payload.parse()?,
             host: host.clone(),
+            profiled: false,
         };
-        let _hogs = if trial.workload == Workload::Hogs { Helper::hogs()? } else { Vec::new() };
-        trial.contender.run(&trial)?.iter().for_each(|figure| println!("{figure}"));
+        trial.run()?.iter().for_each(|figure| println!("{figure}"));
         Ok(())
+    }
+
+    /// Runs offload's trial in this process, and prints its first figure.
+    pub fn profile(workload: Workload, host: String) -> Result<()> {
+        let (contender, payload) = (Contender::Offload, workload.payloads(false)[0]);
+        let trial = Self { workload, contender, quick: false, payload, host, profiled: true };
+        println!("{}", trial.run()?[0]);
+        Ok(())
+    }
+
+    fn run(&self) -> Result<Figures> {
+        let _hogs = if self.workload == Workload::Hogs { Helper::hogs()? } else { Vec::new() };
+        self.contender.run(self)
     }
 
     /// How long the timed round lasts.
     pub fn round(&self) -> Duration {
         Duration::from_millis(match self.workload {
             _ if self.quick => 10,
+            _ if self.profiled => 5000,
             Workload::Sweep => 60,
             // These must span many of the scheduler's time slices.
             Workload::Hogs | Workload::Threads => 200,
+            Workload::Way(_) => 200,
             _ => 120,
         })
     }

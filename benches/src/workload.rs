@@ -10,6 +10,8 @@ use crate::contenders::Contender;
 pub enum Workload {
     Call,
     Queue,
+    Way(Way),
+    Poll,
     Slices,
     Resident,
     Rich,
@@ -24,6 +26,46 @@ pub enum Workload {
     Memory,
     Build,
     Sweep,
+}
+
+/// A way to make a small call, which is timed in turns with the plain call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    Limited,
+    WithResident,
+    WithBuffer,
+    Pooled,
+    PoolQueue,
+    Chained,
+    Awaited,
+    Service,
+    Reverse,
+}
+
+impl Way {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Limited => "limited",
+            Self::WithResident => "with-a-resident",
+            Self::WithBuffer => "with-a-buffer",
+            Self::Pooled => "pooled",
+            Self::PoolQueue => "pool-queue",
+            Self::Chained => "chained",
+            Self::Awaited => "awaited",
+            Self::Service => "service",
+            Self::Reverse => "reverse",
+        }
+    }
+
+    /// The most plain calls that it should cost.
+    pub fn target(self) -> f64 {
+        match self {
+            Self::Limited | Self::WithResident => 1.5,
+            Self::WithBuffer | Self::Pooled | Self::PoolQueue | Self::Chained => 2.0,
+            Self::Awaited | Self::Reverse => 3.0,
+            Self::Service => 4.0,
+        }
+    }
 }
 
 /// One figure of a workload.
@@ -41,6 +83,13 @@ pub enum Unit {
     Bytes,
     ShareOfCore,
     ShareOfSlice,
+    Times,
+}
+
+impl Unit {
+    pub fn more_is_better(self) -> bool {
+        matches!(self, Self::CallsPerSecond | Self::BytesPerSecond)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,9 +100,19 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 26] = [
         Self::Call,
         Self::Queue,
+        Self::Way(Way::Limited),
+        Self::Way(Way::WithResident),
+        Self::Way(Way::WithBuffer),
+        Self::Way(Way::Pooled),
+        Self::Way(Way::PoolQueue),
+        Self::Way(Way::Chained),
+        Self::Way(Way::Awaited),
+        Self::Way(Way::Service),
+        Self::Way(Way::Reverse),
+        Self::Poll,
         Self::Slices,
         Self::Resident,
         Self::Rich,
@@ -74,6 +133,8 @@ impl Workload {
         match self {
             Self::Call => "call",
             Self::Queue => "queue",
+            Self::Way(way) => way.name(),
+            Self::Poll => "poll",
             Self::Slices => "slices",
             Self::Resident => "resident",
             Self::Rich => "rich",
@@ -97,6 +158,16 @@ impl Workload {
 
     pub fn is_remote(self) -> bool {
         matches!(self, Self::RemoteCall | Self::RemoteBulk)
+    }
+
+    pub fn is_way(self) -> bool {
+        matches!(self, Self::Way(_))
+    }
+
+    /// Whether it mostly moves cache lines between two cores. On a virtual machine, that has a fast
+    /// and a slow speed, by where the host has put the virtual CPUs.
+    pub fn has_two_speeds(self) -> bool {
+        matches!(self, Self::Call | Self::Queue | Self::Way(_))
     }
 
     /// How many CPUs all of a trial's processes are confined to.
@@ -132,6 +203,12 @@ impl Workload {
         match self {
             Self::Call => vec![time("call", 3.0), row("call, 99th percentile", Seconds, None)],
             Self::Queue => vec![row("queue", CallsPerSecond, least(10.0, Contender::Iceoryx2))],
+            Self::Way(way) => vec![
+                row(way.name(), Seconds, None),
+                row("plain call", Seconds, None),
+                row("÷ plain call", Times, None),
+            ],
+            Self::Poll => vec![row("poll of a running call", Seconds, below(5e-6))],
             Self::Slices => vec![time("slices", 1.0)],
             Self::Resident => vec![time("resident", 1.15)],
             Self::Rich => vec![time("rich", 1.0)],

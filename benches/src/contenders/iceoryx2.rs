@@ -186,7 +186,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
                 Ok(())
             })
         }
-        Resident | RemoteCall | RemoteBulk | Memory | Build => super::not_entered(trial),
+        _ => super::not_entered(trial),
     }
 }
 

@@ -56,6 +56,7 @@ impl Contender {
         use Workload::*;
         match self {
             Self::Offload | Self::OtherBuild => true,
+            _ if matches!(workload, Way(_) | Poll) => false,
             Self::Floor => !matches!(workload, Idle | Memory | Sweep),
             _ => !matches!(workload, Resident | RemoteCall | RemoteBulk | Memory | Build),
         }

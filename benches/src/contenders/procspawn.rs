@@ -57,7 +57,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
             footprint::idle(trial, worker, |a, b| Ok(add(&pool, a, b).join()?))
         }
         Sweep => sweep(trial),
-        Resident | RemoteCall | RemoteBulk | Memory | Build => super::not_entered(trial),
+        _ => super::not_entered(trial),
     }
 }
 

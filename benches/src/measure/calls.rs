@@ -14,7 +14,7 @@ use crate::workload::Workload;
 pub const IN_FLIGHT: usize = 1024;
 const THREADS: usize = 8;
 const SILENCE: Duration = Duration::from_millis(1);
-const ADDEND: u64 = 7;
+pub const ADDEND: u64 = 7;
 
 pub trait Add: FnMut(u64, u64) -> Result<u64> {}
 impl<F: FnMut(u64, u64) -> Result<u64>> Add for F {}
@@ -54,7 +54,7 @@ fn checked(mut add: impl Add) -> impl FnMut() -> Result<()> {
 }
 
 #[inline]
-fn check_sum(a: u64, sum: u64) -> Result<()> {
+pub fn check_sum(a: u64, sum: u64) -> Result<()> {
     ensure!(sum == a + ADDEND, "wrong result: {a} + {ADDEND} gave {sum}");
     Ok(())
 }

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod data;
 pub mod footprint;
 pub mod remote;
+pub mod ways;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,12 @@ pub fn percentile(mut samples: Vec<f64>, share: f64) -> f64 {
 
 pub fn median(samples: Vec<f64>) -> f64 {
     percentile(samples, 0.5)
+}
+
+/// The second best of seven, and the same share of any other number.
+pub fn nearly_best(samples: Vec<f64>, more_is_better: bool) -> f64 {
+    let sign = if more_is_better { -1.0 } else { 1.0 };
+    sign * percentile(samples.into_iter().map(|sample| sign * sample).collect(), 0.2)
 }
 
 /// Repeats `step` until `deadline`, at least once, and counts. It reads the clock once a batch.
@@ -48,7 +55,7 @@ fn mean_time(round: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f6
 }
 
 /// Collects what `sample` returns for one round, and at least three times.
-fn samples(round: Duration, mut sample: impl FnMut() -> Result<f64>) -> Result<Vec<f64>> {
+pub fn samples(round: Duration, mut sample: impl FnMut() -> Result<f64>) -> Result<Vec<f64>> {
     let (start, mut samples) = (Instant::now(), Vec::new());
     while samples.len() < 3 || start.elapsed() < round {
         samples.push(sample()?);

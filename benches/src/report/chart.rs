@@ -55,7 +55,7 @@ pub fn chart(results: &Results) -> String {
     let sweep: Vec<Series> = Series::of_sweep(results).collect();
     let payloads = span(sweep.iter().map(|series| series.payload as f64));
     let times =
-        span(sweep.iter().flat_map(|series| LINES.map(|line| series.median(line.0))).flatten());
+        span(sweep.iter().flat_map(|series| LINES.map(|line| series.figure(line.0))).flatten());
     let decades = times.start.log10().floor() as i32..=times.end.log10().ceil() as i32;
     let times = 10f64.powi(*decades.start())..10f64.powi(*decades.end());
     let x = |payload: usize| position(payload as f64, &payloads, LEFT, RIGHT);
@@ -83,7 +83,7 @@ pub fn chart(results: &Results) -> String {
     }
     let mut legend = TOP;
     for (contender, colour, dashes) in LINES {
-        let point = |series: &Series| Some((x(series.payload), y(series.median(contender)?)));
+        let point = |series: &Series| Some((x(series.payload), y(series.figure(contender)?)));
         let Some(points) = sweep.iter().map(point).collect::<Option<Vec<_>>>() else { continue };
         let width = if contender == Contender::Offload { 3 } else { 2 };
         let pen = format!(

@@ -11,7 +11,8 @@ use crate::workload::{Target, Unit, Workload};
 const NONE: &str = "–";
 
 pub fn tables(options: &Options, results: &Results) -> String {
-    let mut parts = vec![targets(options, results), sweep(options, results)];
+    let mut parts =
+        vec![targets(options, results), ways(options, results), sweep(options, results)];
     if options.quick || cfg!(debug_assertions) {
         parts.push("A quick run or a debug build: the figures mean little.\n".into());
     }
@@ -22,7 +23,8 @@ pub fn tables(options: &Options, results: &Results) -> String {
 fn targets(options: &Options, results: &Results) -> String {
     let columns = Columns(Contender::all(options));
     let mut lines = Vec::new();
-    for &workload in options.workloads.iter().filter(|&&workload| workload != Workload::Sweep) {
+    let is_here = |workload: &&Workload| **workload != Workload::Sweep && !workload.is_way();
+    for &workload in options.workloads.iter().filter(is_here) {
         for (index, row) in workload.rows().into_iter().enumerate() {
             let series = Series { results, workload, payload: 0, row: index };
             let mut cells = columns.cells(row.label, series, row.unit);
@@ -36,6 +38,27 @@ fn targets(options: &Options, results: &Results) -> String {
     markdown(headings, lines)
 }
 
+fn ways(options: &Options, results: &Results) -> String {
+    let line = |&workload: &Workload| {
+        let Workload::Way(way) = workload else { return None };
+        let of = |row, contender| Series { results, workload, payload: 0, row }.figure(contender);
+        let ratio = of(Series::RATIO, Contender::Offload)?;
+        let mut cells = vec![workload.name().to_owned()];
+        for (index, row) in workload.rows().into_iter().enumerate() {
+            cells.push(figure(of(index, Contender::Offload)?, row.unit));
+        }
+        cells.extend(
+            of(Series::RATIO, Contender::OtherBuild).map(|other| figure(other, Unit::Times)),
+        );
+        cells.extend([format!("≤ {}×", way.target()), met_or_missed(ratio <= way.target()).into()]);
+        Some(cells)
+    };
+    let mut headings = vec!["Way of calling", "offload", "plain call", "÷ plain call"];
+    headings.extend(options.against.as_ref().map(|_| "in the other build"));
+    let headings = headings.into_iter().chain(["Target", "Result"]).map(str::to_owned);
+    markdown(headings.collect(), options.workloads.iter().filter_map(line).collect())
+}
+
 fn sweep(options: &Options, results: &Results) -> String {
     let mut columns = Columns(Contender::all(options));
     columns.0.retain(|contender| contender.enters(Workload::Sweep));
@@ -45,7 +68,7 @@ fn sweep(options: &Options, results: &Results) -> String {
     markdown(columns.headings("Payload"), Series::of_sweep(results).map(line).collect())
 }
 
-/// A label, each contender's median, and offload's ratios to the others.
+/// A label, each contender's figure, and offload's ratios to the others.
 struct Columns(Vec<Contender>);
 
 impl Columns {
@@ -66,12 +89,11 @@ impl Columns {
     }
 
     fn cells(&self, label: &str, series: Series, unit: Unit) -> Vec<String> {
-        let mut cells: Vec<_> = self.0.iter().map(|&one| self.median(series, one, unit)).collect();
+        let mut cells: Vec<_> = self.0.iter().map(|&one| self.figure(series, one, unit)).collect();
         let mut ratios: Vec<_> = self.divisors().map(|other| series.ratio(other)).collect();
         if self.has_peers() {
-            let more_is_better = matches!(unit, Unit::CallsPerSecond | Unit::BytesPerSecond);
             let to_peers = Contender::PEERS.into_iter().filter_map(|peer| series.ratio(peer));
-            ratios.push(to_peers.reduce(if more_is_better { f64::min } else { f64::max }));
+            ratios.push(to_peers.reduce(if unit.more_is_better() { f64::min } else { f64::max }));
         }
         // A process that sleeps uses no CPU time at all, which gives no ratio.
         let shown =
@@ -82,12 +104,12 @@ impl Columns {
     }
 
     /// Two builds also get their quartiles, to tell a change from noise.
-    fn median(&self, series: Series, contender: Contender, unit: Unit) -> Option<String> {
+    fn figure(&self, series: Series, contender: Contender, unit: Unit) -> Option<String> {
         let passes = series.passes(contender)?;
-        let [low, middle, high] =
-            [0.25, 0.5, 0.75].map(|share| figure(percentile(passes.clone(), share), unit));
+        let ours = figure(series.figure(contender)?, unit);
+        let [low, high] = [0.25, 0.75].map(|share| figure(percentile(passes.clone(), share), unit));
         let comparing = self.0.contains(&Contender::OtherBuild) && passes.len() > 1;
-        Some(if comparing { format!("{middle} ({low} to {high})") } else { middle })
+        Some(if comparing { format!("{ours} ({low} to {high})") } else { ours })
     }
 }
 
@@ -100,13 +122,17 @@ fn describe(target: Target, unit: Unit) -> String {
 }
 
 fn verdict(target: Target, series: Series) -> String {
-    let Some(ours) = series.median(Contender::Offload) else { return "not run".into() };
+    let Some(ours) = series.figure(Contender::Offload) else { return "not run".into() };
     let met = match target {
         Target::AtMostTimes(times, other) => series.ratio(other).map(|ratio| ratio <= times),
         Target::AtLeastTimes(times, other) => series.ratio(other).map(|ratio| ratio >= times),
         Target::Below(limit) => Some(ours < limit),
     };
-    met.map_or("needs the peers", |met| if met { "met" } else { "MISSED" }).into()
+    met.map_or("needs the peers", met_or_missed).into()
+}
+
+fn met_or_missed(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
 }
 
 /// Padded, so that it also reads well in a terminal. Empty if there are no lines.
@@ -145,12 +171,34 @@ mod tests {
     fn a_target_is_judged_on_the_ratio_of_medians() {
         use Contender::{Floor, Iceoryx2, Offload};
         let result = |workload, passes| row(workload, passes).pop().unwrap();
-        assert_eq!(result(Workload::Call, &[(Offload, &[9.0, 2.9, 1.0]), (Floor, &[1.0])]), "met");
+        assert_eq!(result(Workload::Hogs, &[(Offload, &[9.0, 1.9, 1.0]), (Floor, &[1.0])]), "met");
+        assert_eq!(
+            result(Workload::Hogs, &[(Offload, &[9.0, 2.1, 1.0]), (Floor, &[1.0])]),
+            "MISSED"
+        );
         assert_eq!(result(Workload::Call, &[(Offload, &[3.1]), (Floor, &[1.0])]), "MISSED");
         assert_eq!(result(Workload::Queue, &[(Offload, &[11.0]), (Iceoryx2, &[1.0])]), "met");
         assert_eq!(result(Workload::Queue, &[(Offload, &[9.0]), (Iceoryx2, &[1.0])]), "MISSED");
         assert_eq!(result(Workload::Queue, &[(Offload, &[9.0])]), "needs the peers");
         assert_eq!(result(Workload::Idle, &[(Offload, &[0.002])]), "MISSED");
         assert_eq!(result(Workload::RemoteCall, &[]), "not run");
+    }
+
+    #[test]
+    fn a_small_call_gets_its_second_best_pass() {
+        let passes: &[(Contender, &[f64])] =
+            &[(Contender::Offload, &[5e3, 1e3, 7e3, 2e3, 6e3, 4e3, 3e3])];
+        assert_eq!(row(Workload::Call, passes)[1], "2000 s");
+        assert_eq!(row(Workload::Queue, passes)[1], "6.00 k/s");
+    }
+
+    #[test]
+    fn a_way_is_judged_on_the_passes_with_a_fast_plain_call() {
+        let mut options = Options::default();
+        options.workloads = vec![Workload::Way(crate::workload::Way::Limited)];
+        let passes = [&[[3.0, 2.5, 1.2]; 5][..], &[[2.0, 1.0, 2.0]; 2]].concat();
+        let key = (options.workloads[0], 0, Contender::Offload);
+        let table = ways(&options, &[(key, passes.iter().map(Vec::from).collect())].into());
+        assert!(table.contains("2.00×") && table.contains("MISSED"), "{table}");
     }
 }

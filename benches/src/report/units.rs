@@ -29,6 +29,7 @@ fn scale(value: f64, unit: Unit) -> (f64, &'static str) {
         Unit::BytesPerSecond => &[(1e6, " MB/s")],
         Unit::Bytes => &[(1.0, " B"), (1024.0, " KiB"), (1048576.0, " MiB")],
         Unit::ShareOfCore => &[(0.01, "%")],
+        Unit::Times => &[(1.0, "×")],
         Unit::ShareOfSlice => &[(1.0, "× slice")],
     };
     let (size, name) = steps.iter().rfind(|(size, _)| value >= size * 0.9995).unwrap_or(&steps[0]);

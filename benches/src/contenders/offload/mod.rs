@@ -1,5 +1,7 @@
 //! offload, through its public API and with its defaults.
 
+mod ways;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -68,6 +70,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
             calls::blocking(trial, || Ok(plain_add))
         }
         Queue => calls::queue(trial, |a, b| Ok(add_call(a, b).spawn()), |call| Ok(call.wait()?)),
+        Way(way) => ways::run(trial, way),
+        Poll => ways::poll(trial),
         Slices => data::slices(trial, |a, x, y| {
             saxpy(a, x, y);
             Ok(())
