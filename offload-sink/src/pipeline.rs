@@ -11,9 +11,13 @@ use crate::function::{Incoming, RunFunction, fail};
 use crate::process::{cpus, output, overflow};
 use crate::registry;
 use crate::wire::message::{Failure, Layout, Message, Status};
+use crate::wire::stream::Allocator;
 
 /// A main thread's usual stack.
 const DEFAULT_STACK: usize = 8 << 20;
+
+/// The memory that must be left beside a new stack, or the thread's first allocation would abort.
+const HEADROOM: u64 = 1 << 20;
 
 /// How to make the thread behind a lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,12 +89,12 @@ pub struct Runner {
     lane: u32,
     calls: u64,
     progress: Arc<Progress>,
-    /// Set if the thread could not be made as asked. Every call then fails with it.
+    /// Set if the thread may use none of its CPUs. Every call then fails with it.
     refusal: Option<Failure>,
 }
 
 impl Runner {
-    /// For a lane whose thread exists already.
+    /// For a lane that has had no call yet.
     pub fn new(lane: u32) -> Self {
         Self { lane, calls: 0, progress: progress_of(lane), refusal: None }
     }
@@ -212,25 +216,21 @@ pub fn withdraw(lane: u32, call: u64) -> bool {
 
 /// Starts a pipeline thread, which runs `serve`.
 ///
-/// If the thread cannot be as `spec` asks, an ordinary one answers every call with the reason. An
-/// error means that no thread can be started at all.
-pub fn spawn(spec: ThreadSpec, serve: impl FnOnce(Runner) + Send + 'static) -> io::Result<()> {
-    let mut runner = Runner::new(spec.lane);
-    let attempt = |stack_size: usize| {
-        let (hand_over, work) = mpsc::sync_channel::<Box<dyn FnOnce() + Send>>(1);
-        let builder = thread::Builder::new().name(format!("pipeline-{}", spec.lane));
-        builder.stack_size(stack_size).spawn(move || work.recv().map(|work| work()))?;
-        io::Result::Ok(hand_over)
-    };
+/// If it cannot, the runner comes back with the reason. The link then tries again for each call, and
+/// refuses those for which that fails.
+pub fn spawn(
+    spec: &ThreadSpec,
+    mut runner: Runner,
+    serve: impl FnOnce(Runner) + Send + 'static,
+) -> Result<(), (Runner, Failure)> {
     let stack_size = spec.stack_size.map_or(DEFAULT_STACK, |n| n.try_into().unwrap_or(usize::MAX));
-    let hand_over = attempt(stack_size).or_else(|error| {
-        let text = format!(
-            "the sink cannot start a thread with a stack of {stack_size} bytes: {error}; \
-             ask for a smaller stack, or raise the memory limit"
-        );
-        runner.refusal = Some(Failure::new(Status::Limit, text));
-        attempt(64 << 10)
-    })?;
+    let (hand_over, work) = mpsc::sync_channel::<Box<dyn FnOnce() + Send>>(1);
+    let wait_for_work = move || work.recv().map_or((), |work| work());
+    if let Err(failure) = start_thread(format!("pipeline-{}", spec.lane), stack_size, wait_for_work)
+    {
+        return Err((runner, failure));
+    }
+    let spec = spec.clone();
     let work = move || {
         let _report = overflow::Report::for_this_thread();
         if let Err(error) = cpus::confine_thread(&spec.cpus) {
@@ -242,7 +242,31 @@ pub fn spawn(spec: ThreadSpec, serve: impl FnOnce(Runner) + Send + 'static) -> i
         }
         serve(runner);
     };
-    hand_over.send(Box::new(work)).map_err(|_| io::Error::other("a pipeline thread ended early"))
+    hand_over.send(Box::new(work)).expect("the thread waits for its work");
+    Ok(())
+}
+
+/// Fails if no thread with the usual stack can be started now.
+pub(crate) fn probe() -> Result<(), Failure> {
+    start_thread("probe".into(), DEFAULT_STACK, || ()).map(|thread| drop(thread.join()))
+}
+
+fn start_thread(
+    name: String,
+    stack_size: usize,
+    body: impl FnOnce() + Send + 'static,
+) -> Result<thread::JoinHandle<()>, Failure> {
+    let attempt = || {
+        let _headroom = Allocator::default().map(HEADROOM).ok_or(io::ErrorKind::OutOfMemory)?;
+        thread::Builder::new().name(name).stack_size(stack_size).spawn(body)
+    };
+    attempt().map_err(|error| {
+        let text = format!(
+            "the sink cannot start a thread with a stack of {stack_size} bytes: {error}; \
+             use fewer pipelines or a smaller stack, or raise its memory limit or `ulimit -u`"
+        );
+        Failure::new(Status::Limit, text)
+    })
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -5,6 +5,7 @@ mod folder;
 mod heap;
 #[cfg(doctest)]
 mod manual;
+mod memory;
 mod system;
 
 use std::panic::resume_unwind;
@@ -16,6 +17,7 @@ use std::{env, thread};
 pub use family::{Relative, children, descendants, stat};
 pub use folder::Folder;
 pub use heap::Heap;
+pub use memory::{leave_room, lift_limit, private_memory, shared_memory};
 pub use system::*;
 
 /// How long one test may take, emulators and busy machines included.

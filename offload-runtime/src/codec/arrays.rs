@@ -91,8 +91,7 @@ impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
     type Held = Cow<'de, [S::Element]>;
 
     fn send_ref<'a>(value: &'a S::Target, _: Rehearse, to: &mut Arguments<'a>) -> Result<()> {
-        raw::put_borrowed(S::elements(value), &mut to.message);
-        Ok(())
+        raw::put_borrowed(S::elements(value), &mut to.message)
     }
 
     fn receive_ref(from: &mut Incoming<'de>) -> Result<Self::Held> {
@@ -108,7 +107,7 @@ impl<'de, S: Shape<Target: Pod>> ByValue<'de> for InPlace<S> {
     type Room = ();
 
     fn send_value(value: S::Target, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
-        raw::put_owned(S::elements(&value).into(), &mut to.message);
+        raw::put_owned(S::elements(&value).into(), &mut to.message)?;
         Ok(None)
     }
 
@@ -124,8 +123,7 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
     type HeldMut<'de> = Lent<'de, Option<Vec<S::Element>>>;
 
     fn send_mut(value: &S::Target, to: &mut Arguments<'_>) -> Result<()> {
-        raw::put_mutable(S::elements(value), &mut to.message);
-        Ok(())
+        raw::put_mutable(S::elements(value), &mut to.message)
     }
 
     fn returning(value: &S::Target) -> Option<&[u8]> {
@@ -191,7 +189,7 @@ impl<'de: 'a, 'a, T: Pod> ByValue<'de> for Aliased<'a, T> {
     type Room = Vec<T>;
 
     fn send_value(value: &[T], _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
-        raw::put_owned(value.into(), &mut to.message);
+        raw::put_owned(value.into(), &mut to.message)?;
         Ok(None)
     }
 
@@ -261,8 +259,7 @@ impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
     type Held = V;
 
     fn send_ref<'a>(value: &'a V, _: Rehearse, to: &mut Arguments<'a>) -> Result<()> {
-        raw::put_borrowed(value.elements(), &mut to.message);
-        Ok(())
+        raw::put_borrowed(value.elements(), &mut to.message)
     }
 
     fn receive_ref(from: &mut Incoming<'de>) -> Result<V> {
@@ -278,7 +275,7 @@ impl<'de, V: Vector> ByValue<'de> for OnHeap<V> {
     type Room = ();
 
     fn send_value(value: V, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
-        raw::put_owned(value.into_elements().into(), &mut to.message);
+        raw::put_owned(value.into_elements().into(), &mut to.message)?;
         Ok(None)
     }
 
@@ -291,8 +288,7 @@ impl<V: Vector> ByMut for OnHeap<V> {
     type HeldMut<'de> = Lent<'de, V>;
 
     fn send_mut(value: &V, to: &mut Arguments<'_>) -> Result<()> {
-        raw::put_mutable(value.elements(), &mut to.message);
-        Ok(())
+        raw::put_mutable(value.elements(), &mut to.message)
     }
 
     fn returning(value: &V) -> Option<&[u8]> {

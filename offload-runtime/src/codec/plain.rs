@@ -229,7 +229,9 @@ macro_rules! verbatim {
 
             #[inline]
             fn encode(value: &$target, _: Rehearse, out: &mut Vec<u8>) -> Result<()> {
-                put_bytes(OsStr::new(value).as_bytes(), out);
+                let bytes = OsStr::new(value).as_bytes();
+                super::raw::reserve(out, bytes.len())?;
+                put_bytes(bytes, out);
                 Ok(())
             }
 

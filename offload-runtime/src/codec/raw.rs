@@ -63,30 +63,44 @@ impl<T: Pod> AsRef<[u8]> for Moved<T> {
     }
 }
 
+/// Makes room for `len` more bytes of misc data, and for the numbers around them, whose writing
+/// cannot fail.
+#[inline]
+pub(super) fn reserve(misc: &mut Vec<u8>, len: usize) -> Result<()> {
+    misc.try_reserve(len.saturating_add(256)).map_err(|_| out_of_memory(len))
+}
+
 /// Writes an array of `count` elements, and returns whether the caller must still add its part.
-fn put_unless_large(count: usize, bytes: &[u8], to: &mut Message<'_>) -> bool {
+fn put_unless_large(count: usize, bytes: &[u8], to: &mut Message<'_>) -> Result<bool> {
     let large = bytes.len() >= SMALLEST_PART && to.parts.len() < MOST_PARTS;
     if large {
         Place::Part.put(count, &mut to.misc);
     } else {
         Place::Misc.put(count, &mut to.misc);
+        reserve(&mut to.misc, bytes.len())?;
         to.misc.extend_from_slice(bytes);
     }
-    large
+    Ok(large)
 }
 
 /// Writes an array that outlives the message.
-pub(super) fn put_borrowed<'a, T: Pod>(elements: &'a [T], to: &mut Message<'a>) {
-    if put_unless_large(elements.len(), cast_slice(elements), to) {
+pub(super) fn put_borrowed<'a, T: Pod>(elements: &'a [T], to: &mut Message<'a>) -> Result<()> {
+    if put_unless_large(elements.len(), cast_slice(elements), to)? {
         to.parts.push(Part::Borrowed(cast_slice(elements)));
     }
+    Ok(())
 }
 
 /// Writes an array that does not.
-pub(super) fn put_owned<T: Pod>(elements: Cow<'_, [T]>, to: &mut Message<'_>) {
-    if put_unless_large(elements.len(), cast_slice(&elements), to) {
-        to.parts.push(Part::Owned(Box::new(Moved(elements.into_owned()))));
+pub(super) fn put_owned<T: Pod>(elements: Cow<'_, [T]>, to: &mut Message<'_>) -> Result<()> {
+    if put_unless_large(elements.len(), cast_slice(&elements), to)? {
+        let elements = match elements {
+            Cow::Borrowed(elements) => copy_to_vec(elements.len(), &cast_slice::<T, u8>(elements))?,
+            Cow::Owned(elements) => elements,
+        };
+        to.parts.push(Part::Owned(Box::new(Moved(elements))));
     }
+    Ok(())
 }
 
 /// The bytes of a `&mut` argument, if they travel as a returning part.
@@ -95,11 +109,12 @@ pub(super) fn returning<T: Pod>(elements: &[T]) -> Option<&[u8]> {
 }
 
 /// Writes a `&mut` argument.
-pub(super) fn put_mutable<T: Pod>(elements: &[T], to: &mut Message<'_>) {
-    match returning(elements) {
-        Some(_) => Place::Returning.put(elements.len(), &mut to.misc),
-        None => put_owned(Cow::Borrowed(elements), to),
+pub(super) fn put_mutable<T: Pod>(elements: &[T], to: &mut Message<'_>) -> Result<()> {
+    if returning(elements).is_none() {
+        return put_owned(Cow::Borrowed(elements), to);
     }
+    Place::Returning.put(elements.len(), &mut to.misc);
+    Ok(())
 }
 
 /// The size in bytes of `count` elements in `layout`.
@@ -206,12 +221,12 @@ impl<'de> Argument<'de> {
 /// Writes an array to a reply, in the caller's layout.
 pub(super) fn answer<T: Pod>(elements: Cow<'_, [T]>, to: &mut Answer<'_>) -> Result<()> {
     if to.caller == Layout::NATIVE {
-        put_owned(elements, to.message);
-        return Ok(());
+        return put_owned(elements, to.message);
     }
-    let mut bytes = vec![0; size_of_array::<T>(elements.len(), to.caller)?];
+    let size = size_of_array::<T>(elements.len(), to.caller)?;
+    let mut bytes = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| out_of_memory(size))?;
     Element::of::<T>().convert((cast_slice(&elements), Layout::NATIVE), (&mut bytes, to.caller))?;
-    if put_unless_large(elements.len(), &bytes, to.message) {
+    if put_unless_large(elements.len(), &bytes, to.message)? {
         to.message.parts.push(Part::Owned(Box::new(bytes)));
     }
     Ok(())
@@ -270,8 +285,8 @@ fn copy_to_vec<T: Pod>(count: usize, bytes: &dyn Received) -> Result<Vec<T>> {
     assert_eq!(Some(size), count.checked_mul(size_of::<T>()));
     let mut elements = Vec::<T>::new();
     elements.try_reserve_exact(count).map_err(|_| out_of_memory(size))?;
-    // SAFETY: the vector has room for `count` elements, which are `size` bytes. `copy_to_uninit`
-    // initializes all of them, and any bytes are a valid `Pod`.
+    // SAFETY: the vector has room for `count` elements, which are `size` bytes. `Received` is an
+    // unsafe trait, whose `copy_to_uninit` must initialize all of them, and any bytes are a valid `Pod`.
     unsafe {
         let room = elements.as_mut_ptr().cast::<MaybeUninit<u8>>();
         bytes.copy_to_uninit(slice::from_raw_parts_mut(room, size));

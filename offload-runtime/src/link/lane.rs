@@ -41,8 +41,10 @@ pub(crate) trait Lane: Send {
     /// Has the oldest reply ring the link's bell, at once if it is here. [`Lane::wait`] may undo this.
     fn arm(&mut self);
 
-    /// Gives back memory that was kept warm. Called with nothing in flight, after a quiet second.
-    fn trim(&mut self) {}
+    /// Gives back the memory that the calls since the last time did not need, and returns whether the
+    /// lane still keeps some. From the first large message until it returns false, it is called about
+    /// once a second, with nothing in flight.
+    fn trim(&mut self) -> bool;
 }
 
 /// A call, as a link carries it.
@@ -63,7 +65,7 @@ pub(crate) struct Request<'a> {
 /// A buffer, as a call or a transfer names it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BufferUse {
-    /// Never reused. It is also the buffer's offset in the source's shared file.
+    /// No other live buffer has it. It also tells the buffer's offset in the source's shared file.
     pub(crate) id: u64,
     /// The whole buffer's size in bytes, which may be zero.
     pub(crate) len: u64,
@@ -87,7 +89,10 @@ impl Default for Reply {
 }
 
 /// A part of a reply. It may lie in memory that a faulty sink still writes, so it is only copied.
-pub(crate) trait Received: Send {
+///
+/// # Safety
+/// If `copy_to_uninit` returns, it has initialized every byte of its argument.
+pub(crate) unsafe trait Received: Send {
     fn len(&self) -> usize;
 
     /// Fills all of `into`, which has this part's length.
@@ -97,7 +102,8 @@ pub(crate) trait Received: Send {
     fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]);
 }
 
-impl<T: AsRef<[u8]> + Send> Received for T {
+// SAFETY: `write_copy_of_slice` fills the whole slice, or panics.
+unsafe impl<T: AsRef<[u8]> + Send> Received for T {
     fn len(&self) -> usize {
         self.as_ref().len()
     }

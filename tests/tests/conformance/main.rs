@@ -11,6 +11,7 @@ mod failure;
 mod hooks;
 mod layouts;
 mod libraries;
+mod memory;
 mod model;
 mod order;
 mod output;

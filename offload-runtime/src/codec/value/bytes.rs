@@ -1,12 +1,15 @@
 //! postcard's encodings of numbers and strings.
 
 use std::fmt::{self, Display};
-use std::{mem, ptr, str};
+use std::{mem, panic, ptr, str};
 
 use super::Fault;
 
 /// The longest varint of 64 bits.
 const MAX_VARINT: usize = 10;
+
+/// What an [`Output`] unwinds with when it cannot grow to so many bytes. A result would slow each write.
+pub(super) struct NoMemory(pub(super) usize);
 
 /// Appends to a vector, and takes it all back when dropped, unless told to `keep` it.
 pub(super) struct Output<'a> {
@@ -126,7 +129,10 @@ impl<'a> Output<'a> {
     #[cold]
     #[inline(never)]
     fn grow(&mut self, count: usize) {
-        self.bytes.reserve(count);
+        // The slack is for the arguments that follow, so that they do not double a huge vector.
+        if self.bytes.try_reserve(count.saturating_add(256)).is_err() {
+            panic::resume_unwind(Box::new(NoMemory(self.bytes.len().saturating_add(count))));
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
-use self::bytes::{Input, Output};
+use self::bytes::{Input, NoMemory, Output};
 pub use self::fault::Fault;
 use self::plain::PlainReader;
 use self::proofs::{Habit, Receiver};
@@ -65,6 +65,22 @@ type Run<'a, N> = &'a dyn Fn(&mut Writer<'_, N>) -> Result<(), Fault>;
 
 /// The part of `encode` that is the same for every type.
 fn encode_with(
+    quickly: Run<'_, Doubt>,
+    with_tags: Run<'_, Transcript>,
+    rehearse: Rehearse,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let encode = AssertUnwindSafe(|| encode_by_habit(quickly, with_tags, rehearse, out));
+    catch_unwind(encode).unwrap_or_else(|payload| match payload.downcast_ref() {
+        Some(NoMemory(len)) => {
+            Err(Error::new(ErrorKind::Limit, format!("there is no memory to encode {len} bytes")))
+        }
+        None => std::panic::resume_unwind(payload),
+    })
+}
+
+#[inline]
+fn encode_by_habit(
     quickly: Run<'_, Doubt>,
     with_tags: Run<'_, Transcript>,
     rehearse: Rehearse,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::coi::abi::*;
@@ -14,12 +14,16 @@ use super::memory::Memory;
 use super::pipeline::{Function, Pipeline};
 use super::process::Process;
 use crate::link::{BufferUse, Lost, Received, Reply, Request};
+use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
 // Intel's header allows COI's two limits themselves in one place, and forbids them in another.
 const LONGEST_INLINE: usize = COI_PIPELINE_MAX_IN_MISC_DATA_LEN as usize - 1 - Head::LONGEST;
 /// One more may hold the request.
 const MOST_BUFFERS: usize = COI_PIPELINE_MAX_IN_BUFFERS as usize - 2;
+
+/// The courier that greeted the sink. Its pipeline runs none of the user's calls, so it answers at once.
+pub(super) type Scout = Arc<Mutex<Courier>>;
 
 pub(super) struct Courier {
     pub(super) process: Arc<Process>,
@@ -32,19 +36,35 @@ pub(super) struct Courier {
     calls: u64,
     /// Carries the requests and replies that are too large for misc data and the return area.
     hold: Option<Buffer>,
+    /// Whether it has carried any since the last trim.
+    hold_was_used: bool,
 }
 
 impl Courier {
     pub(super) fn new(process: Arc<Process>, function: Function, thread: ThreadSpec) -> Self {
         let lane = thread.lane;
         let thread = (thread != ThreadSpec { lane, ..ThreadSpec::default() }).then_some(thread);
-        Self { process, function, pipeline: None, lane, thread, calls: 0, hold: None }
+        Self {
+            process,
+            function,
+            pipeline: None,
+            lane,
+            thread,
+            calls: 0,
+            hold: None,
+            hold_was_used: false,
+        }
     }
 
     /// Makes a call. A request that COI has no room for gets a reply that says so.
-    pub(super) fn call(&mut self, request: &Request<'_>, memory: &Memory) -> Result<Reply, Lost> {
+    pub(super) fn call(
+        &mut self,
+        request: &Request<'_>,
+        memory: &Memory,
+        scout: &Scout,
+    ) -> Result<Reply, Lost> {
         self.calls += 1;
-        self.try_call(request, memory).or_else(|error| match self.process.explain(error) {
+        self.try_call(request, memory, scout).or_else(|error| match self.process.explain(error) {
             error if error.kind() == ErrorKind::ProcessDied => Err(Lost),
             error => {
                 let misc = error.to_string().into_bytes().into();
@@ -58,11 +78,24 @@ impl Courier {
         self.exchange(Head::of(order), &Packed::of(misc), &[])
     }
 
-    pub(super) fn trim(&mut self) {
-        self.hold = None;
+    pub(super) fn trim(&mut self) -> bool {
+        if !std::mem::take(&mut self.hold_was_used) {
+            self.hold = None;
+        }
+        self.hold.is_some()
     }
 
-    fn try_call(&mut self, request: &Request<'_>, memory: &Memory) -> Result<Reply> {
+    fn try_call(&mut self, request: &Request<'_>, memory: &Memory, scout: &Scout) -> Result<Reply> {
+        if self.pipeline.is_none() {
+            // COI would abort a sink that cannot start the thread. The lock keeps the answer true.
+            let mut scout = scout.locked();
+            match scout.order(Order::Probe, &[])? {
+                Reply { status: Status::Done, .. } => {
+                    self.pipeline = Some(Pipeline::new(&self.process)?)
+                }
+                refusal => return Ok(refusal),
+            }
+        }
         if let Some(thread) = self.thread.as_ref().map(ThreadSpec::encode) {
             match self.order(Order::Open, &thread)? {
                 Reply { status: Status::Done, .. } => self.thread = None,
@@ -130,7 +163,7 @@ impl Courier {
             None => self.fetch(len).map_err(|error| error.context("for the result"))?,
         };
         let body = Body::read(&bytes).ok_or_else(|| self.malformed())?;
-        let (misc, bytes) = (bytes[body.misc].to_vec().into(), Arc::new(bytes));
+        let (misc, bytes) = (copy(&bytes[body.misc])?.into(), Arc::new(bytes));
         parts.extend(body.parts.into_iter().map(|part| Box::new(Piece(bytes.clone(), part)) as _));
         Ok(Reply { status: answer.status, misc, parts })
     }
@@ -179,6 +212,7 @@ impl Courier {
     /// The hold, with room for `len` bytes. COI moves it whole, so one that is far larger will not do.
     fn hold(&mut self, len: usize) -> Result<&Buffer> {
         let len = len as u64;
+        self.hold_was_used = true;
         let fitting =
             self.hold.take().filter(|hold| (len..=len.saturating_mul(2)).contains(&hold.len));
         Ok(self.hold.insert(fitting.map_or_else(|| Buffer::new(&self.process, len), Ok)?))
@@ -188,6 +222,15 @@ impl Courier {
         let hold = self.hold.as_ref().expect("it carried the reply");
         hold.read_to_vec(range.start as u64..range.end as u64)
     }
+}
+
+pub(super) fn copy(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).map_err(|_| {
+        Error::new(ErrorKind::Limit, format!("the source has no memory for {} bytes", bytes.len()))
+    })?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
 }
 
 /// A part of a reply's body.

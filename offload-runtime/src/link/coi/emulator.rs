@@ -85,11 +85,15 @@ fn failed(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Limit, format!("cannot run Intel's emulator: {cause}"))
 }
 
-/// Fails unless there are descriptors for one more object, and `bytes` of shared memory.
+/// Fails unless there are descriptors for one more object, and `bytes` of shared memory to map.
 pub(super) fn check_room(bytes: u64) -> Result<()> {
     let spare: io::Result<Vec<_>> = (0..16).map(|_| File::open("/dev/null")).collect();
     spare.map_err(|error| {
         failed(format_args!("{error}; raise `ulimit -n`, or use fewer buffers"))
+    })?;
+    // It does not check that its own mapping succeeds.
+    offload_sink::wire::stream::Allocator::default().map(bytes).ok_or_else(|| {
+        failed(format_args!("there is no room to map {bytes} bytes; raise `ulimit -v` or `-d`"))
     })?;
     let shared = rustix::fs::statvfs("/dev/shm").map_err(failed)?;
     match shared.f_bavail.saturating_mul(shared.f_frsize) {

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::courier::Courier;
+use super::courier::{Courier, Scout, copy};
 use super::memory::Memory;
 use super::process::Process;
 use crate::Result;
@@ -48,14 +48,20 @@ pub(super) struct CoiLane {
 struct Shared {
     process: Arc<Process>,
     courier: Mutex<Courier>,
+    scout: Scout,
     memory: Arc<Memory>,
     bell: Arc<Bell>,
 }
 
 impl CoiLane {
-    pub(super) fn new(courier: Courier, memory: Arc<Memory>, bell: Arc<Bell>) -> Self {
+    pub(super) fn new(
+        courier: Courier,
+        scout: Scout,
+        memory: Arc<Memory>,
+        bell: Arc<Bell>,
+    ) -> Self {
         let (process, courier) = (courier.process.clone(), Mutex::new(courier));
-        let shared = Arc::new(Shared { process, courier, memory, bell });
+        let shared = Arc::new(Shared { process, courier, scout, memory, bell });
         Self { shared, thread: None, with_thread: 0, replies: VecDeque::new() }
     }
 
@@ -94,7 +100,7 @@ impl CoiLane {
 
 impl Shared {
     fn call(&self, request: &Request<'_>) -> Result<Reply, Lost> {
-        self.courier.locked().call(request, &self.memory)
+        self.courier.locked().call(request, &self.memory, &self.scout)
     }
 }
 
@@ -108,12 +114,10 @@ impl Lane for CoiLane {
             self.replies.push_back(self.shared.call(request));
             return Ok(());
         }
+        let request =
+            Copied::new(request).map_err(|error| error.context("to queue the arguments"))?;
         let thread = self.thread.take().map_or_else(|| self.start_thread(), Ok)?;
-        self.thread
-            .insert(thread)
-            .0
-            .send(Copied::new(request))
-            .expect("the thread outlives its lane");
+        self.thread.insert(thread).0.send(request).expect("the thread outlives its lane");
         self.with_thread += 1;
         Ok(())
     }
@@ -137,8 +141,8 @@ impl Lane for CoiLane {
         }
     }
 
-    fn trim(&mut self) {
-        self.shared.courier.locked().trim();
+    fn trim(&mut self) -> bool {
+        self.shared.courier.locked().trim()
     }
 }
 
@@ -153,16 +157,16 @@ struct Copied {
 }
 
 impl Copied {
-    fn new(request: &Request<'_>) -> Self {
-        let copy = |parts: &[&[u8]]| parts.iter().map(|part| part.to_vec()).collect();
-        Self {
+    fn new(request: &Request<'_>) -> Result<Self> {
+        let copy_all = |parts: &[&[u8]]| parts.iter().copied().map(copy).collect::<Result<_>>();
+        Ok(Self {
             function: request.function,
             cancellable: request.cancellable,
-            misc: request.misc.to_vec(),
-            parts: copy(request.parts),
-            returning: copy(request.returning),
+            misc: copy(request.misc)?,
+            parts: copy_all(request.parts)?,
+            returning: copy_all(request.returning)?,
             buffers: request.buffers.to_vec(),
-        }
+        })
     }
 
     fn lend<T>(self, to: impl FnOnce(&Request<'_>) -> T) -> T {

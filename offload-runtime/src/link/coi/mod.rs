@@ -22,7 +22,7 @@ use offload_sink::pipeline::ThreadSpec;
 pub(crate) use library::card_count;
 pub(crate) use start::launch;
 
-use self::courier::Courier;
+use self::courier::{Courier, Scout};
 use self::lane::{Bell, CoiLane};
 use self::memory::Memory;
 use self::pipeline::Function;
@@ -33,23 +33,29 @@ use crate::Result;
 struct CoiLink {
     process: Arc<Process>,
     function: Function,
+    scout: Scout,
     memory: Arc<Memory>,
     bell: Arc<Bell>,
 }
 
 impl CoiLink {
-    fn new(process: Arc<Process>, function: Function) -> Self {
+    fn new(process: Arc<Process>, function: Function, scout: Scout) -> Self {
         let bell = Arc::<Bell>::default();
         let last_ring = bell.clone();
         process.life.on_end(move || last_ring.ring());
-        Self { memory: Arc::new(Memory::new(process.clone())), process, function, bell }
+        Self { memory: Arc::new(Memory::new(process.clone())), process, function, scout, bell }
     }
 }
 
 impl Link for CoiLink {
     fn open_lane(&self, thread: &ThreadSpec) -> Result<Box<dyn Lane>> {
         let courier = Courier::new(self.process.clone(), self.function, thread.clone());
-        Ok(Box::new(CoiLane::new(courier, self.memory.clone(), self.bell.clone())))
+        Ok(Box::new(CoiLane::new(
+            courier,
+            self.scout.clone(),
+            self.memory.clone(),
+            self.bell.clone(),
+        )))
     }
 
     fn wait_for_bell(&self) {

@@ -15,7 +15,7 @@ use offload_sink::wire::coi::startup::Startup;
 use offload_sink::wire::coi::{Order, RUN_FUNCTION};
 use offload_sink::wire::handshake::Welcome;
 
-use super::courier::Courier;
+use super::courier::{Courier, Scout};
 use super::library::Coi;
 use super::pipeline::{self, Function};
 use super::process::{Process, Recipe};
@@ -23,7 +23,7 @@ use super::{CoiLink, ending, results};
 use crate::link::engines::remote::environment;
 use crate::link::image::{self, Image, Platform};
 use crate::link::{Connection, Launch, Reply};
-use crate::sync;
+use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
 
 /// How often an idle sink is asked whether it lives. COI tells of a death only when it is used.
@@ -66,9 +66,9 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     let process: Arc<Process> = receive(&creation, start, limit)?;
     drop(turn);
     let connect = || {
-        let (function, reply) = receive(&greeting, start, limit)?;
+        let (function, scout, reply) = receive(&greeting, start, limit)?;
         let welcome = welcome(&reply, &image)?;
-        let link = Box::new(CoiLink::new(process.clone(), function));
+        let link = Box::new(CoiLink::new(process.clone(), function, scout));
         Ok(Connection { link, welcome, rebuild: image.rebuild_command() })
     };
     connect().inspect_err(|_| {
@@ -84,15 +84,20 @@ fn receive<T>(from: &Receiver<Result<T>>, start: Instant, limit: Duration) -> Re
 }
 
 /// Greets the sink, and then pings it and destroys what is discarded, until it ends.
-fn watch(process: &Arc<Process>, hello: &[u8], greeted: &SyncSender<Result<(Function, Reply)>>) {
+fn watch(
+    process: &Arc<Process>,
+    hello: &[u8],
+    greeted: &SyncSender<Result<(Function, Scout, Reply)>>,
+) {
     let greet = || {
         let function = pipeline::find_function(process)?;
         let mut courier = Courier::new(process.clone(), function, ThreadSpec::default());
         let reply = courier.order(Order::Greet, hello)?;
-        let _ = greeted.send(Ok((function, reply)));
+        let courier = Scout::new(courier.into());
+        let _ = greeted.send(Ok((function, courier.clone(), reply)));
         Ok(courier)
     };
-    let mut courier = match greet() {
+    let courier = match greet() {
         Ok(courier) => courier,
         Err(error) => return drop(greeted.send(Err(process.explain(error)))),
     };
@@ -100,7 +105,7 @@ fn watch(process: &Arc<Process>, hello: &[u8], greeted: &SyncSender<Result<(Func
     loop {
         let mut outcome = process.tidy(PING.saturating_sub(pinged.elapsed()));
         if pinged.elapsed() >= PING {
-            outcome = courier.order(Order::Ping, &[]).map(drop);
+            outcome = courier.locked().order(Order::Ping, &[]).map(drop);
             pinged = Instant::now();
         }
         if outcome.is_err_and(|error| error.kind() == ErrorKind::ProcessDied) {

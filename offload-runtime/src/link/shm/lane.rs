@@ -1,6 +1,7 @@
 //! The source's end of a ring.
 
 use std::collections::VecDeque;
+use std::io;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,13 +11,17 @@ use std::time::Duration;
 use offload_sink::process::{Role, role};
 use offload_sink::wire::message::Status;
 use offload_sink::wire::scratch::Scratch;
-use offload_sink::wire::shm::arena::{Arena, Block, Views};
+use offload_sink::wire::shm::arena::Arena;
+use offload_sink::wire::shm::control::Control;
 use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
 use offload_sink::wire::shm::ring::{self, Bell, Content, Header, Ring, SLOTS};
 use offload_sink::wire::shm::spin::Spinner;
+use offload_sink::wire::shm::views::Views;
+use offload_sink::wire::shm::{Block, Lease};
 
+use super::LONGEST_SLEEP;
+use super::channel::{Channel, Files, with_room};
 use super::child::Child;
-use super::{Channel, LONGEST_SLEEP};
 use crate::link::{BufferUse, Lane, Lost, Received, Reply, Request};
 use crate::{Error, ErrorKind, Result};
 
@@ -51,21 +56,24 @@ pub(super) struct ShmLane {
     received: u64,
     spinner: Spinner,
     armed: bool,
-    trimmed: bool,
     /// The requests in flight that are in the arena, by call.
     packets: VecDeque<(u64, Written)>,
     requests: Arena,
     replies: Views,
     child: Arc<Child>,
     bell: Arc<Bell>,
+    channel: Arc<Channel>,
+    /// The ring's range. The channel takes it over when the lane closes.
+    lease: Option<Lease>,
 }
 
 impl ShmLane {
     pub(super) fn new(
         sleeper: Arc<Sleeper>,
-        channel: &Channel,
+        lease: Lease,
+        files: Files,
+        channel: Arc<Channel>,
         child: Arc<Child>,
-        bell: Arc<Bell>,
     ) -> Self {
         Self {
             sleeper,
@@ -73,12 +81,13 @@ impl ShmLane {
             received: 0,
             spinner: Spinner::for_replies(),
             armed: false,
-            trimmed: false,
             packets: VecDeque::new(),
-            requests: Arena::new(channel.requests.clone()),
-            replies: Views::new(channel.replies.clone()),
+            requests: Arena::new(files.requests),
+            replies: Views::new(files.replies),
             child,
-            bell,
+            bell: channel.bell.clone(),
+            channel,
+            lease: Some(lease),
         }
     }
 
@@ -87,7 +96,12 @@ impl ShmLane {
         let words = |buffer: &BufferUse| [buffer.id, buffer.len, buffer.writes.into()];
         let buffers: Vec<_> = request.buffers.iter().map(words).collect();
         let Request { misc, parts, returning, .. } = request;
-        let written = packet::write(&mut self.requests, misc, parts, returning, &buffers)
+        let mut write = || packet::write(&mut self.requests, misc, parts, returning, &buffers);
+        let written = write()
+            .or_else(|_| {
+                self.replies.clear();
+                with_room(write)
+            })
             .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
         self.put(request.function, request.cancellable, Content::Packet, &written.words);
         self.spinner.expect_work_on(written.size);
@@ -101,10 +115,18 @@ impl ShmLane {
         if streaming {
             self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
         }
-        let trimmed = mem::take(&mut self.trimmed);
-        let header = Header { code, content, cancellable, trimmed, streaming };
-        self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes);
+        let header = Header { cancellable, streaming, ..Header::new(code, content) };
+        if self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes) {
+            self.call_for_a_thread();
+        }
         self.sent += 1;
+    }
+
+    /// The sink arms the next slot of a lane that has no thread to watch it.
+    #[cold]
+    fn call_for_a_thread(&self) {
+        // If this is held up, the sink looks within a second anyway.
+        let _ = self.channel.send(&Control::Attend);
     }
 
     /// Takes the oldest reply, whose stamp has been seen.
@@ -143,10 +165,21 @@ impl ShmLane {
 
     fn read_packet(&mut self, into: &mut Reply) -> Result<(), Lost> {
         let slot = self.sleeper.ring.slot(self.received);
-        let Ok(packet) = Packet::reply(&mut self.replies, slot) else { return self.garbage() };
-        let mut misc = Scratch::default();
-        if misc.try_reserve(packet.misc().size()).is_err() {
-            return self.garbage();
+        let packet = match Packet::reply(&mut self.replies, slot) {
+            Ok(packet) => packet,
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return self.garbage(),
+            Err(error) => {
+                *into = no_room(format!("the source cannot map the result: {error}"));
+                return Ok(());
+            }
+        };
+        let (mut misc, len) = (Scratch::default(), packet.misc().size());
+        if misc.try_reserve_exact(len).is_err() {
+            packet.block.give_back();
+            *into = no_room(format!(
+                "the source has no memory for a result of {len} bytes; return less"
+            ));
+            return Ok(());
         }
         packet.misc().append_to(&mut misc);
         if packet.parts().len() == 0 {
@@ -239,21 +272,31 @@ impl Lane for ShmLane {
         }
     }
 
-    fn trim(&mut self) {
-        self.requests.clear();
-        self.replies.free();
-        self.trimmed = true;
+    /// The sink trims its own arena.
+    fn trim(&mut self) -> bool {
+        self.requests.trim() | self.replies.trim()
     }
 }
 
 impl Drop for ShmLane {
     fn drop(&mut self) {
-        if role() != Role::Forked && self.child.life.death().is_none() {
-            let close = Header::new(0, Content::Close);
-            self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), close, &[]);
-            self.replies.free();
+        if role() == Role::Forked {
+            return;
+        }
+        self.packets.clear();
+        self.requests.clear();
+        if self.child.life.death().is_none() {
+            let (ring, close) = (&self.sleeper.ring, Header::new(0, Content::Close));
+            ring.slot(self.sent).put(ring::request_stamp(self.sent), close, &[]);
+            self.channel.forget(&Control::ForgetRing(ring.0.offset()), self.lease.take());
         }
     }
+}
+
+/// What stands for a reply that this process has no room for.
+#[cold]
+fn no_room(text: String) -> Reply {
+    Reply { status: Status::Limit, misc: text.into_bytes().into(), parts: Vec::new() }
 }
 
 /// A block of the sink's arena, which is given back when the last of its parts has been read.
@@ -279,7 +322,8 @@ impl Lent {
     }
 }
 
-impl Received for Lent {
+// SAFETY: a piece's `copy_to_uninit` initializes all of its argument.
+unsafe impl Received for Lent {
     fn len(&self) -> usize {
         self.piece.size()
     }

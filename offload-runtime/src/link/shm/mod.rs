@@ -1,73 +1,53 @@
 //! The shared-memory link, to a child of this process.
 
+mod channel;
 mod child;
 mod lane;
 mod start;
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use offload_sink::pipeline::ThreadSpec;
-use offload_sink::wire::shm::SharedFile;
 use offload_sink::wire::shm::control::Control;
 use offload_sink::wire::shm::ring::{Bell, RING_BYTES, Ring};
 use offload_sink::wire::shm::spin::Spinner;
-use rustix::io::Errno;
-use rustix::net::SendFlags;
+use offload_sink::wire::shm::{Lease, Mapping, SharedFile, packet};
 
 pub(crate) use start::launch;
 
+use self::channel::{Channel, with_room};
 use self::child::Child;
 use self::lane::{ShmLane, Sleeper};
 use super::{Lane, Life, Link, RemoteMemory};
-use crate::sync::{self, Lock};
+use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
 /// No sleep is longer, since a wild write in the sink can erase the flag that asks for a wake-up.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 /// The one file that holds every buffer. Each local sink can map it, so no buffer needs a descriptor.
-pub(crate) fn buffer_file() -> io::Result<&'static SharedFile> {
-    static FILE: OnceLock<SharedFile> = OnceLock::new();
+fn buffer_file() -> io::Result<&'static Arc<SharedFile>> {
+    static FILE: OnceLock<Arc<SharedFile>> = OnceLock::new();
     match FILE.get() {
         Some(file) => Ok(file),
-        None => SharedFile::create().map(|file| FILE.get_or_init(|| file)),
+        None => SharedFile::create().map(|file| FILE.get_or_init(|| Arc::new(file))),
     }
 }
 
-/// The descriptors of a live sink.
-struct Channel {
-    socket: Arc<UnixStream>,
-    requests: Arc<SharedFile>,
-    replies: Arc<SharedFile>,
-    /// Control messages for which the socket had no room.
-    unsent: Vec<u8>,
-}
-
-impl Channel {
-    fn send(&mut self, message: &Control, flags: SendFlags) {
-        message.encode(&mut self.unsent);
-        self.flush(flags);
-    }
-
-    /// A failure means that the socket is full, or that the sink is dying, which its monitor reports.
-    fn flush(&mut self, flags: SendFlags) {
-        while !self.unsent.is_empty() {
-            match rustix::net::send(&self.socket, &self.unsent, flags | SendFlags::NOSIGNAL) {
-                Ok(sent) => drop(self.unsent.drain(..sent)),
-                Err(Errno::INTR) => {}
-                Err(_) => return,
-            }
-        }
-    }
+/// The memory of a new buffer, which is zeros. Each local sink that has used it must be told to
+/// [forget](Link::forget_buffer) it before the lease is dropped.
+pub(crate) fn allocate_buffer(len: usize) -> io::Result<(Mapping, Lease)> {
+    let file = buffer_file()?;
+    let (mapping, lease) = with_room(|| file.lease(len))?;
+    file.commit(&mapping, 0..len)?;
+    Ok((mapping, lease))
 }
 
 struct ShmLink {
     child: Arc<Child>,
-    /// Emptied when the sink dies.
-    channel: Arc<Mutex<Option<Channel>>>,
+    channel: Arc<Channel>,
     sleepers: Arc<Mutex<Vec<Weak<Sleeper>>>>,
     bell: Arc<Bell>,
     bell_spinner: Mutex<Spinner>,
@@ -76,12 +56,12 @@ struct ShmLink {
 }
 
 impl ShmLink {
-    fn new(child: Arc<Child>, channel: Channel, bell: Bell) -> Self {
+    fn new(child: Arc<Child>, channel: Arc<Channel>) -> Self {
         let link = Self {
             child,
-            channel: Arc::new(Mutex::new(Some(channel))),
             sleepers: Arc::default(),
-            bell: Arc::new(bell),
+            bell: channel.bell.clone(),
+            channel,
             bell_spinner: Mutex::default(),
             first_lane: Arc::default(),
         };
@@ -90,16 +70,10 @@ impl ShmLink {
         link.child.life.on_end(move || {
             sleepers.locked().iter().filter_map(Weak::upgrade).for_each(|lane| lane.interrupt());
             bell.signal().interrupt();
-            channel.locked().take();
+            channel.end();
             first_lane.locked().take();
         });
         link
-    }
-
-    fn send(&self, message: &Control) {
-        if let Some(channel) = &mut *self.channel.locked() {
-            channel.send(message, SendFlags::DONTWAIT);
-        }
     }
 }
 
@@ -110,19 +84,21 @@ impl Link for ShmLink {
         {
             return Ok(lane);
         }
-        let mut channel = self.channel.locked();
-        let Some(channel) = &mut *channel else {
+        let Some(files) = self.channel.files() else {
             return Err(self.child.life.death().expect("only death ends the channel").error());
         };
-        let ring = channel.requests.allocate(RING_BYTES).map_err(|error| {
+        self.channel.collect_receipts();
+        let (ring, lease) = with_room(|| files.requests.lease(RING_BYTES)).map_err(|error| {
             Error::new(ErrorKind::Limit, format!("cannot make a pipeline: {error}"))
         })?;
-        channel.send(&Control::OpenLane(ring.offset(), thread.clone()), SendFlags::empty());
+        if self.channel.send(&Control::OpenLane(ring.offset(), thread.clone())).is_err() {
+            self.channel.drain();
+        }
         let sleeper = Arc::new(Sleeper::new(Ring(ring)));
         let mut sleepers = self.sleepers.locked();
         sleepers.retain(|sleeper| sleeper.strong_count() > 0);
         sleepers.push(Arc::downgrade(&sleeper));
-        Ok(Box::new(ShmLane::new(sleeper, channel, self.child.clone(), self.bell.clone())))
+        Ok(Box::new(ShmLane::new(sleeper, lease, files, self.channel.clone(), self.child.clone())))
     }
 
     fn wait_for_bell(&self) {
@@ -138,17 +114,14 @@ impl Link for ShmLink {
     }
 
     fn forget_buffer(&self, id: u64) {
-        self.send(&Control::ForgetBuffer(id));
+        let lease = buffer_file().ok().and_then(|file| file.lease_again(packet::buffer_offset(id)));
+        self.channel.forget(&Control::ForgetBuffer(id), lease);
     }
 
     fn close(&self) {
-        self.send(&Control::Exit);
         // No later message will carry this one along.
-        if self.channel.locked().as_ref().is_some_and(|channel| !channel.unsent.is_empty()) {
-            let channel = self.channel.clone();
-            let flush =
-                move || channel.locked().iter_mut().for_each(|c| c.flush(SendFlags::empty()));
-            sync::spawn("closer", flush).map_or_else(|_| self.kill(), drop);
+        if self.channel.send(&Control::Exit).is_err() {
+            self.kill();
         }
     }
 

@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::{MARKER, Welcome};
 use offload_sink::wire::shm::SharedFile;
-use offload_sink::wire::shm::control::{LINK_NAME, send_descriptors};
+use offload_sink::wire::shm::control::{FIRST_BYTES, LINK_NAME, send_descriptors};
 use offload_sink::wire::shm::ring::Bell;
 use rustix::net::SendFlags;
 
+use super::channel::{Channel, Files};
 use super::child::Child;
-use super::{Channel, ShmLink, buffer_file};
+use super::{ShmLink, buffer_file};
 use crate::link::image::{self, Image, Platform};
 use crate::link::{Connection, Launch, Link};
 use crate::sync::Lock;
@@ -83,7 +84,7 @@ fn connect(
     image: &Image,
 ) -> io::Result<ShmLink> {
     let (requests, replies) = (Arc::new(SharedFile::create()?), Arc::new(SharedFile::create()?));
-    let bell = Bell(requests.allocate(Bell::BYTES)?);
+    let bell = Bell(requests.allocate(FIRST_BYTES)?);
     let stderr = rustix::stdio::stderr();
     let descriptors = [requests.as_fd(), replies.as_fd(), buffer_file()?.as_fd(), stderr];
     let hello = launch.local_hello(!image.is_this_executable()).encode();
@@ -93,8 +94,8 @@ fn connect(
         // A program that has already ended is reported with its status and its last words.
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
-            let channel = Channel { socket: socket.clone(), requests, replies, unsent: Vec::new() };
-            Ok(ShmLink::new(child.clone(), channel, bell))
+            let channel = Channel::new(socket.clone(), Files { requests, replies }, bell);
+            Ok(ShmLink::new(child.clone(), channel))
         }
     }
 }

@@ -108,7 +108,7 @@ impl Inbox {
         self.ring(&mut state);
         drop(state);
         self.transfers.close();
-        self.allocator.trim();
+        self.allocator.clear();
     }
 
     fn ring(&self, state: &mut State) {

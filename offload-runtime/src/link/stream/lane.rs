@@ -17,6 +17,9 @@ use crate::{Error, ErrorKind, Result};
 /// Enough calls to fill a link whose round trip is long.
 const WINDOW: usize = 1024;
 
+/// After so many trims, the memory of a large message is stale in the sink, however they were delayed.
+const TRIMS_TO_COOL: u8 = 3;
+
 pub(super) struct StreamLane {
     link: Arc<Shared>,
     id: u32,
@@ -25,15 +28,15 @@ pub(super) struct StreamLane {
     arrived: Option<Reply>,
     /// How many requests have a reply that has not been taken.
     in_flight: usize,
-    /// Whether either side may have kept memory for this lane's parts.
-    is_warm: bool,
+    /// For how many more trims either side may keep memory for this lane's parts.
+    warmth: u8,
 }
 
 impl StreamLane {
     pub(super) fn open(link: Arc<Shared>, thread: &ThreadSpec) -> Self {
         let replies = link.inbox.add_lane(thread.lane);
         link.outbox.post_small(&mut [IoSlice::new(&Frame::Open.with_body(&thread.encode()))]);
-        Self { link, id: thread.lane, replies, arrived: None, in_flight: 0, is_warm: false }
+        Self { link, id: thread.lane, replies, arrived: None, in_flight: 0, warmth: 0 }
     }
 
     fn took(&mut self, reply: Option<Reply>) -> Result<Reply, Lost> {
@@ -42,7 +45,9 @@ impl StreamLane {
             return Err(Lost);
         };
         self.in_flight -= 1;
-        self.is_warm |= !reply.parts.is_empty();
+        if !reply.parts.is_empty() {
+            self.warmth = TRIMS_TO_COOL;
+        }
         Ok(reply)
     }
 }
@@ -87,7 +92,9 @@ impl Lane for StreamLane {
             inbox.hold(self.id, outbox::copy(&slices)?, outbox);
         }
         self.in_flight += 1;
-        self.is_warm |= !request.parts.is_empty() || !request.returning.is_empty();
+        if !request.parts.is_empty() || !request.returning.is_empty() {
+            self.warmth = TRIMS_TO_COOL;
+        }
         Ok(())
     }
 
@@ -108,11 +115,12 @@ impl Lane for StreamLane {
         self.link.inbox.arm(self.id, self.in_flight);
     }
 
-    fn trim(&mut self) {
-        if std::mem::take(&mut self.is_warm) {
-            self.link.inbox.allocator.trim();
-            self.link.tell(Frame::Trim);
+    fn trim(&mut self) -> bool {
+        if self.warmth > 0 {
+            self.warmth -= 1;
+            self.link.tell(Frame::Trim { all: false });
         }
+        self.link.inbox.allocator.trim() || self.warmth > 0
     }
 }
 
@@ -120,7 +128,10 @@ impl Drop for StreamLane {
     fn drop(&mut self) {
         // In a forked child, the locks may be held by threads that are not there.
         if role() != Role::Forked {
-            self.trim();
+            if self.warmth > 0 {
+                self.link.inbox.allocator.clear();
+                self.link.tell(Frame::Trim { all: true });
+            }
             self.link.inbox.remove_lane(self.id);
             self.link.tell(Frame::Close { lane: self.id });
         }

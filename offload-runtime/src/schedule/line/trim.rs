@@ -1,4 +1,4 @@
-//! Giving back the memory that large calls made a lane take, once they have stopped.
+//! Giving back the memory that large calls made a lane take, once it is no longer needed.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{End, Line};
 use crate::schedule::timer::Timer;
 
-const QUIET: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Less misc data than this is not worth a timer.
 const LARGE_MISC: usize = 64 << 10;
@@ -14,8 +14,6 @@ const LARGE_MISC: usize = 64 << 10;
 #[derive(Default)]
 pub(super) struct Trim {
     planned: Option<Timer>,
-    /// Whether a large message has passed since the timer was set.
-    busy: bool,
 }
 
 impl Line {
@@ -28,15 +26,14 @@ impl Line {
     }
 
     fn note_large(self: &Arc<Self>, end: &mut End) {
-        end.trim.busy = true;
         if end.trim.planned.is_none() {
-            end.trim = Trim { planned: plan(Arc::downgrade(self)), busy: false };
+            end.trim.planned = plan(Arc::downgrade(self));
         }
     }
 }
 
 fn plan(line: Weak<Line>) -> Option<Timer> {
-    Timer::start(QUIET, move || trim(line)).ok()
+    Timer::start(INTERVAL, move || trim(line)).ok()
 }
 
 fn trim(line: Weak<Line>) {
@@ -47,13 +44,9 @@ fn trim(line: Weak<Line>) {
     let end = &mut *held;
     // Replies that nobody has asked for yet would hold this up for ever.
     this.read_ready(end);
-    let quiet = !end.trim.busy && end.in_flight.is_empty();
-    end.trim = Trim::default();
-    match &mut end.lane {
-        Some(lane) if quiet => lane.trim(),
-        Some(_) => end.trim.planned = plan(line),
-        None => {}
-    }
+    let keeps_memory =
+        end.lane.as_mut().is_some_and(|lane| !end.in_flight.is_empty() || lane.trim());
+    end.trim.planned = keeps_memory.then(|| plan(line)).flatten();
     if end.driven {
         this.tend(end);
     }

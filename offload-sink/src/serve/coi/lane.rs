@@ -22,6 +22,8 @@ thread_local! {
 #[derive(Default)]
 struct Lane {
     worker: Option<Worker>,
+    /// Kept while the thread cannot be started, since it knows which calls are withdrawn.
+    unstarted: Option<Runner>,
     unfetched: Option<Outcome>,
 }
 
@@ -49,10 +51,22 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
             outcome.message.misc.extend(process::prepare(&hello).encode());
         }
         Order::Ping => {}
-        Order::Open => match Worker::spawn(ThreadSpec::decode(invocation.request()?.misc).ok()?) {
-            Ok(worker) => lane.worker = Some(worker),
-            Err(failure) => outcome.status = fail(&mut outcome.message, &failure),
-        },
+        Order::Probe => {
+            if let Err(failure) = pipeline::probe() {
+                outcome.status = fail(&mut outcome.message, &failure);
+            }
+        }
+        Order::Open => {
+            let thread = ThreadSpec::decode(invocation.request()?.misc).ok()?;
+            let runner = lane.unstarted.take().unwrap_or_else(|| Runner::new(thread.lane));
+            match Worker::spawn(&thread, runner) {
+                Ok(worker) => lane.worker = Some(worker),
+                Err((runner, failure)) => {
+                    lane.unstarted = Some(runner);
+                    outcome.status = fail(&mut outcome.message, &failure);
+                }
+            }
+        }
         Order::Call => {
             let here = || {
                 let calls = Calls::new(Runner::new(invocation.head.lane));
@@ -74,16 +88,13 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
 }
 
 impl Worker {
-    fn spawn(thread: ThreadSpec) -> Result<Self, Failure> {
+    fn spawn(thread: &ThreadSpec, runner: Runner) -> Result<Self, (Runner, Failure)> {
         let ((to, invocations), (outcomes, from)) = (mpsc::channel(), mpsc::channel());
         let serve = move |runner| {
             let mut calls = Calls::new(runner);
             invocations.iter().for_each(|invocation| drop(outcomes.send(calls.run(invocation))));
         };
-        pipeline::spawn(thread, serve).map_err(|error| {
-            let text = format!("the sink cannot start a thread: {error}; use fewer pipelines");
-            Failure::new(Status::Limit, text)
-        })?;
+        pipeline::spawn(thread, runner, serve)?;
         Ok(Self::Elsewhere(to, from))
     }
 }

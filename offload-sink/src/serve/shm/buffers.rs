@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::wire::shm::packet::buffer_offset;
 use crate::wire::shm::{Mapping, SharedFile};
 
 pub(super) struct Buffers {
@@ -16,17 +17,17 @@ impl Buffers {
         Self { file, mapped: Mutex::default() }
     }
 
-    pub(super) fn map(&self, offset: u64, len: u64) -> io::Result<Arc<Mapping>> {
+    pub(super) fn map(&self, id: u64, len: u64) -> io::Result<Arc<Mapping>> {
         let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(mapping) = mapped.get(&offset) {
+        if let Some(mapping) = mapped.get(&id) {
             return Ok(mapping.clone());
         }
-        let mapping = Arc::new(self.file.map(offset, len.max(1))?);
-        mapped.insert(offset, mapping.clone());
+        let mapping = Arc::new(self.file.map(buffer_offset(id), len.max(1))?);
+        mapped.insert(id, mapping.clone());
         Ok(mapping)
     }
 
-    pub(super) fn forget(&self, offset: u64) {
-        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).remove(&offset);
+    pub(super) fn forget(&self, id: u64) {
+        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
     }
 }

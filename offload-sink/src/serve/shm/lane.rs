@@ -1,7 +1,7 @@
 //! A pipeline thread that serves a ring.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Shared;
 use crate::function::{BufferBytes, Incoming, fail};
@@ -9,24 +9,31 @@ use crate::pipeline::Runner;
 use crate::process;
 use crate::wire::message::{Failure, Message, Part, Status};
 use crate::wire::shm::Mapping;
-use crate::wire::shm::arena::{Arena, Views};
+use crate::wire::shm::arena::Arena;
 use crate::wire::shm::packet::{self, Packet, Written};
 use crate::wire::shm::ring::{self, Content, Header, INLINE, Ring, Slot};
 use crate::wire::shm::spin::{self, Spinner};
+use crate::wire::shm::views::Views;
 
-pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
+/// The reply when there is no room for a longer one. It fits a slot.
+const NO_MEMORY: &[u8] = b"the sink is out of memory";
+
+/// Serves from call `first` until the lane is closed.
+pub(super) fn serve(
+    ring: &Ring,
+    first: u64,
+    shared: &Shared,
+    replies: &Mutex<Arena>,
+    mut runner: Runner,
+) {
     let mut spinner = Spinner::default();
     let mut requests = Views::new(shared.requests.clone());
-    let mut replies = Arena::new(shared.replies.clone());
     let (mut bytes, mut reply) = ([0; INLINE], Message::default());
-    for call in 0.. {
+    for call in first.. {
         let slot = ring.slot(call);
         wait_for(slot, ring::request_stamp(call), &mut spinner);
         // Only a wild write in this process can have made garbage of a request.
         let Some(header) = slot.header() else { process::abandon() };
-        if header.trimmed {
-            replies.clear();
-        }
         let mut status = match header.content {
             Content::Inline(len) => {
                 slot.read(&mut bytes);
@@ -48,20 +55,39 @@ pub(super) fn serve(ring: &Ring, shared: &Shared, mut runner: Runner) {
         };
         if let Some(content) = Content::inline(&reply.misc).filter(|_| reply.parts.is_empty()) {
             put(status, content, &reply.misc);
-        } else if let Ok(written) = write_packet(&mut replies, &mut reply, &mut status) {
+        } else if let Ok(written) = write_packet(replies, &mut reply, &mut status) {
             put(status, Content::Packet, &written.words);
             spinner.expect_work_on(written.size);
             // After the reply, so that the caller does not wait for it.
             reply = Message::default();
         } else {
-            let text = b"the sink is out of memory";
-            put(status, Content::Inline(text.len() as u8), text);
+            put(status, Content::Inline(NO_MEMORY.len() as u8), NO_MEMORY);
         }
         if header.streaming && ring.slot(call + 1).signal.stamp() != ring::request_stamp(call + 1) {
             spin::fall_behind();
         }
     }
-    ring.0.free_on_drop();
+    replies.lock().unwrap_or_else(PoisonError::into_inner).clear();
+}
+
+/// Answers a call that does not run. `explain` writes the reason.
+pub(super) fn refuse(
+    ring: &Ring,
+    call: u64,
+    shared: &Shared,
+    replies: &Mutex<Arena>,
+    explain: impl FnOnce(&mut Message<'static>) -> Status,
+) {
+    let mut reply = Message::default();
+    let mut status = explain(&mut reply);
+    let written = write_packet(replies, &mut reply, &mut status);
+    let (content, bytes) = match &written {
+        Ok(written) => (Content::Packet, &written.words[..]),
+        Err(_) => (Content::Inline(NO_MEMORY.len() as u8), NO_MEMORY),
+    };
+    if ring.slot(call).put(ring::reply_stamp(call), Header::new(status as u32, content), bytes) {
+        shared.bell.ring();
+    }
 }
 
 #[inline]
@@ -83,7 +109,7 @@ fn with_request(
     run: &mut dyn FnMut(Result<Incoming<'_>, Failure>) -> Status,
 ) -> Status {
     let opened = packet.and_then(|packet| {
-        let map = |&[offset, len, _]: &[u64; 3]| shared.buffers.map(offset, len);
+        let map = |&[id, len, _]: &[u64; 3]| shared.buffers.map(id, len);
         let mappings = packet.buffers.iter().map(map).collect::<io::Result<Vec<Arc<Mapping>>>>()?;
         Ok((packet, mappings))
     });
@@ -110,13 +136,14 @@ fn with_request(
 /// Writes the reply, or else the reason why it does not fit.
 #[inline(never)]
 fn write_packet(
-    replies: &mut Arena,
+    replies: &Mutex<Arena>,
     reply: &mut Message<'static>,
     status: &mut Status,
 ) -> io::Result<Written> {
+    let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
     let mut write = |reply: &Message<'_>| {
         let parts: Vec<&[u8]> = reply.parts.iter().map(Part::bytes).collect();
-        packet::write(replies, &reply.misc, &parts, &[], &[]).inspect(|_| replies.lend())
+        packet::write(&mut replies, &reply.misc, &parts, &[], &[])
     };
     write(reply).or_else(|error| {
         *status = fail(reply, &Failure::new(Status::Limit, format!("for the result, {error}")));

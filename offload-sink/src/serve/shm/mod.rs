@@ -5,29 +5,36 @@
 
 mod buffers;
 mod lane;
+mod lanes;
+mod receipts;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use self::lanes::Lanes;
+use self::receipts::Receipts;
+use crate::process;
 use crate::wire::handshake::Hello;
 use crate::wire::shm::SharedFile;
 use crate::wire::shm::control::{self, Control};
-use crate::wire::shm::ring::{Bell, RING_BYTES, Ring};
-use crate::{pipeline, process};
+use crate::wire::shm::ring::Bell;
 
 /// How often to look whether the source is gone. The socket says so at once, unless a child that
 /// the source forked holds it open.
 const ORPHAN_CHECK: Duration = Duration::from_secs(1);
+
+/// The least time between two trims. An idle sink wakes only for the orphan check, so this is less.
+const TRIM_INTERVAL: Duration = Duration::from_millis(900);
 
 /// What all lanes share.
 struct Shared {
     requests: Arc<SharedFile>,
     replies: Arc<SharedFile>,
     buffers: buffers::Buffers,
-    bell: Bell,
+    bell: Arc<Bell>,
 }
 
 pub(super) fn serve(initialize: &dyn Fn()) -> ! {
@@ -51,17 +58,22 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
 
     let [requests, replies, buffers] = [requests, replies, buffers].map(SharedFile::received);
     let shared = Arc::new(Shared {
-        bell: Bell(requests.map(0, Bell::BYTES as u64)?),
+        bell: Arc::new(Bell(requests.map(0, control::FIRST_BYTES as u64)?)),
         requests: Arc::new(requests),
         replies: Arc::new(replies),
         buffers: buffers::Buffers::new(buffers),
     });
     socket.set_read_timeout(Some(ORPHAN_CHECK))?;
+    let (mut lanes, receipts) = (Lanes::new(shared.clone()), Receipts::new(shared.bell.clone()));
+    let mut trimmed = Instant::now();
     loop {
+        lanes.attend();
+        if trimmed.elapsed() >= TRIM_INTERVAL {
+            trimmed = Instant::now();
+            lanes.trim();
+        }
         if let Err(error) = input.fill_buf() {
-            let waited =
-                matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted);
-            if !waited {
+            if !is_silence(&error) {
                 return Err(error);
             }
             if rustix::process::getppid() != source {
@@ -69,14 +81,38 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
             }
             continue;
         }
-        match Control::read(&mut input)? {
-            Control::OpenLane(offset, thread) => {
-                let ring = Ring(shared.requests.map(offset, RING_BYTES as u64)?);
-                let shared = shared.clone();
-                pipeline::spawn(thread, move |runner| lane::serve(&ring, &shared, runner))?;
+        let source_lives = || rustix::process::getppid() == source;
+        match Control::read(&mut Patient(&mut input, source_lives))? {
+            Control::OpenLane(offset, thread) => lanes.open(offset, thread)?,
+            Control::ForgetBuffer(id) => {
+                shared.buffers.forget(id);
+                drop(receipts.issue());
             }
-            Control::ForgetBuffer(offset) => shared.buffers.forget(offset),
-            Control::Exit => process::exit(),
+            Control::ForgetRing(offset) => lanes.forget(offset, receipts.issue()),
+            Control::Attend => {}
+            Control::Exit => {
+                lanes.clear();
+                process::exit()
+            }
+        }
+    }
+}
+
+fn is_silence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+/// Waits for the rest of a message for as long as the source lives. It may have been stopped.
+struct Patient<R, F>(R, F);
+
+impl<R: Read, F: Fn() -> bool> Read for Patient<R, F> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(into) {
+                Err(error) if is_silence(&error) && !self.1() => return Ok(0),
+                Err(error) if is_silence(&error) => {}
+                outcome => return outcome,
+            }
         }
     }
 }

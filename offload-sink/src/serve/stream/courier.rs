@@ -23,6 +23,8 @@ const STACK: usize = 256 << 10;
 pub(super) enum Errand {
     /// Send these frames.
     Send(Vec<u8>),
+    /// Drop this, to tell that the frames handed in before it have been sent.
+    Confirm(mpsc::Sender<()>),
     /// Send these ranges of a buffer, and then say that it is done.
     Read { ticket: u32, buffer: Buffer, ranges: VecDeque<Range<usize>> },
 }
@@ -89,6 +91,10 @@ fn advance(errand: Errand, outlet: &Outlet) -> Option<Errand> {
     match errand {
         Errand::Send(frames) => {
             outlet.send(&mut [IoSlice::new(&frames)]);
+            None
+        }
+        Errand::Confirm(sender) => {
+            drop(sender);
             None
         }
         Errand::Read { ticket, buffer, mut ranges } => {

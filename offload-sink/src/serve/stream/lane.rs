@@ -103,7 +103,11 @@ impl Lane {
         while let Err(TryRecvError::Empty) = next {
             let header = reader.header()?;
             // A new thread would inherit this one's CPUs, and exit handlers its small stack.
-            if let Frame::Open | Frame::Exit = header.frame {
+            let is_for_the_standby = match header.frame {
+                Frame::Call { lane, .. } => lane != self.id && self.server.is_unstarted(lane),
+                frame => matches!(frame, Frame::Open | Frame::Exit),
+            };
+            if is_for_the_standby {
                 reader.put_back(header);
                 break;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffers::{Buffer, Buffers};
@@ -10,10 +10,10 @@ use super::courier::{Courier, Errand};
 use super::lane::{Arguments, Call, Lane};
 use super::outlet::Outlet;
 use crate::function::Turn;
-use crate::pipeline::{self, ThreadSpec};
+use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process;
 use crate::wire::handshake::Hello;
-use crate::wire::message::{Failure, Layout, Status};
+use crate::wire::message::{Failure, Layout, Message, Status};
 use crate::wire::stream::{
     Allocator, BufferName, Frame, Header, Inlet, Payload, Reader, malformed, read_body,
     read_end_mark, skip,
@@ -26,8 +26,14 @@ pub(super) struct Server {
     courier: Courier,
     allocator: Arc<Allocator>,
     buffers: Buffers,
-    /// A lane whose thread could not be started has the reason.
-    lanes: Mutex<HashMap<u32, Result<Sender<Call>, String>>>,
+    lanes: Mutex<HashMap<u32, Queue>>,
+}
+
+/// Where a lane's calls go.
+enum Queue {
+    Thread(Sender<Call>),
+    /// Its thread could not be started. Each call tries again.
+    Unstarted(ThreadSpec, Runner),
 }
 
 impl Server {
@@ -56,21 +62,37 @@ impl Server {
     }
 
     fn open(self: &Arc<Self>, spec: ThreadSpec) {
-        let (lane, server) = (spec.lane, Arc::clone(self));
-        let (sender, calls) = mpsc::channel();
-        let started =
-            pipeline::spawn(spec, move |runner| Lane { server, id: lane, calls }.run(runner));
-        let queue = started.map(|()| sender).map_err(|error| {
-            format!(
-                "the sink cannot start a thread: {error}; use fewer pipelines, or raise its limits"
-            )
-        });
+        let lane = spec.lane;
+        let queue = match self.start(&spec, Runner::new(lane), None) {
+            Ok(calls) => Queue::Thread(calls),
+            Err((runner, _)) => Queue::Unstarted(spec, runner),
+        };
         self.lanes().insert(lane, queue);
+    }
+
+    /// Starts a lane's thread, which first waits until `after` is disconnected.
+    fn start(
+        self: &Arc<Self>,
+        spec: &ThreadSpec,
+        runner: Runner,
+        after: Option<Receiver<()>>,
+    ) -> Result<Sender<Call>, (Runner, Failure)> {
+        let (id, server, (sender, calls)) = (spec.lane, Arc::clone(self), mpsc::channel());
+        let serve = move |runner| {
+            let _ = after.map(|after| after.recv());
+            Lane { server, id, calls }.run(runner);
+        };
+        pipeline::spawn(spec, runner, serve).map(|()| sender)
+    }
+
+    /// Whether `lane` has no thread, so that a call to it may start one.
+    pub(super) fn is_unstarted(&self, lane: u32) -> bool {
+        matches!(self.lanes().get(&lane), Some(Queue::Unstarted(..)))
     }
 
     /// Deals with a frame that any thread may read.
     pub(super) fn receive(
-        &self,
+        self: &Arc<Self>,
         Header { frame, len }: Header,
         reader: &mut Reader,
     ) -> io::Result<()> {
@@ -123,7 +145,8 @@ impl Server {
             }
             Frame::Close { lane } => drop(self.lanes().remove(&lane)),
             Frame::Forget { id } => self.buffers.forget(id),
-            Frame::Trim => self.allocator.trim(),
+            Frame::Trim { all: true } => self.allocator.clear(),
+            Frame::Trim { all: false } => drop(self.allocator.trim()),
             _ => return Err(malformed(format!("{frame:?} is not a request"))),
         }
         Ok(())
@@ -137,19 +160,35 @@ impl Server {
         self.courier.hand(Errand::Send(Frame::Done { ticket, refused }.with_body(&[])));
     }
 
-    fn queue(&self, lane: u32, call: Call) -> io::Result<()> {
-        match self.lanes().get(&lane) {
-            Some(Ok(queue)) => queue.send(call).map_err(|_| malformed("a lane's thread is gone")),
-            Some(Err(reason)) => {
-                let refusal = Frame::Reply { lane, status: Status::Limit, parts: 0 };
-                self.courier.hand(Errand::Send(refusal.with_body(reason.as_bytes())));
-                Ok(())
-            }
-            None => Err(malformed("a call names no open lane")),
+    fn queue(self: &Arc<Self>, lane: u32, call: Call) -> io::Result<()> {
+        let send = |to: &Sender<Call>, call| {
+            to.send(call).map_err(|_| malformed("a lane's thread is gone"))
+        };
+        let mut lanes = self.lanes();
+        if let Some(Queue::Thread(calls)) = lanes.get(&lane) {
+            return send(calls, call);
         }
+        let Some(Queue::Unstarted(spec, runner)) = lanes.remove(&lane) else {
+            return Err(malformed("a call names no open lane"));
+        };
+        // The thread's replies must not overtake the refusals that the courier still has.
+        let (confirm, refusals_sent) = mpsc::channel();
+        self.courier.hand(Errand::Confirm(confirm));
+        let queue = match self.start(&spec, runner, Some(refusals_sent)) {
+            Ok(calls) => send(&calls, call).map(|()| Queue::Thread(calls))?,
+            Err((mut runner, failure)) => {
+                let mut reply = Message::default();
+                let status = runner.run(call.function, call.cancellable, Err(failure), &mut reply);
+                let refusal = Frame::Reply { lane, status, parts: 0 };
+                self.courier.hand(Errand::Send(refusal.with_body(&reply.misc)));
+                Queue::Unstarted(spec, runner)
+            }
+        };
+        lanes.insert(lane, queue);
+        Ok(())
     }
 
-    fn lanes(&self) -> MutexGuard<'_, HashMap<u32, Result<Sender<Call>, String>>> {
+    fn lanes(&self) -> MutexGuard<'_, HashMap<u32, Queue>> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

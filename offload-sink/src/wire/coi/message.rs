@@ -24,6 +24,8 @@ pub enum Order {
     Call,
     /// Put the body of the last reply into the last buffer.
     Fetch,
+    /// Fail unless the sink has room for one more pipeline's thread.
+    Probe,
 }
 
 /// The start of the misc data.
@@ -64,7 +66,7 @@ impl Head {
         use Order::*;
         let ((order, lane, call, function, cancellable, in_buffer), rest) =
             postcard::take_from_bytes::<(u8, _, _, _, _, _)>(misc).ok()?;
-        let order = *[Greet, Ping, Open, Call, Fetch].get(usize::from(order))?;
+        let order = *[Greet, Ping, Open, Call, Fetch, Probe].get(usize::from(order))?;
         Some((Self { order, lane, call, function, cancellable, in_buffer }, rest))
     }
 }

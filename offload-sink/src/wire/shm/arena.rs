@@ -1,163 +1,152 @@
 //! Warm shared memory for the messages that do not fit a slot.
 //!
-//! The first touch of a page costs many times its copy, so a lane keeps its chunks. Blocks are cut
-//! from a chunk one after another, and it starts again from its beginning once all are given back.
+//! The first touch of a page costs many times its copy, so a lane keeps its chunks until a trim finds
+//! them unused. Blocks come back one by one and in any order, so one that stays holds only its pages.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::fence;
 
-use super::{Mapping, SharedFile};
+use super::SharedFile;
+use super::chunk::{Block, Chunk, LOAN_HEADER};
 use crate::wire::message::PART_ALIGN;
 
 const SMALLEST_CHUNK: usize = 128 << 10;
 
-/// A chunk starts with the number of its blocks that the other side has given back.
-const CHUNK_HEADER: usize = 2 * PART_ALIGN;
-
-/// A range of a chunk. In the arena's own process, it is given back when its clones are dropped.
-#[derive(Clone)]
-pub struct Block {
-    /// The chunk.
-    pub chunk: Arc<Mapping>,
-    /// Where the block starts in it.
-    pub at: usize,
-}
-
-impl Block {
-    /// Gives back a block that the other side [lent](Arena::lend).
-    pub fn give_back(&self) {
-        self.chunk.atomics::<AtomicU64>(0).fetch_add(1, Release);
-    }
-}
-
-struct Chunk {
-    mapping: Arc<Mapping>,
-    used: usize,
-    committed: usize,
-    lent: u64,
-}
-
-impl Chunk {
-    fn is_free(&self) -> bool {
-        let given_back = || self.mapping.atomics::<AtomicU64>(0).load(Acquire);
-        let free =
-            Arc::strong_count(&self.mapping) == 1 && (self.lent == 0 || self.lent == given_back());
-        // Orders the reuse after the reads of the thread that dropped the last block.
-        fence(Acquire);
-        free
-    }
-}
-
-impl Drop for Chunk {
-    fn drop(&mut self) {
-        // What the other side still reads, the other side frees.
-        if crate::process::role() != crate::process::Role::Forked
-            && (self.lent == 0 || self.is_free())
-        {
-            self.mapping.free_on_drop();
-        }
-    }
-}
-
 /// The writing side of one direction of a lane.
 pub struct Arena {
-    file: Arc<SharedFile>,
-    /// The last is the one in use.
+    /// Dropped before the file, which their leases need.
     chunks: Vec<Chunk>,
+    file: Arc<SharedFile>,
+    lends: bool,
+    /// The chunk whose cursor is the arena's.
+    current: usize,
+    /// How many bytes may be cut before the cursor goes back to the start. It is what was in use the
+    /// last time, which pays for looking at each block.
+    allowance: usize,
 }
 
 impl Arena {
-    /// An arena that has no memory yet.
+    /// An arena whose owner keeps each block for as long as the other side reads it.
     pub fn new(file: Arc<SharedFile>) -> Self {
-        Self { file, chunks: Vec::new() }
+        Self { chunks: Vec::new(), file, lends: false, current: 0, allowance: 0 }
+    }
+
+    /// An arena whose blocks last until the other side [gives them back](Block::give_back).
+    pub fn lending(file: Arc<SharedFile>) -> Self {
+        Self { lends: true, ..Self::new(file) }
     }
 
     /// A block of `len` bytes that overlaps no other, aligned to [`PART_ALIGN`].
-    pub fn allocate(&mut self, len: usize) -> io::Result<Block> {
-        let len = len.next_multiple_of(PART_ALIGN);
-        if let Some(chunk) = self.chunks.last_mut().filter(|chunk| chunk.is_free()) {
-            chunk.used = CHUNK_HEADER;
+    pub(super) fn allocate(&mut self, len: usize) -> io::Result<Block> {
+        let len = len.next_multiple_of(PART_ALIGN) + if self.lends { LOAN_HEADER } else { 0 };
+        if self.allowance < len {
+            self.rewind();
         }
-        if self.chunks.last().is_none_or(|chunk| chunk.mapping.size() - chunk.used < len) {
-            self.switch_chunk(len.saturating_add(CHUNK_HEADER))?;
+        self.allowance = self.allowance.saturating_sub(len);
+        if !self.seek(len) {
+            self.make_room(len)?;
         }
-        let chunk = self.chunks.last_mut().expect("there is a chunk with room");
-        let (at, end) = (chunk.used, chunk.used + len);
-        if end > chunk.committed {
-            chunk.committed = self.file.commit(&chunk.mapping, chunk.committed..end)?;
-        }
-        chunk.used = end;
-        Ok(Block { chunk: chunk.mapping.clone(), at })
+        self.chunks[self.current].cut(&self.file, len, self.lends)
     }
 
-    /// Keeps the newest block from reuse until the other side [gives it back](Block::give_back).
-    pub fn lend(&mut self) {
-        if let Some(chunk) = self.chunks.last_mut() {
-            chunk.lent += 1;
-        }
-    }
-
-    /// Lets go of all chunks.
-    pub fn clear(&mut self) {
-        self.chunks.clear();
-    }
-
-    fn switch_chunk(&mut self, size: usize) -> io::Result<()> {
-        let fits = |chunk: &Chunk| chunk.mapping.size() >= size && chunk.is_free();
-        let mut chunk = match self.chunks.iter().rposition(fits) {
-            Some(index) => self.chunks.remove(index),
-            None => {
-                self.chunks.retain(|chunk| !chunk.is_free());
-                // Doubling keeps the chunks few, and the slack lets a growing argument stay in one.
-                // Neither takes memory until it is used.
-                let busy = self.chunks.iter().map(|chunk| chunk.mapping.size()).sum::<usize>();
-                let generous = size.saturating_add(size / 2).max(busy).max(SMALLEST_CHUNK);
-                let mapping = self.file.allocate(generous).or_else(|_| self.file.allocate(size))?;
-                Chunk { mapping: Arc::new(mapping), used: 0, committed: 0, lent: 0 }
-            }
+    /// Gives back the memory that no block has needed since the last time. Returns whether any is left.
+    pub fn trim(&mut self) -> bool {
+        self.rewind();
+        // A chunk that is far too large would go on taking address space, and room in the file.
+        let is_needed = |chunk: &Chunk| match chunk.reach() {
+            0 => false,
+            reach => reach.max(SMALLEST_CHUNK) >= chunk.size() / 8,
         };
-        chunk.used = CHUNK_HEADER;
+        self.chunks.retain(|chunk| !chunk.is_empty() || is_needed(chunk));
+        self.chunks.iter_mut().for_each(|chunk| chunk.trim(&self.file));
+        !self.chunks.is_empty()
+    }
+
+    /// Gives back all memory but that of the blocks in use.
+    pub fn clear(&mut self) {
+        if self.trim() {
+            self.trim();
+        }
+    }
+
+    fn seek(&mut self, len: usize) -> bool {
+        while self.chunks.get_mut(self.current).is_some_and(|chunk| !chunk.seek(len)) {
+            self.current += 1;
+        }
+        self.current < self.chunks.len()
+    }
+
+    /// Returns the bytes in use.
+    fn rewind(&mut self) -> usize {
+        let used = self.chunks.iter_mut().map(Chunk::rewind).sum::<usize>();
+        (self.current, self.allowance) = (0, used.max(SMALLEST_CHUNK));
+        used
+    }
+
+    #[cold]
+    fn make_room(&mut self, len: usize) -> io::Result<()> {
+        // Chunks that are nearly full would have to be searched again at once.
+        if self.rewind() <= self.size() / 2 && self.seek(len) {
+            return Ok(());
+        }
+        self.chunks.retain(|chunk| !chunk.is_empty());
+        // Doubling keeps the chunks few, and the slack lets a growing argument stay in one.
+        // Neither takes memory until it is used.
+        let generous = len.saturating_add(len / 2).max(self.size()).max(SMALLEST_CHUNK);
+        self.current = 0;
+        let chunk = match Chunk::new(&self.file, generous) {
+            Err(_) if self.seek(len) => return Ok(()),
+            chunk => chunk.or_else(|_| Chunk::new(&self.file, len))?,
+        };
+        self.current = self.chunks.len();
         self.chunks.push(chunk);
         Ok(())
     }
+
+    fn size(&self) -> usize {
+        self.chunks.iter().map(Chunk::size).sum()
+    }
 }
 
-/// The reading side: mappings of the chunks that the other side has used lately.
-pub struct Views {
-    file: Arc<SharedFile>,
-    chunks: Vec<Arc<Mapping>>,
-}
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
 
-impl Views {
-    const KEPT: usize = 8;
+    use super::*;
 
-    /// With nothing mapped yet.
-    pub fn new(file: Arc<SharedFile>) -> Self {
-        Self { file, chunks: Vec::new() }
-    }
-
-    /// The chunk that has this place in the other side's file.
-    pub fn chunk(&mut self, offset: u64, size: u64) -> io::Result<Arc<Mapping>> {
-        let is_it = |chunk: &&Arc<Mapping>| chunk.offset() == offset && chunk.size() as u64 == size;
-        if let Some(chunk) = self.chunks.iter().rfind(is_it) {
-            return Ok(chunk.clone());
+    #[test]
+    fn blocks_keep_their_bytes_through_reuse_and_trims() {
+        let file = Arc::new(SharedFile::create().unwrap());
+        let (mut arena, mut held) = (Arena::lending(file.clone()), Vec::new());
+        let words = |block: &Block, len: usize| {
+            let places = (0..len).step_by(1024).chain([len - 8]);
+            places.map(|at| block.at + at).collect::<Vec<_>>()
+        };
+        let check = |(block, len, mark): (Block, usize, u64)| {
+            for at in words(&block, len) {
+                assert_eq!(block.chunk.atomics::<AtomicU64>(at).load(Relaxed), mark);
+            }
+            block.give_back();
+        };
+        for mark in 1..3000u64 {
+            let random = (mark.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23) >> 40) as usize;
+            let len = (8 << (random % 16)) + 8 * (random % 7);
+            let block = arena.allocate(len).unwrap();
+            for at in words(&block, len) {
+                block.chunk.atomics::<AtomicU64>(at).store(mark, Relaxed);
+            }
+            held.push((block, len, mark));
+            while held.len() > 1 + (mark as usize / 500 % 2) * 200 {
+                check(held.swap_remove(random / 16 % held.len()));
+            }
+            if random.is_multiple_of(41) {
+                arena.trim();
+            }
         }
-        if size < CHUNK_HEADER as u64 {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        if self.chunks.len() == Self::KEPT {
-            self.chunks.remove(0);
-        }
-        let chunk = Arc::new(self.file.map(offset, size)?);
-        self.chunks.push(chunk.clone());
-        Ok(chunk)
-    }
-
-    /// Frees the chunks' memory as soon as it has been read. The other side must not use them again.
-    pub fn free(&mut self) {
-        self.chunks.drain(..).for_each(|chunk| chunk.free_on_drop());
+        held.into_iter().for_each(check);
+        arena.clear();
+        assert_eq!(rustix::fs::fstat(file.as_fd()).unwrap().st_blocks, 0);
     }
 }

@@ -3,12 +3,14 @@
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
 
+use super::ring::Bell;
 use crate::pipeline::ThreadSpec;
 
 /// The marker's value for this link.
@@ -41,13 +43,27 @@ pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DES
     descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
 }
 
+/// How much of the start of the source's file is for the bell and the [`receipts`].
+pub const FIRST_BYTES: usize = 4096;
+
+/// For how many of the messages that say "forget", from the first on, the sink has unmapped the range.
+pub fn receipts(bell: &Bell) -> &AtomicU64 {
+    const AT: usize = FIRST_BYTES - size_of::<AtomicU64>();
+    const { assert!(Bell::BYTES <= AT) };
+    bell.0.atomics(AT)
+}
+
 /// A message on the socket: a kind, a number, a length, and that many bytes.
 #[derive(Debug)]
 pub enum Control {
     /// Serve the ring at this offset of the source's file.
     OpenLane(u64, ThreadSpec),
-    /// Unmap the buffer at this offset.
+    /// Unmap the buffer with this id.
     ForgetBuffer(u64),
+    /// Unmap the ring at this offset, which has been closed, and free its memory.
+    ForgetRing(u64),
+    /// A lane that has no thread has a request. The sink asks for this by arming the slot.
+    Attend,
     /// Exit with code zero.
     Exit,
 }
@@ -57,8 +73,10 @@ impl Control {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (kind, number, bytes) = match self {
             Self::OpenLane(offset, thread) => (0, *offset, thread.encode()),
-            Self::ForgetBuffer(offset) => (1, *offset, Vec::new()),
+            Self::ForgetBuffer(id) => (1, *id, Vec::new()),
             Self::Exit => (2, 0, Vec::new()),
+            Self::ForgetRing(offset) => (3, *offset, Vec::new()),
+            Self::Attend => (4, 0, Vec::new()),
         };
         out.extend([kind, number, bytes.len() as u64].map(u64::to_ne_bytes).as_flattened());
         out.extend(bytes);
@@ -73,6 +91,8 @@ impl Control {
         match kind {
             0 => Ok(Self::OpenLane(number, ThreadSpec::decode(&bytes)?)),
             1 => Ok(Self::ForgetBuffer(number)),
+            3 => Ok(Self::ForgetRing(number)),
+            4 => Ok(Self::Attend),
             _ => Ok(Self::Exit),
         }
     }

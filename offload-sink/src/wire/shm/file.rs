@@ -1,8 +1,9 @@
 //! An anonymous file in memory, from which one side allocates and which the other may map.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
@@ -10,15 +11,57 @@ use rustix::io::Errno;
 use rustix::process::Resource;
 
 use super::Mapping;
+use super::extents::Extents;
 use super::mapping::HUGE_PAGE;
+use crate::process::{Role, role};
 
 /// A `memfd`: it has no name to leave behind, and the size of `/dev/shm` does not limit it.
 ///
-/// It is sealed against shrinking, and offsets are never reused. So a mapping of it stays valid, and
-/// a late write by a dying peer lands in memory that nobody reads.
+/// It is sealed against shrinking, so a mapping of it stays valid. Its size counts towards
+/// `ulimit -f`, so a range is used again once its [`Lease`]s have ended.
 pub struct SharedFile {
     file: OwnedFd,
-    end: Mutex<u64>,
+    space: Mutex<Space>,
+}
+
+#[derive(Default)]
+struct Space {
+    size: u64,
+    free: Extents,
+    /// The end of each leased range and the number of its leases, by its start.
+    leased: BTreeMap<u64, (u64, usize)>,
+    /// Whether free ranges may hold old bytes, because the kernel would not take their pages back.
+    is_dirty: bool,
+}
+
+/// Keeps a range of a file from reuse. Its bytes are discarded when the first lease is dropped.
+///
+/// One must last until no process can write the range, or a late write would reach its next user.
+pub struct Lease {
+    file: Weak<SharedFile>,
+    range: Range<u64>,
+    is_first: bool,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(file) = self.file.upgrade().filter(|_| role() != Role::Forked) else { return };
+        let (start, range) = (self.range.start, || self.range.clone());
+        // The memory need not wait for the other leases.
+        if self.is_first && file.space().leased[&start].1 > 1 {
+            file.discard(range());
+        }
+        let mut space = file.space();
+        if let Some((_, leases @ 2..)) = space.leased.get_mut(&start) {
+            return *leases -= 1;
+        }
+        space.leased.remove(&start);
+        drop(space);
+        let discarded = file.discard(range());
+        let mut space = file.space();
+        space.is_dirty |= !discarded;
+        space.free.give_back(range());
+    }
 }
 
 impl SharedFile {
@@ -33,25 +76,74 @@ impl SharedFile {
 
     /// A file that the source created, and sent.
     pub fn received(file: OwnedFd) -> Self {
-        Self { file, end: Mutex::new(0) }
+        Self { file, space: Mutex::default() }
     }
 
-    /// Maps `len` new bytes of zeros, which take no memory until [committed](Self::commit).
+    /// Maps `len` bytes of zeros for good. They take no memory until [committed](Self::commit).
+    ///
+    /// Beyond `ulimit -f`, the error is [`io::ErrorKind::FileTooLarge`].
     pub fn allocate(&self, len: usize) -> io::Result<Mapping> {
         let unit = if len >= HUGE_PAGE { HUGE_PAGE } else { rustix::param::page_size() };
         let too_large = || io::Error::from(io::ErrorKind::OutOfMemory);
         let len = len.max(1).checked_next_multiple_of(unit).ok_or_else(too_large)?;
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
-        let offset = end.next_multiple_of(unit as u64);
-        let new_end = offset.checked_add(len as u64).ok_or_else(too_large)?;
-        // Growing past this limit would raise SIGXFSZ.
-        if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|most| new_end > most) {
-            return Err(io::Error::other("shared memory counts towards `ulimit -f`; raise that"));
-        }
-        let mapping = Mapping::new(self.file.as_fd(), offset, len)?;
-        rustix::fs::ftruncate(&self.file, new_end)?;
-        *end = new_end;
+        let mut space = self.space();
+        let range = space.free.take(len as u64, unit as u64).ok_or_else(too_large)?;
+        let size = space.size;
+        let map = || {
+            if range.end <= size {
+                return Mapping::new(self.file.as_fd(), range.start, len);
+            }
+            check_size_limit(range.end)?;
+            let mapping = Mapping::new(self.file.as_fd(), range.start, len)?;
+            rustix::fs::ftruncate(&self.file, range.end)?;
+            Ok(mapping)
+        };
+        let mut mapping = map().inspect_err(|_| space.free.give_back(range.clone()))?;
+        space.size = size.max(range.end);
+        let stale =
+            if space.is_dirty { size.clamp(range.start, range.end) - range.start } else { 0 };
+        drop(space);
+        mapping.zero(stale as usize);
         Ok(mapping)
+    }
+
+    /// Like [`allocate`](Self::allocate), for as long as the lease lasts.
+    pub fn lease(self: &Arc<Self>, len: usize) -> io::Result<(Mapping, Lease)> {
+        let mapping = self.allocate(len)?;
+        let range = mapping.offset()..mapping.offset() + mapping.size() as u64;
+        self.space().leased.insert(range.start, (range.end, 1));
+        Ok((mapping, Lease { file: Arc::downgrade(self), range, is_first: true }))
+    }
+
+    /// One more lease of the range that starts at `offset`, if that has any.
+    pub fn lease_again(self: &Arc<Self>, offset: u64) -> Option<Lease> {
+        let mut space = self.space();
+        let (end, leases) = space.leased.get_mut(&offset)?;
+        *leases += 1;
+        Some(Lease { file: Arc::downgrade(self), range: offset..*end, is_first: false })
+    }
+
+    /// Gives the pages of a range back to the system, after which every mapping reads zeros there.
+    /// Returns false if the kernel refuses, as gVisor does.
+    pub(crate) fn discard(&self, range: Range<u64>) -> bool {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let punch =
+            || rustix::fs::fallocate(&self.file, flags, range.start, range.end - range.start);
+        rustix::io::retry_on_intr(punch).is_ok()
+    }
+
+    /// Adds one to a byte of the file, without mapping it.
+    pub(super) fn increment(&self, offset: u64) -> io::Result<()> {
+        let mut byte = [0u8];
+        if rustix::io::pread(&self.file, &mut byte, offset)? == 1 {
+            check_size_limit(offset + 1)?;
+            rustix::io::pwrite(&self.file, &[byte[0].wrapping_add(1)], offset)?;
+        }
+        Ok(())
+    }
+
+    fn space(&self) -> MutexGuard<'_, Space> {
+        self.space.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Backs a range of one of this file's mappings with memory, so that a shortage is an error here
@@ -100,6 +192,15 @@ impl AsFd for SharedFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
+}
+
+/// Refuses what would raise SIGXFSZ.
+fn check_size_limit(size: u64) -> io::Result<()> {
+    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|most| size > most) {
+        let text = "shared memory counts towards `ulimit -f`; raise that";
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, text));
+    }
+    Ok(())
 }
 
 /// Refuses what would only wake the out-of-memory killer.

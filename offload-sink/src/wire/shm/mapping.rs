@@ -4,8 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::{io, slice};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -23,6 +22,8 @@ pub unsafe trait Atomics {}
 
 // SAFETY: it is one.
 unsafe impl Atomics for AtomicU64 {}
+// SAFETY: as above.
+unsafe impl Atomics for AtomicU8 {}
 
 /// Shared memory. Forked children do not get it.
 pub struct Mapping {
@@ -31,7 +32,6 @@ pub struct Mapping {
     /// The address space that was taken, which is larger where `start` had to be aligned.
     reserved: (*mut u8, usize),
     offset: u64,
-    free_on_drop: AtomicBool,
 }
 
 // SAFETY: the memory belongs to no thread.
@@ -73,7 +73,6 @@ impl Mapping {
                 len,
                 reserved: (base.cast(), total),
                 offset,
-                free_on_drop: AtomicBool::new(false),
             };
             if slack != 0 {
                 mm::mmap(start, len, both, MapFlags::SHARED | MapFlags::FIXED, file, offset)?;
@@ -93,9 +92,10 @@ impl Mapping {
         self.len
     }
 
-    /// Has dropping this give the pages back to the system. Other mappings of them then read zeros.
-    pub fn free_on_drop(&self) {
-        self.free_on_drop.store(true, Relaxed);
+    /// Zeroes the first `len` bytes.
+    pub(super) fn zero(&mut self, len: usize) {
+        // SAFETY: the range is in bounds, and nothing borrows the mapping.
+        unsafe { self.range(0..len).cast::<u8>().write_bytes(0, len) }
     }
 
     /// The atomics at byte `at`.
@@ -153,11 +153,6 @@ impl Drop for Mapping {
             return;
         }
         // SAFETY: nothing borrows the mapping any more.
-        unsafe {
-            if *self.free_on_drop.get_mut() {
-                let _ = mm::madvise(self.start.as_ptr().cast(), self.len, Advice::LinuxRemove);
-            }
-            let _ = mm::munmap(self.reserved.0.cast(), self.reserved.1);
-        }
+        let _ = unsafe { mm::munmap(self.reserved.0.cast(), self.reserved.1) };
     }
 }

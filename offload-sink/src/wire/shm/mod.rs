@@ -8,14 +8,18 @@
 //! The source trusts nothing that it reads here: a crashing C library can write anywhere.
 
 pub mod arena;
+mod chunk;
 pub mod control;
 mod copy;
+mod extents;
 mod file;
 mod mapping;
 pub mod packet;
 pub mod ring;
 pub mod sleep;
 pub mod spin;
+pub mod views;
 
-pub use file::SharedFile;
+pub use chunk::Block;
+pub use file::{Lease, SharedFile};
 pub use mapping::Mapping;

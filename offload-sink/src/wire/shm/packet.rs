@@ -1,8 +1,9 @@
 //! A message in an arena.
 //!
-//! The slot holds seven words: the chunk's offset and size, the block's place in it, the length of the
-//! misc data, and the numbers of parts, returning parts and buffers. The block holds a word for each
-//! part's length, three for each buffer, the misc data, and then each part, aligned.
+//! The slot holds seven words: the chunk's offset and size, the block's place and size in it, the
+//! length of the misc data, the numbers of parts and of returning parts (half a word each), and the
+//! number of buffers. The block holds a word for each part's length, three for each buffer, the misc
+//! data, and then each part, aligned.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -11,9 +12,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, slice};
 
-use super::Mapping;
-use super::arena::{Arena, Block, Views};
+use super::arena::Arena;
+use super::chunk::{Block, Handle};
 use super::ring::{INLINE, Slot};
+use super::views::{Address, Views};
 use crate::function::Incoming;
 use crate::wire::message::{Layout, PART_ALIGN};
 
@@ -22,12 +24,26 @@ const WORD: usize = size_of::<u64>();
 /// Far more than the codec makes: it puts the arrays of a long list in misc data.
 const MOST_REPLY_PARTS: u64 = 1 << 16;
 
-/// A buffer, as a packet names it: its offset in the file of buffers, its length, and 1 to write.
+/// A buffer, as a packet names it: its id, its length, and 1 to write.
 pub type BufferWords = [u64; 3];
+
+/// A buffer's id is its place in the file of buffers, in units of 4 KiB, under a serial number.
+const PLACE_BITS: u32 = 36;
+const PLACE_UNIT: u64 = 4096;
+
+/// The id of the buffer at `offset`. `serial` tells it from earlier ones there.
+pub fn buffer_id(offset: u64, serial: u64) -> u64 {
+    serial << PLACE_BITS | (offset / PLACE_UNIT)
+}
+
+/// Where the buffer with this id is, in the file of buffers.
+pub fn buffer_offset(id: u64) -> u64 {
+    id % (1 << PLACE_BITS) * PLACE_UNIT
+}
 
 /// Bytes of a packet, which its block keeps from reuse.
 pub struct Piece {
-    chunk: Arc<Mapping>,
+    chunk: Arc<Handle>,
     range: Range<usize>,
 }
 
@@ -40,7 +56,7 @@ impl Piece {
     /// Initializes all of `into`, which must have this length.
     pub fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
         assert_eq!(into.len(), self.size());
-        // SAFETY: an arena writes no block of a chunk twice while a clone of that chunk lives.
+        // SAFETY: an arena does not write a block again while a clone of its handle lives.
         unsafe { self.chunk.read(self.range.start, into) };
     }
 
@@ -85,6 +101,9 @@ pub fn write(
     let misc_at = (parts.len() + returning.len() + 3 * buffers.len()) * WORD;
     let after = |end: usize, part: &&[u8]| end.next_multiple_of(PART_ALIGN) + part.len();
     let size = all_parts().fold(misc_at + misc.len(), after);
+    if u32::try_from(parts.len() + returning.len()).is_err() {
+        return Err(io::Error::other(format!("a call may have at most {} arrays", u32::MAX)));
+    }
     let block = arena.allocate(size).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot get {size} bytes of shared memory: {error}"))
     })?;
@@ -105,9 +124,10 @@ pub fn write(
             pieces.push(Piece { chunk: chunk.clone(), range: start..end });
         }
     }
-    let sizes = [chunk.size(), *at, misc.len(), parts.len(), returning.len(), buffers.len()];
+    let sizes = [chunk.size(), *at, size, misc.len()].map(|size| size as u64);
+    let counts = [parts.len() as u64 | (returning.len() as u64) << 32, buffers.len() as u64];
     let mut words = [0; INLINE];
-    let values = [chunk.offset()].into_iter().chain(sizes.map(|size| size as u64));
+    let values = [chunk.offset()].into_iter().chain(sizes).chain(counts);
     words.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, word)| *to = word.to_ne_bytes());
     Ok(Written { words, size, block, returning: pieces })
 }
@@ -127,35 +147,32 @@ pub struct Packet {
 impl Packet {
     /// Finds the request that a slot describes. Garbage gives [`io::ErrorKind::InvalidInput`].
     pub(crate) fn request(views: &mut Views, slot: &Slot) -> io::Result<Self> {
-        Self::open(views, slot.words())
+        let [offset, size, at, len, shape @ ..] = slot.words();
+        let block = views.block(Address { offset, size, at, len })?;
+        Self::check(block, shape).ok_or(io::ErrorKind::InvalidInput.into())
     }
 
-    /// Likewise for a reply. Its table is kept short, so that a sink cannot ask for a huge allocation.
+    /// Likewise for a reply. Any other error means that there is no room for it, and that it is gone.
     pub fn reply(views: &mut Views, slot: &Slot) -> io::Result<Self> {
-        match slot.words() {
-            words @ [.., 0..=MOST_REPLY_PARTS, 0, 0] => Self::open(views, words),
-            _ => Err(io::ErrorKind::InvalidInput.into()),
-        }
+        // The table is kept short, so that a sink cannot ask for a huge allocation.
+        let [offset, size, at, len, misc_len, parts @ ..=MOST_REPLY_PARTS, 0] = slot.words() else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        let block = views.borrow(Address { offset, size, at, len })?;
+        Self::check(block, [misc_len, parts, 0]).ok_or(io::ErrorKind::InvalidInput.into())
     }
 
-    fn open(views: &mut Views, [offset, size, shape @ ..]: [u64; 7]) -> io::Result<Self> {
-        let chunk = views.chunk(offset, size)?;
-        Self::check(chunk, shape).ok_or(io::ErrorKind::InvalidInput.into())
-    }
-
-    fn check(chunk: Arc<Mapping>, shape: [u64; 5]) -> Option<Self> {
-        let [at, misc_len, parts, returning, buffers] =
-            shape.map(|word| usize::try_from(word).ok());
-        let count = |count: Option<usize>| count.filter(|&count| count <= chunk.size() / WORD);
-        let (returning, buffers) = (count(returning)?, count(buffers)?);
-        let parts = count(parts)? + returning;
-        let at = at.filter(|at| at % PART_ALIGN == 0)?;
+    fn check(Block { chunk, at }: Block, [misc_len, parts, buffers]: [u64; 3]) -> Option<Self> {
+        let count =
+            |count: u64| usize::try_from(count).ok().filter(|&count| count <= chunk.size() / WORD);
+        let (returning, buffers) = (count(parts >> 32)?, count(buffers)?);
+        let parts = count(parts & u64::from(u32::MAX))? + returning;
         let within = |start: usize, len: usize| {
             start.checked_add(len).filter(|&end| end <= chunk.size()).map(|end| start..end)
         };
         let table = within(at, (parts + 3 * buffers).checked_mul(WORD)?)?;
         let word = |index: usize| chunk.atomics::<AtomicU64>(at + index * WORD).load(Relaxed);
-        let misc = within(table.end, misc_len?)?;
+        let misc = within(table.end, misc_len.try_into().ok()?)?;
         let mut end = misc.end;
         let next_part = |index| {
             let part = within(end.next_multiple_of(PART_ALIGN), word(index).try_into().ok()?)?;

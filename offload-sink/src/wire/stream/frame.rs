@@ -43,8 +43,8 @@ pub enum Frame {
     Read { ticket: u32, buffer: BufferName },
     /// Release a buffer.
     Forget { id: u64 },
-    /// Release the memory that was kept for the next large request.
-    Trim,
+    /// Release the memory that was kept for large requests: `all`, or what has not been needed lately.
+    Trim { all: bool },
     /// Exit with code zero.
     Exit,
 
@@ -88,7 +88,7 @@ impl Frame {
             }
             Self::Read { ticket, buffer } => (7, 0, ticket, [buffer.id, buffer.len, 0]),
             Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
-            Self::Trim => (9, 0, 0, [0; 3]),
+            Self::Trim { all } => (9, all.into(), 0, [0; 3]),
             Self::Exit => (10, 0, 0, [0; 3]),
             Self::Reply { lane, status, parts } => (11, status as u8, lane, [parts.into(), 0, 0]),
             Self::Output { to, number } => (12, to as u8, 0, [number, 0, 0]),
@@ -155,7 +155,7 @@ impl Header {
             6 => Frame::Write { ticket: id, buffer, at: c, last: flag },
             7 => Frame::Read { ticket: id, buffer },
             8 => Frame::Forget { id: a },
-            9 => Frame::Trim,
+            9 => Frame::Trim { all: flag },
             10 => Frame::Exit,
             11 => Frame::Reply { lane: id, status: Status::from_code(code)?, parts: a as u32 },
             12 => Frame::Output { to: if flag { Stdio::Err } else { Stdio::Out }, number: a },
@@ -238,7 +238,7 @@ mod tests {
         (Frame::Write { ticket: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
         (Frame::Read { ticket: 7, buffer: BUFFER }, 32),
         (Frame::Forget { id: 1 << 40 }, 0),
-        (Frame::Trim, 0),
+        (Frame::Trim { all: true }, 0),
         (Frame::Exit, 0),
         (Frame::Reply { lane: 3, status: Status::Limit, parts: 2 }, 5 << 30),
         (Frame::Output { to: Stdio::Err, number: 9 }, 1),

@@ -3,6 +3,7 @@
 use std::mem;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -15,6 +16,9 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// The most bytes that are kept for reuse.
 const MOST_KEPT: usize = 512 << 20;
+
+/// A trim gives back what has been unused for this long. Each lane asks for one about once a second.
+const STALE: Duration = Duration::from_millis(900);
 
 /// Private pages, which begin as zeros and cost nothing until they are touched.
 pub struct Mapping(NonNull<[u8]>);
@@ -55,8 +59,16 @@ impl Drop for Mapping {
 /// Hands out memory, and keeps large blocks warm for the next message.
 #[derive(Default)]
 pub struct Allocator {
-    spare: Mutex<Vec<Mapping>>,
+    spare: Mutex<Spare>,
     limit: Option<u64>,
+}
+
+#[derive(Default)]
+struct Spare {
+    /// Each with when it came back.
+    mappings: Vec<(Mapping, Instant)>,
+    /// When a large block was last asked for. Without this no trim may come, so nothing is kept.
+    wanted: Option<Instant>,
 }
 
 impl Allocator {
@@ -70,8 +82,19 @@ impl Allocator {
         self.allows(len).then(|| Mapping::new(len))?
     }
 
-    /// Gives back the memory that was kept.
-    pub fn trim(&self) {
+    /// Gives back the memory that has not been needed lately. Returns whether more may be kept.
+    pub fn trim(&self) -> bool {
+        let mut spare = self.spare();
+        let stale: Vec<_> =
+            spare.mappings.extract_if(.., |(_, since)| since.elapsed() >= STALE).collect();
+        spare.wanted.take_if(|since| since.elapsed() >= STALE);
+        let keeps = spare.wanted.is_some() || !spare.mappings.is_empty();
+        drop((spare, stale));
+        keeps
+    }
+
+    /// Gives back all the memory that was kept, and that of the blocks in use when they are dropped.
+    pub fn clear(&self) {
         let spare = mem::take(&mut *self.spare());
         drop(spare);
     }
@@ -89,31 +112,35 @@ impl Allocator {
             let start = bytes.as_ptr().addr().wrapping_neg() % PART_ALIGN;
             return Some(Block::Small { bytes, start });
         }
-        let mapping = self.reuse(len).or_else(|| {
-            self.trim();
-            self.map(len)
-        })?;
+        let mapping = self.reuse(len).or_else(|| self.map(len))?;
         Some(Block::Large { mapping: Some(mapping), home: Arc::clone(self) })
     }
 
+    /// If no spare mapping fits, all are given back, to make room for a new one.
     fn reuse(&self, len: u64) -> Option<Mapping> {
         let mut spare = self.spare();
+        spare.wanted = Some(Instant::now());
         // A far larger one would stay pinned for as long as a small reply is unread.
-        let fits =
-            |mapping: &Mapping| (len..=len.saturating_mul(4)).contains(&(mapping.0.len() as u64));
-        let index = spare.iter().rposition(fits)?;
-        Some(spare.swap_remove(index))
+        let fits = |size: usize| (len..=len.saturating_mul(4)).contains(&(size as u64));
+        match spare.mappings.iter().rposition(|(mapping, _)| fits(mapping.0.len())) {
+            Some(index) => Some(spare.mappings.remove(index).0),
+            None => {
+                let unfit = mem::take(&mut spare.mappings);
+                drop((spare, unfit));
+                None
+            }
+        }
     }
 
     fn keep(&self, mapping: Mapping) {
         let mut spare = self.spare();
-        let kept: usize = spare.iter().map(|mapping| mapping.0.len()).sum();
-        if self.limit.is_none() && mapping.0.len() <= MOST_KEPT - kept {
-            spare.push(mapping);
+        let kept: usize = spare.mappings.iter().map(|(mapping, _)| mapping.0.len()).sum();
+        if self.limit.is_none() && spare.wanted.is_some() && mapping.0.len() <= MOST_KEPT - kept {
+            spare.mappings.push((mapping, Instant::now()));
         }
     }
 
-    fn spare(&self) -> MutexGuard<'_, Vec<Mapping>> {
+    fn spare(&self) -> MutexGuard<'_, Spare> {
         self.spare.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

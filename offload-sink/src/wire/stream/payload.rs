@@ -12,7 +12,7 @@ use crate::wire::message::PART_ALIGN;
 /// A buffer, as a frame names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferName {
-    /// Never reused.
+    /// No other live buffer has it.
     pub id: u64,
     /// The whole buffer's size in bytes.
     pub len: u64,
