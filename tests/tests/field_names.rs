@@ -30,10 +30,11 @@ fn seen<T: Subject>(values: Vec<T>) -> Vec<[Field; 3]> {
     values.iter().map(T::fields).collect()
 }
 
-/// What `serde_json` makes of these values, if anything, and what a call does.
-type Cross = fn(&[[Field; 3]]) -> (Option<Vec<[Field; 3]>>, Result<Vec<[Field; 3]>>);
+/// What `serde_json` makes of some values, if anything, and what a call does.
+type Outcomes = (Option<Vec<[Field; 3]>>, Result<Vec<[Field; 3]>>);
+type Cross = fn(&[[Field; 3]]) -> Outcomes;
 
-fn cross<T: Subject>(sent: &[[Field; 3]]) -> (Option<Vec<[Field; 3]>>, Result<Vec<[Field; 3]>>) {
+fn cross<T: Subject>(sent: &[[Field; 3]]) -> Outcomes {
     let values: Vec<_> = sent.iter().copied().map(T::new).collect();
     let by_json = serde_json::from_str::<Vec<T>>(&serde_json::to_string(&values).unwrap());
     (by_json.ok().map(|values| values.iter().map(T::fields).collect()), seen_call(values).run())
