@@ -1,11 +1,23 @@
-//! Any bytes on a stream are frames or an error, with no panic and no huge allocation.
+//! Whatever a sink sends on a stream, the source's own reader gives replies or an error, with no panic.
+//!
+//! The source prints the sink's output, so run this with `-close_fd_mask=3`.
 
 #![no_main]
 
-use offload_sink::wire::stream::{END_MARK, Header, Trailer, inspect};
+use std::io::ErrorKind;
+use std::sync::Once;
 
-/// The words of a header, and a body.
-type Frame<'a> = ([u64; 5], Option<&'a [u8]>);
+use offload::fuzzing::read_from_a_sink;
+use offload_sink::wire::stream::{END_MARK, Trailer};
+
+/// What a pipe surely holds.
+const LONGEST: usize = 4096;
+
+/// A word that is mostly small, as those of a valid header are.
+type Word = Result<u8, u64>;
+
+/// A header's kind, code, lane or ticket, length and numbers, and a body.
+type Frame<'a> = (u8, u8, u8, [Word; 4], Option<&'a [u8]>);
 
 /// Adds the hash that a header ends in, which a fuzzer would hardly guess.
 fn seal(words: [u64; 5]) -> Vec<u8> {
@@ -16,23 +28,24 @@ fn seal(words: [u64; 5]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<Frame<'_>>, &[u8])| {
-    assert!(inspect(&seal([1, 0, 0, 0, 0])).is_ok(), "`seal` no longer matches the format");
+    static CHECK: Once = Once::new();
+    CHECK.call_once(|| {
+        let (replies, end) = read_from_a_sink(&seal([11, 0, 0, 0, 0])).unwrap();
+        assert_eq!((replies, end.kind()), (1, ErrorKind::UnexpectedEof), "`seal` is out of date");
+    });
     let (frames, tail) = input;
     let mut stream = Vec::new();
-    for (mut words, body) in frames {
+    for (kind, code, id, words, body) in frames {
+        let [len, a, b, c] = words.map(|word| word.map_or_else(|large| large, u64::from));
         // A frame with no body keeps whatever length the fuzzer gave it.
-        words[1] = body.map_or(words[1], |body| body.len() as u64);
-        stream.extend(seal(words));
-        stream.extend(
-            body.into_iter()
-                .filter(|body| !body.is_empty())
-                .flat_map(|body| [body, &END_MARK].concat()),
-        );
+        let len = body.map_or(len, |body| body.len() as u64);
+        stream.extend(seal([u64::from_le_bytes([kind, code, 0, 0, id, 0, 0, 0]), len, a, b, c]));
+        if let Some(body @ [_, ..]) = body {
+            stream.extend([body, &END_MARK].concat());
+        }
     }
     stream.extend(tail);
-    if let Ok(headers) = inspect(&stream) {
-        let bodies: u64 = headers.iter().map(|header| header.len).sum();
-        assert!(bodies as usize + headers.len() * Header::SIZE <= stream.len());
-    }
+    let (_, end) = read_from_a_sink(&stream[..stream.len().min(LONGEST)]).unwrap();
+    assert!(matches!(end.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidData), "{end}");
     Trailer::extract(&mut tail.to_vec());
 });

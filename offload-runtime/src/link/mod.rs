@@ -10,7 +10,7 @@ mod lane;
 mod launch;
 mod life;
 pub(crate) mod shm;
-mod stream;
+pub(crate) mod stream;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::Welcome;

@@ -6,6 +6,8 @@
 
 mod carrier;
 mod credit;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod handshake;
 mod inbox;
 mod keeper;

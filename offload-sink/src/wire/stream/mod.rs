@@ -44,7 +44,7 @@ use std::time::Duration;
 pub use frame::{END_MARK, Frame, Header, Stdio, malformed, read_body, read_end_mark, skip};
 pub use inlet::{Inlet, Reader};
 pub use memory::{Allocator, Mapping};
-pub use payload::{BufferName, Outgoing, Parts, Payload, inspect};
+pub use payload::{BufferName, Outgoing, Parts, Payload};
 pub use port::{Intake, Stop, poll_until, write_all};
 pub use trailer::{Ending, Trailer};
 

@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::frame::{END_MARK, Frame, Header, malformed, read_body, read_end_mark, skip};
+use super::frame::{END_MARK, Frame, Header, malformed, read_end_mark, skip};
 use super::memory::{Allocator, Block};
 use crate::wire::message::PART_ALIGN;
 
@@ -148,26 +148,6 @@ fn read_u64(from: &mut impl Read) -> io::Result<u64> {
     Ok(u64::from_le_bytes(bytes))
 }
 
-/// Parses whole frames, as the ends of a link do, and returns their headers. For fuzzing.
-pub fn inspect(mut bytes: &[u8]) -> io::Result<Vec<Header>> {
-    let allocator = Arc::new(Allocator::new(Some(bytes.len() as u64)));
-    let mut headers = Vec::new();
-    while !bytes.is_empty() {
-        let header @ Header { frame, len } = Header::read(&mut bytes)?;
-        match frame {
-            Frame::Call { parts, buffers, .. } => {
-                drop(Payload::read(&mut bytes, len, parts, buffers, &allocator)?);
-            }
-            Frame::Reply { parts, .. } => {
-                drop(Payload::read(&mut bytes, len, parts, 0, &allocator)?)
-            }
-            _ => drop(read_body(&mut bytes, len)?),
-        }
-        headers.push(header);
-    }
-    Ok(headers)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -188,6 +168,20 @@ mod tests {
         let payload = Payload::read(&mut bytes, len, parts, 0, &Arc::new(Allocator::new(limit)));
         assert_eq!(bytes, []);
         payload.unwrap()
+    }
+
+    /// How many replies these bytes are.
+    fn count_replies(mut bytes: &[u8]) -> io::Result<usize> {
+        let (allocator, mut count) = (Arc::new(Allocator::new(Some(bytes.len() as u64))), 0);
+        while !bytes.is_empty() {
+            let Header { frame: Frame::Reply { parts, .. }, len } = Header::read(&mut bytes)?
+            else {
+                panic!("not a reply");
+            };
+            Payload::read(&mut bytes, len, parts, 0, &allocator)?;
+            count += 1;
+        }
+        Ok(count)
     }
 
     #[test]
@@ -213,19 +207,19 @@ mod tests {
     #[test]
     fn a_frame_that_gained_or_lost_a_byte_is_refused() {
         let whole = encode(b"misc", &[b"part", b"more"]);
-        assert_eq!(inspect(&whole).unwrap().len(), 1);
+        assert_eq!(count_replies(&whole).unwrap(), 1);
         for at in 1..whole.len() {
             let (before, after) = whole.split_at(at);
-            assert!(inspect(before).is_err());
-            assert!(inspect(&[before, b"\r", after].concat()).is_err());
-            assert!(inspect(&[before, &after[1..], &whole].concat()).is_err());
+            assert!(count_replies(before).is_err());
+            assert!(count_replies(&[before, b"\r", after].concat()).is_err());
+            assert!(count_replies(&[before, &after[1..], &whole].concat()).is_err());
         }
     }
 
     #[test]
     fn lengths_that_no_bytes_back_are_refused() {
         for (parts, len) in [(0, u64::MAX), (u32::MAX, u64::MAX), (u32::MAX, 8), (1, 1 << 40)] {
-            assert!(inspect(&[&reply(parts).header(len)[..], &[0xff; 64]].concat()).is_err());
+            assert!(count_replies(&[&reply(parts).header(len)[..], &[0xff; 64]].concat()).is_err());
         }
     }
 }
