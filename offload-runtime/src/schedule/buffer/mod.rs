@@ -195,8 +195,8 @@ impl Store {
 
     fn upload(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
         let (memory, buffer) = (remote_memory(sink), self.for_link(true));
-        // SAFETY: the ranges are current at home, and their writers wait for the lock on `copies`.
         let lend = |range: &Range<usize>| {
+            // SAFETY: the range is current at home, and its writers wait for the lock on `copies`.
             (range.start as u64, unsafe { &*self.home.bytes(range.clone()) })
         };
         let ranges: Vec<_> = ranges.iter().map(lend).collect();
@@ -224,8 +224,8 @@ impl Store {
     }
 
     fn download(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
-        // SAFETY: the ranges are disjoint and stale at home, and the caller has the lock on `copies`.
         let lend = |range: &Range<usize>| {
+            // SAFETY: the ranges are disjoint and stale at home, and the caller has locked `copies`.
             (range.start as u64, unsafe { &mut *self.home.bytes(range.clone()) })
         };
         let mut ranges: Vec<_> = ranges.iter().map(lend).collect();
