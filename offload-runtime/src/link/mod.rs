@@ -12,7 +12,7 @@ mod launch;
 mod life;
 pub(crate) mod shm;
 mod spawn;
-mod stream;
+pub(crate) mod stream;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::handshake::Welcome;
