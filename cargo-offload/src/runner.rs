@@ -20,11 +20,11 @@ use crate::plan::Plan;
 use crate::toolchain::write_if_changed;
 
 pub const VERB: &str = "runner";
-/// Holds an [`Errand`] as JSON.
-const ERRAND: &str = "OFFLOAD_CARGO_RUNNER";
+/// Holds a [`Handover`] as JSON.
+const HANDOVER: &str = "OFFLOAD_CARGO_RUNNER";
 
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Errand {
+struct Handover {
     /// The file that holds the [`Plan`], which may be too long for a variable.
     plan: PathBuf,
     /// The user's own runner, if any.
@@ -74,16 +74,16 @@ pub fn run_with(plan: &Plan, args: &Args) -> Result<Infallible> {
     let file = plan.scratch.join(format!("plans/{hash:016x}.json"));
     write_if_changed(&file, &json)?;
     let restore = changes.iter().map(|(name, _)| (name.clone(), env::var_os(name))).collect();
-    let errand = serde_json::to_string(&Errand { plan: file, runner, restore })?;
-    cargo::become_it(command(args).envs(changes).env(ERRAND, errand))
+    let handover = serde_json::to_string(&Handover { plan: file, runner, restore })?;
+    cargo::become_it(command(args).envs(changes).env(HANDOVER, handover))
 }
 
 /// Runs the bundle of the executable that Cargo names, or the executable itself if it has no cards.
 pub fn stand_in(words: &[OsString]) -> Result<Infallible> {
     let misused = "only Cargo runs this command; use `cargo offload run`";
-    let errand: Errand = serde_json::from_str(&env::var(ERRAND).ok().context(misused)?)?;
+    let handover: Handover = serde_json::from_str(&env::var(HANDOVER).ok().context(misused)?)?;
     let (program, arguments) = words.split_first().context(misused)?;
-    let plan = fs::read(&errand.plan).with_context(|| errand.plan.display().to_string())?;
+    let plan = fs::read(&handover.plan).with_context(|| handover.plan.display().to_string())?;
     let plan: Plan = serde_json::from_slice(&plan)?;
 
     let real = fs::canonicalize(program)?;
@@ -99,16 +99,16 @@ pub fn stand_in(words: &[OsString]) -> Result<Infallible> {
     }
     let path = asked.map_or(Ok(program.into()), |executable| executable.bundle())?;
 
-    let mut command = Command::new(errand.runner.first().map_or(path.as_os_str(), |r| r));
-    match errand.runner.split_first() {
+    let mut command = Command::new(handover.runner.first().map_or(path.as_os_str(), |r| r));
+    match handover.runner.split_first() {
         Some((_, flags)) => command.args(flags).arg(&path),
         None => command.arg0(program),
     };
-    for (name, value) in errand.restore {
+    for (name, value) in handover.restore {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
-    cargo::become_it(command.args(arguments).env_remove(ERRAND))
+    cargo::become_it(command.args(arguments).env_remove(HANDOVER))
 }

@@ -16,7 +16,7 @@ const LONGEST: usize = 4096;
 /// A word that is mostly small, as those of a valid header are.
 type Word = Result<u8, u64>;
 
-/// A header's kind, code, lane or ticket, length and numbers, and a body.
+/// A header's kind, code, lane or transfer, length and numbers, and a body.
 type Frame<'a> = (u8, u8, u8, [Word; 4], Option<&'a [u8]>);
 
 /// Adds the hash that a header ends in, which a fuzzer would hardly guess.

@@ -17,15 +17,10 @@ pub(crate) type Served = Result<(), Failure>;
 macro_rules! builtin {
     ($visibility:vis $item:ident, $name:literal, $serve:path) => {
         $visibility static $item: $crate::builtin::Builtin = {
-            use offload_sink::function::Incoming;
             use offload_sink::registry::{Function, Lookup, Origin, Side};
-            use offload_sink::wire::message::Message;
 
-            fn run(request: Incoming<'_>, reply: &mut Message<'static>) -> $crate::builtin::Served {
-                $serve(request, reply).map(|()| offload_sink::wire::residents::write(reply, &[]))
-            }
             const ORIGIN: Origin = $crate::builtin::origin($name);
-            inventory::submit!(Function::new(ORIGIN, 0, Side::Sink, run));
+            inventory::submit!(Function::new(ORIGIN, 0, Side::Sink, $serve));
             $crate::builtin::Builtin(Lookup::new(ORIGIN, 0))
         };
     };
@@ -33,7 +28,7 @@ macro_rules! builtin {
 pub(crate) use builtin;
 
 pub(crate) const fn origin(path: &'static str) -> Origin {
-    Origin { path, version: "builtin", line: 0, column: 0, signature: 0 }
+    Origin { path, version: Origin::BUILTIN, line: 0, column: 0, signature: 0 }
 }
 
 impl Builtin {

@@ -11,9 +11,9 @@ mod error;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod kept;
 mod link;
 mod schedule;
+mod sink_side;
 mod sync;
 mod trace;
 

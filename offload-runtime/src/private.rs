@@ -8,8 +8,8 @@ pub use crate::codec::{
     Builder, Request, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
     return_value, returned_error,
 };
-pub use crate::kept::hooks::{Hook, When};
 pub use crate::link::image::tool as cards;
+pub use crate::sink_side::hooks::{Hook, When};
 
 /// The version of the user's crate, which a build without Cargo does not know.
 pub const fn version(from_cargo: Option<&'static str>) -> &'static str {

@@ -1,7 +1,7 @@
 //! Locks that ignore poisoning, and the runtime's own threads.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, ThreadId};
 use std::time::Duration;
 
 use offload_sink::process::cpus;
@@ -9,7 +9,8 @@ use offload_sink::process::cpus;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) trait Lock<T> {
-    /// Locks. No user code runs under the runtime's locks, so a poisoned one is still consistent.
+    /// Locks, poisoned or not. The only user code that can unwind under a lock is a `Shared`'s decoder
+    /// in a sink, and what that lock guards changes only after it has returned.
     fn locked(&self) -> MutexGuard<'_, T>;
 }
 
@@ -40,6 +41,13 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
         let text = format!("cannot start a thread: {error}; raise `ulimit -u`, or use fewer sinks");
         Error::new(ErrorKind::Limit, text)
     })
+}
+
+/// `thread::current().id()`, without its two locked instructions.
+#[inline]
+pub(crate) fn thread_id() -> ThreadId {
+    thread_local!(static ID: ThreadId = thread::current().id());
+    ID.with(|id| *id)
 }
 
 /// Runs `handler` when the process exits, before the handlers that were registered earlier.

@@ -1,8 +1,8 @@
 //! The run function: COI's seven-parameter entry point, with a safe view on either side of it.
 //!
 //! [`RunFunction::call`] lowers an [`Incoming`] to the seven parameters, and `run` raises them
-//! again. The parts and buffers of a call are COI's buffers. The return area holds a
-//! `ReturnArea`, so that a result can be of any size.
+//! again. The parts of a call are COI's buffers. The return area holds a `ReturnArea`, which has the
+//! call's objects, and room for a result of any size.
 
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
@@ -12,6 +12,7 @@ use std::{mem, ptr, slice};
 
 use crate::process::panics;
 use crate::wire::message::{Failure, Layout, MISC_LIMIT, Message, Status};
+use crate::wire::object::{Access, ObjectId, ObjectName};
 
 /// The C type of a COI run function.
 pub type CoiFunction = unsafe extern "C" fn(
@@ -29,30 +30,65 @@ pub trait Serve: Fn(Incoming<'_>, &mut Message<'static>) -> Result<(), Failure> 
 
 impl<F: Fn(Incoming<'_>, &mut Message<'static>) -> Result<(), Failure> + Copy> Serve for F {}
 
-/// The memory of one `Buffer`, for the length of a call.
-pub enum BufferBytes<'a> {
-    /// The call may read it.
-    Read(&'a [u8]),
-    /// The call may write it.
-    Write(&'a mut [u8]),
+/// An object of a request.
+pub struct Object {
+    /// Its name, which is quicker to copy in this form.
+    words: [u64; ObjectName::WORDS],
+    /// A buffer's bytes, until they are taken.
+    memory: Option<*mut [u8]>,
+}
+
+// SAFETY: a buffer's bytes belong to no thread.
+unsafe impl Send for Object {}
+
+impl Object {
+    /// One that is not a buffer.
+    #[inline]
+    pub(crate) fn new(name: ObjectName) -> Self {
+        Self { words: name.to_words(), memory: None }
+    }
+
+    /// # Safety
+    /// While this lives, `memory` is valid, and nothing else uses it in a way that its access forbids.
+    #[inline]
+    pub(crate) unsafe fn with_memory(name: ObjectName, memory: *mut [u8]) -> Self {
+        Self { words: name.to_words(), memory: Some(memory) }
+    }
+
+    /// Which object it is, if the source sent it for this access.
+    #[inline]
+    pub fn id(&self, access: Access) -> Option<ObjectId> {
+        ObjectName::from_words(self.words).filter(|name| name.access == access).map(|name| name.id)
+    }
+
+    /// A buffer's bytes, once. They are valid for as long as this lives, for the access in its name.
+    #[inline]
+    pub fn take_memory(&mut self) -> Option<*mut [u8]> {
+        self.memory.take()
+    }
 }
 
 /// A use of buffers. The source orders these, and this repeats that order within the sink, where
 /// ThreadSanitizer can see it.
-pub(crate) struct Turn(());
+pub(crate) struct BufferFence(());
 
-static TURNS: AtomicU8 = AtomicU8::new(0);
+static FENCES: AtomicU8 = AtomicU8::new(0);
 
-impl Turn {
-    pub(crate) fn take() -> Self {
-        TURNS.load(Acquire);
+impl BufferFence {
+    pub(crate) fn enter() -> Self {
+        FENCES.load(Acquire);
         Self(())
+    }
+
+    #[inline]
+    fn around(objects: &[Object]) -> Option<Self> {
+        objects.iter().any(|object| object.memory.is_some()).then(Self::enter)
     }
 }
 
-impl Drop for Turn {
+impl Drop for BufferFence {
     fn drop(&mut self) {
-        TURNS.fetch_add(1, Release);
+        FENCES.fetch_add(1, Release);
     }
 }
 
@@ -66,15 +102,15 @@ pub struct Incoming<'a> {
     pub parts: Vec<&'a [u8]>,
     /// The parts that go back to the caller, as the function leaves them, if it succeeds.
     pub returning: Vec<&'a mut [u8]>,
-    /// The buffers that the call named, in order. One that is only read may repeat.
-    pub buffers: Vec<BufferBytes<'a>>,
+    /// The objects that the call names. One that is only read may repeat.
+    pub objects: &'a mut [Object],
 }
 
 impl<'a> Incoming<'a> {
     /// A request of misc data alone.
     #[inline]
     pub fn new(caller: Layout, misc: &'a [u8]) -> Self {
-        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), buffers: Vec::new() }
+        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), objects: &mut [] }
     }
 }
 
@@ -84,14 +120,19 @@ enum Role {
     Misc,
     Part,
     Returning,
-    ReadBuffer,
-    WriteBuffer,
+}
+
+/// What a call has beside its misc data.
+struct Table<'a> {
+    roles: &'a [Role],
+    objects: &'a mut [Object],
 }
 
 /// What the return area holds.
 struct ReturnArea<'a> {
     caller: Layout,
-    roles: &'a [Role],
+    /// One word, since most calls have none, and wider copies of fresh writes stall the CPU.
+    table: Option<&'a mut Table<'a>>,
     reply: &'a mut Message<'static>,
     status: Status,
 }
@@ -113,25 +154,23 @@ impl RunFunction {
     /// Runs the function, and leaves its result or its failure in `reply`, which must be empty.
     #[inline(always)]
     pub fn call(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-        let Incoming { caller, misc, parts, returning, buffers } = request;
-        let mut area = ReturnArea { caller, roles: &[], reply, status: Status::Done };
-        if misc.len() > MISC_LIMIT || parts.len() + returning.len() + buffers.len() > 0 {
-            return self.call_with_buffers(area, misc, parts, returning, buffers);
+        let Incoming { caller, misc, parts, returning, objects } = request;
+        if misc.len() > MISC_LIMIT || parts.len() + returning.len() > 0 {
+            return self
+                .call_with_buffers(Incoming { caller, misc, parts, returning, objects }, reply);
         }
+        let _fence = BufferFence::around(objects);
+        let mut table = Table { roles: &[], objects };
+        let table = (!table.objects.is_empty()).then_some(&mut table);
+        let mut area = ReturnArea { caller, table, reply, status: Status::Done };
         // SAFETY: there are no roles, and the misc data is within the limit.
         unsafe { self.enter(&mut area, misc, &mut [], &mut []) }
     }
 
     #[inline(never)]
-    fn call_with_buffers(
-        self,
-        area: ReturnArea<'_>,
-        mut misc: &[u8],
-        parts: Vec<&[u8]>,
-        returning: Vec<&mut [u8]>,
-        buffers: Vec<BufferBytes<'_>>,
-    ) -> Status {
-        let _turn = (!buffers.is_empty()).then(Turn::take);
+    fn call_with_buffers(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
+        let Incoming { caller, mut misc, parts, returning, objects } = request;
+        let _fence = BufferFence::around(objects);
         let (mut roles, mut pointers, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         let mut push = |role, bytes: *const [u8]| {
             roles.push(role);
@@ -144,14 +183,10 @@ impl RunFunction {
         }
         parts.into_iter().for_each(|bytes| push(Role::Part, bytes));
         returning.into_iter().for_each(|bytes| push(Role::Returning, ptr::from_mut(bytes)));
-        buffers.into_iter().for_each(|buffer| match buffer {
-            BufferBytes::Read(bytes) => push(Role::ReadBuffer, bytes),
-            BufferBytes::Write(bytes) => push(Role::WriteBuffer, ptr::from_mut(bytes)),
-        });
+        let table = Some(&mut Table { roles: &roles, objects });
+        let mut area = ReturnArea { caller, table, reply, status: Status::Done };
         // SAFETY: each role has its entries, which come from slices that are borrowed as it says.
-        unsafe {
-            self.enter(&mut ReturnArea { roles: &roles, ..area }, misc, &mut pointers, &mut lengths)
-        }
+        unsafe { self.enter(&mut area, misc, &mut pointers, &mut lengths) }
     }
 
     /// # Safety
@@ -201,9 +236,12 @@ unsafe extern "C" fn run<F: Serve>(
         )
     };
     let mut request = Incoming::new(area.caller, misc);
-    if !area.roles.is_empty() {
-        // SAFETY: `call` made both arrays, with one entry for each role.
-        unsafe { raise(&mut request, area.roles, buffers, buffer_lengths) };
+    if let Some(Table { roles, objects }) = &mut area.table {
+        request.objects = objects;
+        if !roles.is_empty() {
+            // SAFETY: `call` made both arrays, with one entry for each role.
+            request = unsafe { raise(request, roles, buffers, buffer_lengths) };
+        }
     }
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| serve(request, area.reply)));
     if let Err(failure) = outcome.unwrap_or_else(|payload| Err(panics::failure(payload))) {
@@ -214,12 +252,12 @@ unsafe extern "C" fn run<F: Serve>(
 /// # Safety
 /// For each role, the arrays describe a slice that lives as long as `request`, and that is borrowed
 /// exclusively where the role writes.
-unsafe fn raise(
-    request: &mut Incoming<'_>,
+unsafe fn raise<'a>(
+    mut request: Incoming<'a>,
     roles: &[Role],
     pointers: *const *mut c_void,
     lengths: *const u64,
-) {
+) -> Incoming<'a> {
     for (index, role) in roles.iter().enumerate() {
         // SAFETY: the caller's promise.
         unsafe {
@@ -229,18 +267,16 @@ unsafe fn raise(
                 Role::Misc => request.misc = &*bytes,
                 Role::Part => request.parts.push(&*bytes),
                 Role::Returning => request.returning.push(&mut *bytes),
-                Role::ReadBuffer => request.buffers.push(BufferBytes::Read(&*bytes)),
-                Role::WriteBuffer => request.buffers.push(BufferBytes::Write(&mut *bytes)),
             }
         }
     }
+    request
 }
 
 /// Replaces whatever `reply` holds by the failure's text, and returns its status.
 #[cold]
 pub fn fail(reply: &mut Message<'static>, failure: &Failure) -> Status {
-    reply.parts.clear();
-    reply.misc.clear();
+    reply.clear();
     reply.misc.extend_from_slice(failure.text.as_bytes());
     failure.status
 }

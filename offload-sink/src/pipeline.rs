@@ -1,5 +1,6 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -7,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, thread};
 
-use crate::function::{Incoming, RunFunction, fail};
+use crate::function::{Incoming, Object, RunFunction, fail};
+use crate::process::suspects::Seat;
 use crate::process::{cpus, output, overflow};
 use crate::registry;
 use crate::wire::message::{Failure, Layout, Message, Status};
@@ -89,6 +91,7 @@ pub struct Runner {
     lane: u32,
     calls: u64,
     progress: Arc<Progress>,
+    seat: Seat,
     /// Set if the thread may use none of its CPUs. Every call then fails with it.
     refusal: Option<Failure>,
 }
@@ -96,7 +99,7 @@ pub struct Runner {
 impl Runner {
     /// For a lane that has had no call yet.
     pub fn new(lane: u32) -> Self {
-        Self { lane, calls: 0, progress: progress_of(lane), refusal: None }
+        Self { lane, calls: 0, progress: progress_of(lane), seat: Seat::take(), refusal: None }
     }
 
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
@@ -110,27 +113,32 @@ impl Runner {
         reply: &mut Message<'static>,
     ) -> Status {
         match (self.begin(function, cancellable, reply), request) {
-            (Ok(function), Ok(request)) => attend(reply, |reply| function.call(request, reply)),
+            (Ok(run), Ok(request)) => {
+                self.attend(function, reply, |reply| run.call(request, reply))
+            }
             (Err(status), _) => status,
             (_, Err(failure)) => fail(reply, &failure),
         }
     }
 
-    /// Like [`run`](Self::run), for a request of misc data alone from an executable of this layout.
+    /// Like [`run`](Self::run), for a request with no parts, from an executable of this layout.
     /// It stays in registers, where an [`Incoming`] would be copied from frame to frame.
     #[inline(always)]
     pub(crate) fn run_small(
         &mut self,
         function: u32,
         cancellable: bool,
-        misc: &[u8],
+        (misc, objects): (&[u8], &mut [Object]),
         reply: &mut Message<'static>,
     ) -> Status {
         match self.begin(function, cancellable, reply) {
-            Ok(function) => attend(
+            Ok(run) => self.attend(
+                function,
                 reply,
                 #[inline(always)]
-                |reply| function.call(Incoming::new(Layout::NATIVE, misc), reply),
+                |reply| {
+                    run.call(Incoming { objects, ..Incoming::new(Layout::NATIVE, misc) }, reply)
+                },
             ),
             Err(status) => status,
         }
@@ -144,12 +152,9 @@ impl Runner {
         cancellable: bool,
         reply: &mut Message<'static>,
     ) -> Result<RunFunction, Status> {
+        CURRENT_CALL.set(self.calls);
         self.calls += 1;
-        reply.misc.clear();
-        // Clearing even an empty list of these is a function call.
-        if !reply.parts.is_empty() {
-            reply.parts.clear();
-        }
+        reply.clear();
         if cancellable && !self.progress.start(self.calls - 1) {
             return Err(fail(reply, &Failure::new(Status::Cancelled, "it was cancelled")));
         }
@@ -159,23 +164,40 @@ impl Runner {
             (_, None) => Err(fail(reply, &Failure::new(Status::Encoding, "no such function"))),
         }
     }
+
+    /// Makes a call, flushes what it printed, and times it if that is wanted.
+    #[inline(always)]
+    fn attend(
+        &self,
+        function: u32,
+        reply: &mut Message<'static>,
+        call: impl FnOnce(&mut Message<'static>) -> Status,
+    ) -> Status {
+        let start = TIMED.load(Relaxed).then(clock);
+        let status = output::flushing(
+            #[inline(always)]
+            || {
+                self.seat.during(
+                    function,
+                    #[inline(always)]
+                    || call(reply),
+                )
+            },
+        );
+        if let (Some(start), Status::Done) = (start, status) {
+            append_times(start, reply);
+        }
+        status
+    }
 }
 
-/// Makes a call, flushes what it printed, and times it if that is wanted.
-#[inline(always)]
-fn attend(
-    reply: &mut Message<'static>,
-    call: impl FnOnce(&mut Message<'static>) -> Status,
-) -> Status {
-    let start = TIMED.load(Relaxed).then(clock);
-    let status = output::flushing(
-        #[inline(always)]
-        || call(reply),
-    );
-    if let (Some(start), Status::Done) = (start, status) {
-        append_times(start, reply);
-    }
-    status
+thread_local! {
+    static CURRENT_CALL: Cell<u64> = const { Cell::new(0) };
+}
+
+/// On a pipeline's thread: the number of the running call in its lane.
+pub fn current_call() -> u64 {
+    CURRENT_CALL.get()
 }
 
 impl Drop for Runner {

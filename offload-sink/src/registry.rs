@@ -37,6 +37,11 @@ pub struct Origin {
     pub signature: u64,
 }
 
+impl Origin {
+    /// The version of the runtime's own functions.
+    pub const BUILTIN: &str = "builtin";
+}
+
 /// One registered run function.
 #[derive(Clone, Copy, Debug)]
 pub struct Function {
@@ -57,6 +62,11 @@ impl Function {
     pub const fn new<F: Serve>(origin: Origin, serial: u64, side: Side, _serve: F) -> Self {
         // SAFETY: `F` is `Copy`, and here is a value of it.
         Self { origin, side, serial, run: unsafe { RunFunction::of::<F>() } }
+    }
+
+    /// Whether it is one of the runtime's own.
+    pub fn is_builtin(&self) -> bool {
+        self.origin.version == Origin::BUILTIN
     }
 
     /// The name to show to users.
@@ -89,9 +99,21 @@ pub fn keys() -> Vec<String> {
 
 /// A function's position in [`functions`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FunctionId(pub u32);
+pub struct FunctionId(u32);
 
 impl FunctionId {
+    /// The id of the function at `index`. Users' code cannot name this type, so it cannot forge one.
+    #[inline]
+    pub const fn at(index: u32) -> Self {
+        Self(index)
+    }
+
+    /// The inverse of [`at`](Self::at).
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.0
+    }
+
     /// The function's name, for messages.
     pub fn name(self) -> &'static str {
         functions().get(self.0 as usize).map_or("an unknown function", Function::name)
@@ -126,7 +148,8 @@ impl Lookup {
     #[cold]
     fn search(&self) -> Option<FunctionId> {
         let wanted = |f: &Function| f.serial == self.serial && f.origin == self.origin;
-        let index = functions().iter().position(wanted)? as u32;
+        let submitted = functions().len() - table().instances.len();
+        let index = functions()[..submitted].iter().position(wanted)? as u32;
         self.found.store(index, Relaxed);
         Some(FunctionId(index))
     }
@@ -147,7 +170,9 @@ extern "C" fn describe<
     let (path, signature) = (type_name::<F>(), SIGNATURE);
     let origin = Origin { path, version: "", line: LINE, column: COLUMN, signature };
     let side = if IN_SOURCE { Side::Source } else { Side::Sink };
-    // SAFETY: `F` is `Copy`, and this instance exists only because `instance` takes a value of it.
+    // SAFETY: an `F` is made only for a call that names this instance. Only `instance` gives that name,
+    // in exchange for a value of `F`, which is zero-sized and `Copy`. The call takes it to the other side.
+    // (A faulty sink can name an instance for the source too, but the macro's closures capture nothing.)
     let run = unsafe { RunFunction::of::<F>() };
     *description = Some((typeid::of::<F>(), Function { origin, side, serial: 0, run }));
 }

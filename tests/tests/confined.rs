@@ -3,7 +3,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, hint, thread};
 
@@ -115,6 +117,53 @@ fn ignore_limits_on_data() {
 }
 
 tests! {
+    fn an_idle_sink_runs_its_exit_handlers_when_the_source_exits() {
+        #[offload]
+        fn register_handler(farewell: PathBuf) {
+            static FAREWELL: OnceLock<PathBuf> = OnceLock::new();
+            extern "C" fn handler() {
+                let _ = File::create_new(FAREWELL.get().unwrap());
+            }
+            FAREWELL.set(farewell).unwrap();
+            // SAFETY: the handler is a plain function.
+            unsafe { libc::atexit(handler) };
+        }
+        let mut command = source(|| register_handler(env::var_os("FAREWELL").unwrap().into()));
+        for engine in engines() {
+            let folder = Folder::new();
+            let farewell = folder.join("farewell");
+            succeed(command.env("OFFLOAD_ENGINES", engine.to_string()).env("FAREWELL", &farewell));
+            assert!(farewell.exists(), "on {engine}");
+        }
+    }
+
+    fn a_shortage_of_threads_in_the_source_fails_only_the_calls_that_meet_it() {
+        #[offload]
+        fn crash() {
+            std::process::abort();
+        }
+        alone(|| {
+            // The limit does not hold for root.
+            if rustix::process::geteuid().is_root() {
+                drop_root();
+            }
+            for engine in [Engine::local(), stream()] {
+                let process = Process::new(&engine).unwrap();
+                let pool = Pool::new(&[engine], 1).unwrap();
+                let kind = |result: offload::Result<_>| result.map_err(|error| error.kind());
+                let usual = rustix::process::getrlimit(Resource::Nproc);
+                rustix::process::setrlimit(Resource::Nproc, Rlimit { current: Some(0), ..usual }).unwrap();
+                assert_eq!(kind(add_call(1, 2).on(&process).spawn().wait()), Err(ErrorKind::Limit));
+                assert_eq!(kind(add_call(1, 2).on(&process).run()), Ok(3));
+                assert_eq!(crash_call().on(&pool).run().unwrap_err().kind(), ErrorKind::ProcessDied);
+                assert_eq!(kind(add_call(1, 2).on(&pool).run()), Err(ErrorKind::Limit));
+                rustix::process::setrlimit(Resource::Nproc, usual).unwrap();
+                assert_eq!(kind(add_call(1, 2).on(&process).spawn().wait()), Ok(3));
+                assert_eq!(kind(add_call(1, 2).on(&pool).run()), Ok(3));
+            }
+        });
+    }
+
     fn a_sink_that_asks_to_die_with_its_parent_outlives_the_thread_that_started_it() {
         #[offload]
         fn die_with_parent() {
@@ -255,9 +304,9 @@ tests! {
     }
 
     #[ignore = "needs root"]
-    fn a_carrier_that_can_neither_be_killed_nor_ends_holds_up_no_call() {
+    fn a_transport_that_can_neither_be_killed_nor_ends_holds_up_no_call() {
         alone(|| {
-            let sink = Process::new(&engine(r#"exec:sh -c '"$@"; exec sleep 20' carrier"#)).unwrap();
+            let sink = Process::new(&engine(r#"exec:sh -c '"$@"; exec sleep 20' transport"#)).unwrap();
             drop_root();
             time_out(&sink);
             assert!(is_gone(sink.id()));

@@ -16,8 +16,8 @@ use remote::*;
 /// scratch folder's scripts before the real tools.
 fn far_side(scratch: &Scratch, login: &str) -> Engine {
     let setting = "export OFFLOAD_CACHE=$scratch/cache PATH=$scratch/bin:$PATH";
-    let carrier = scratch.script("carrier", &format!("{setting}\n{login}\nexec \"$@\""));
-    engine(&format!("exec:{}", quoted(carrier)))
+    let transport = scratch.script("transport", &format!("{setting}\n{login}\nexec \"$@\""));
+    engine(&format!("exec:{}", quoted(transport)))
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -172,7 +172,7 @@ tests! {
         refused(start(&far, &no_sink), &["out of order", "Welcome", "careful", "3"]);
     }
 
-    fn a_carrier_that_fails_is_quoted() {
+    fn a_transport_that_fails_is_quoted() {
         let scratch = Scratch::new();
         refused(Process::new(&engine("exec:/no/such program")), &["cannot connect", "`/no/such`", "PATH"]);
         let gone = Process::new(&far_side(&scratch, "echo no such container >&2; exit 7"));
@@ -208,7 +208,7 @@ tests! {
         }
     }
 
-    fn a_silent_carrier_is_ended_after_the_time_limit() {
+    fn a_silent_transport_is_ended_after_the_time_limit() {
         let (mut source, scratch) = (launcher(), Scratch::new());
         let far = far_side(&scratch, r#"echo $$ >"$scratch/id"; printf Password: >&2; exec sleep 1000"#);
         source.env("OFFLOAD_ENGINES", far.to_string()).env("OFFLOAD_START_TIMEOUT", "1");

@@ -4,11 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use offload::{Buffer, Engine, ErrorKind, Place, Process, offload};
+use offload::{Buffer, Engine, ErrorKind, Place, Process, UserEvent, offload};
 use offload_tests::{
     Census, Folder, all_threads_are, allowed_cpus, alone, eventually, is_gone, proc_field,
     send_signal, source, succeed, tests,
 };
+use rustix::process::{Resource, Rlimit};
 
 const SOON: Duration = Duration::from_secs(30);
 
@@ -76,6 +77,30 @@ fn forked(child: impl FnOnce() -> i32) -> i32 {
 }
 
 tests! {
+    fn cancelling_a_call_that_cannot_be_sent_spares_the_next() {
+        #[offload]
+        fn length(bytes: &[u8]) -> usize {
+            bytes.len()
+        }
+        alone(|| {
+            let limit = Rlimit { current: Some(4 << 20), maximum: None };
+            rustix::process::setrlimit(Resource::Fsize, limit).unwrap();
+            let too_large = vec![0; 5 << 20];
+            for round in 0..1000 {
+                let start = UserEvent::new();
+                let doomed = length_call(&too_large).after(&start.event()).spawn();
+                let next = add_call(round, 1).spawn();
+                thread::scope(|scope| {
+                    scope.spawn(|| start.signal());
+                    thread::sleep(Duration::from_micros(round % 100));
+                    doomed.cancel();
+                });
+                assert!(doomed.wait().is_err());
+                assert_eq!(next.wait().unwrap(), round + 1);
+            }
+        });
+    }
+
     fn an_image_that_exits_is_reported_with_its_status_and_stderr() {
         alone(|| {
             let error = Process::builder(&Engine::local()).image("/bin/false").build().unwrap_err();

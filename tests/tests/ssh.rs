@@ -81,7 +81,7 @@ mod on_sshd {
     }
 
     /// The id of the `ssh` process of this source's only sink.
-    fn carrier() -> u32 {
+    fn transport() -> u32 {
         let tasks = fs::read_dir("/proc/self/task").unwrap();
         let children = |task: fs::DirEntry| fs::read_to_string(task.path().join("children")).ok();
         tasks.flatten().filter_map(children).collect::<String>().trim().parse().unwrap()
@@ -145,7 +145,7 @@ mod on_sshd {
             offload_tests::alone(|| {
                 let sink = Process::new(&card(CARD)).unwrap();
                 let call = nap_call(Duration::MAX).on(&sink).spawn();
-                signal("KILL", carrier());
+                signal("KILL", transport());
                 let error = call.wait().unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::ProcessDied);
                 assert!(error.to_string().contains(CARD), "{error}");
@@ -158,7 +158,7 @@ mod on_sshd {
             let mut source = source(|| {
                 let sink = Process::new(&card(CARD)).unwrap();
                 nap_call(Duration::from_secs(8)).on(&sink).run().unwrap();
-                signal("STOP", carrier());
+                signal("STOP", transport());
                 let frozen = Instant::now();
                 let error = sink_id_call().on(&sink).run().unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::ProcessDied);

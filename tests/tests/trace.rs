@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
 
-use offload::{Buffer, ErrorKind, offload};
+use offload::{Buffer, Engine, ErrorKind, Process, offload};
 use offload_tests::{Folder, alone, source, succeed, tests};
 use serde_json::Value;
 use tracing::span::{Attributes, Id, Record};
@@ -64,6 +65,62 @@ impl tracing::Subscriber for Collector {
 }
 
 tests! {
+    fn a_subscriber_that_panics_harms_no_call() {
+        struct Faulty;
+        impl tracing::Subscriber for Faulty {
+            fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+                true
+            }
+            fn new_span(&self, _: &Attributes<'_>) -> Id {
+                static MADE: AtomicU64 = AtomicU64::new(0);
+                assert!(!MADE.fetch_add(1, Relaxed).is_multiple_of(3), "as it makes a span");
+                Id::from_u64(1)
+            }
+            fn record(&self, _: &Id, _: &Record<'_>) {
+                panic!("as it records");
+            }
+            fn record_follows_from(&self, _: &Id, _: &Id) {}
+            fn event(&self, _: &tracing::Event<'_>) {}
+            fn enter(&self, _: &Id) {
+                panic!("as it enters");
+            }
+            fn exit(&self, _: &Id) {}
+            fn try_close(&self, _: Id) -> bool {
+                panic!("as it closes");
+            }
+        }
+        #[offload]
+        fn first(buffer: &Buffer<u8>) -> u8 {
+            buffer.map()[0]
+        }
+        alone(|| {
+            let stream = format!("emulate:{}-unknown-linux-gnu", std::env::consts::ARCH);
+            let start = || Process::new(&Engine::parse_list(&stream).unwrap()[0]).unwrap();
+            let untraced = start();
+            tracing::subscriber::set_global_default(Faulty).unwrap();
+            for process in [start(), untraced] {
+                for value in 0..6 {
+                    let buffer = Buffer::from_slice(&[value]).unwrap();
+                    assert_eq!(first_call(&buffer).on(&process).run().unwrap(), value);
+                    assert_eq!(first_call(&buffer).on(&process).run().unwrap(), value);
+                }
+            }
+        });
+    }
+
+    fn a_reverse_call_is_a_slice_of_its_own() {
+        #[offload(source)]
+        fn pause() {}
+        #[offload]
+        fn ask() {
+            pause();
+        }
+        let (mut command, folder) = (source(ask), Folder::new());
+        succeed(command.env("OFFLOAD_TRACE", folder.join("trace.json")));
+        let trace = fs::read_to_string(folder.join("trace.json")).unwrap();
+        assert_eq!(trace.matches("::pause in the source").count(), 2, "{trace}");
+    }
+
     fn the_timeline_shows_each_calls_phases_on_either_link() {
         let mut scenario = source(two_naps);
         let folder = Folder::new();

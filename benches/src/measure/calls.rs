@@ -88,25 +88,25 @@ fn from_many_threads<A: Add>(
 }
 
 /// Calls a second, where each step collects the oldest call and submits a new one.
-pub fn queue<Ticket>(
+pub fn queue<Handle>(
     trial: &Trial,
-    mut submit: impl FnMut(u64, u64) -> Result<Ticket>,
-    mut collect: impl FnMut(Ticket) -> Result<u64>,
+    mut submit: impl FnMut(u64, u64) -> Result<Handle>,
+    mut collect: impl FnMut(Handle) -> Result<u64>,
 ) -> Result<Figures> {
     const DEPTH: u64 = IN_FLIGHT as u64;
-    let mut tickets = (0..DEPTH).map(|a| submit(a, ADDEND)).collect::<Result<VecDeque<_>>>()?;
+    let mut handles = (0..DEPTH).map(|a| submit(a, ADDEND)).collect::<Result<VecDeque<_>>>()?;
     let mut oldest = 0;
     // A step turns the whole queue over, so a round cannot merely collect what was done before it.
     let seconds = mean_time(trial.round(), || {
         for _ in 0..IN_FLIGHT {
-            let ticket = tickets.pop_front().expect("the queue stays full");
-            check_sum(oldest, collect(ticket)?)?;
-            tickets.push_back(submit(oldest + DEPTH, ADDEND)?);
+            let handle = handles.pop_front().expect("the queue stays full");
+            check_sum(oldest, collect(handle)?)?;
+            handles.push_back(submit(oldest + DEPTH, ADDEND)?);
             oldest += 1;
         }
         Ok(())
     })?;
-    (oldest..).zip(tickets).try_for_each(|(a, ticket)| check_sum(a, collect(ticket)?))?;
+    (oldest..).zip(handles).try_for_each(|(a, handle)| check_sum(a, collect(handle)?))?;
     Ok(vec![IN_FLIGHT as f64 / seconds])
 }
 

@@ -4,22 +4,24 @@ use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use std::thread::ThreadId;
 use std::{fmt, process};
 
 use bytemuck::Pod;
-use offload_sink::function::{BufferBytes, Incoming};
+use offload_sink::function::Incoming;
 use offload_sink::process::{Role, role};
+use offload_sink::wire::object::Access;
 
 use super::event::Event;
 use super::process::Process;
-use crate::builtin;
-use crate::codec::{Arguments, Handle, Mode, WriteHandle};
+use crate::codec::number::Number;
+use crate::codec::{Arguments, Handle, WriteHandle, put_object, take_object};
 use crate::element::Element;
 use crate::error::report;
-use crate::schedule::buffer::{Store, Use};
-use crate::schedule::check_may_call;
-use crate::schedule::task::{Name, Task};
+use crate::schedule::buffer::Store;
+use crate::schedule::name::Name;
+use crate::schedule::{check_may_call, event};
+use crate::sync::thread_id;
 use crate::{Error, ErrorKind, Result};
 
 /// Every link gives a buffer whole pages, and no page is smaller.
@@ -63,7 +65,7 @@ enum Memory {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Parameter {
     thread: ThreadId,
-    place: usize,
+    index: usize,
 }
 
 // SAFETY: lent bytes are reached only as `&self` or `&mut self` allows, as for a slice.
@@ -99,7 +101,7 @@ impl<T: Pod> Buffer<T> {
     /// As for [`zeroed`](Self::zeroed).
     pub fn from_slice(data: &[T]) -> Result<Self> {
         let mut buffer = Self::zeroed(data.len())?;
-        buffer.write(0, data).task.result().transpose()?;
+        buffer.write(0, data).inner.result().transpose()?;
         Ok(buffer)
     }
 
@@ -162,7 +164,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// For a range outside the buffer, the event fails with [`Misuse`](ErrorKind::Misuse).
     pub fn write(&mut self, at: usize, data: &[T]) -> Event {
-        operation("Buffer::write", || {
+        operation(Name::BUFFER_WRITE, || {
             let range = self.check(at..at.saturating_add(data.len()))?;
             let Ok(store) = self.store() else {
                 return self
@@ -171,9 +173,7 @@ impl<T: Pod> Buffer<T> {
                     .map(|()| None);
             };
             // SAFETY: `&mut self` shows that no mapping is in use.
-            Ok(Some(unsafe {
-                store.write(Self::in_bytes(range).start, bytemuck::cast_slice(data))
-            }))
+            unsafe { store.write(Self::in_bytes(range).start, bytemuck::cast_slice(data)) }
         })
     }
 
@@ -182,7 +182,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// For a range outside either buffer, the event fails with [`Misuse`](ErrorKind::Misuse).
     pub fn copy_from(&mut self, at: usize, from: &Self, range: Range<usize>) -> Event {
-        operation("Buffer::copy_from", || {
+        operation(Name::BUFFER_COPY, || {
             let range = from.check(range)?;
             let to = self.check(at..at.saturating_add(range.len()))?;
             let (Ok(store), Ok(source)) = (self.store(), from.store()) else {
@@ -198,7 +198,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Queues the transfer of whatever is stale in `to`, which overlaps with the calls that run there.
     pub fn prefetch(&self, to: &Process) -> Event {
-        operation("Buffer::prefetch", || Ok(Some(self.store()?.prefetch(to.0.clone()))))
+        operation(Name::BUFFER_PREFETCH, || Ok(Some(self.store()?.prefetch(to.0.clone()))))
     }
 
     /// Waits for the queued calls, and makes a poisoned buffer usable again.
@@ -214,11 +214,7 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
-    pub(super) fn used(&self, writes: bool) -> Result<Use> {
-        self.store().map(|store| store.used(writes))
-    }
-
-    fn store(&self) -> Result<&Arc<Store>> {
+    pub(super) fn store(&self) -> Result<&Arc<Store>> {
         match &self.memory {
             Memory::InSource(store) if role() == Role::Source => Ok(store),
             Memory::InSource(store) => check_may_call("using a buffer").map(|()| store),
@@ -264,11 +260,11 @@ impl<T: Pod> Buffer<T> {
 }
 
 /// The event of an operation that was refused, done at once (`None`), or queued.
-fn operation(name: &'static str, start: impl FnOnce() -> Result<Option<Arc<Task>>>) -> Event {
+fn operation(name: Name, start: impl FnOnce() -> Result<Option<event::Event>>) -> Event {
     Event::new(match start() {
-        Ok(Some(task)) => task,
+        Ok(Some(event)) => event,
         ended => {
-            Task::ended(Name::Other(name), ended.map(drop).map_err(|error| error.in_call(name)))
+            event::Event::ended(name, ended.map(drop).map_err(|error| error.in_call(name.text())))
         }
     })
 }
@@ -280,34 +276,32 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
 }
 
 impl<T: Pod> Handle for Buffer<T> {
-    type Ticket = Parameter;
+    type Receipt = Parameter;
 
-    fn attach(&self, mode: Mode, arguments: &mut Arguments<'_>) -> Result<()> {
-        let buffer = self.used(mode == Mode::Write)?;
-        builtin::put(&mut arguments.message, &self.len);
-        arguments.handles().buffers.push(buffer);
+    #[inline]
+    fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
+        put_object(self.store()?.clone(), access, arguments);
+        self.len.put(&mut arguments.message.misc);
         Ok(())
     }
 
-    unsafe fn receive(mode: Mode, request: &mut Incoming<'_>) -> Result<(Self, Parameter)> {
-        let len: usize = builtin::take(&mut request.misc)?;
-        let place = request.buffers.len();
-        let bytes = match ((place > 0).then(|| request.buffers.remove(0)), mode) {
-            (Some(BufferBytes::Read(bytes)), Mode::Read) => Some(ptr::from_ref(bytes).cast_mut()),
-            (Some(BufferBytes::Write(bytes)), Mode::Write) => Some(ptr::from_mut(bytes)),
-            _ => None,
-        };
+    #[inline(always)]
+    unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, Parameter)> {
+        let (index, _) = take_object(access, request)?;
+        let len = usize::take(&mut request.misc)?;
+        let bytes = request.objects[index].take_memory();
         let fits = |bytes: &*mut [u8]| {
             Some(bytes.len()) == len.checked_mul(size_of::<T>())
                 && (bytes.is_empty() || bytes.cast::<T>().is_aligned())
         };
         let unlike =
             || Error::new(ErrorKind::Encoding, "a buffer's elements have another size in the sink");
-        let parameter = Parameter { thread: thread::current().id(), place };
+        let parameter = Parameter { thread: thread_id(), index };
         let memory = Memory::Lent(bytes.filter(fits).ok_or_else(unlike)?, parameter);
         Ok((Self { memory, len, element: PhantomData }, parameter))
     }
 
+    #[inline(always)]
     fn give_back(self, parameter: Parameter) -> Result<()> {
         match self.memory {
             Memory::Lent(_, own) if own == parameter => Ok(()),

@@ -1,21 +1,19 @@
 //! A call that has not been made yet, and the stubs' ways to make one.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, future, mem};
 
 use super::call_handle::{CallHandle, unpack};
 use super::event::Event;
 use super::place::Place;
 use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
-use crate::schedule::arguments::Fields;
-use crate::schedule::handles::Outcome;
+use crate::schedule::call::Outcome;
+use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
-use crate::schedule::reverse;
-use crate::schedule::submit;
-use crate::schedule::task::{Name, Task};
-use crate::schedule::watcher::Watcher;
+use crate::schedule::{route, submit};
+use crate::sink_side::reverse;
 use crate::{Error, Result};
 
 /// A call with its arguments, as the `_call` sibling of an offloaded function returns it.
@@ -63,7 +61,7 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// fails, the call fails with [`Cancelled`](crate::ErrorKind::Cancelled). It may be given any
     /// number of times.
     pub fn after(mut self, event: &Event) -> Self {
-        self.arguments.after.push(event.task.clone());
+        self.arguments.after.push(event.inner.clone());
         self
     }
 
@@ -89,9 +87,18 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// Queues the call, without waiting for it. The arguments are copied, so shared borrows end here.
     /// The `&mut` arguments are written back by the handle's `wait` or `.await`.
     #[inline]
-    pub fn spawn(self) -> CallHandle<'out, R> {
-        let pending = submit::spawn(self.arguments, &self.write_back.lend(), false);
-        CallHandle::new(pending, self.write_back, self.unpack)
+    pub fn spawn(mut self) -> CallHandle<'out, R> {
+        if !self.write_back.is_empty() {
+            let pending = submit::spawn(self.arguments, &lend(self.write_back.get()), false);
+            return CallHandle::new(pending, self.write_back, self.unpack);
+        }
+        // Made in each arm, so that the handle's words go straight from registers to their place.
+        match submit::send_now(&mut self.arguments, &[], false) {
+            Some(sent) => CallHandle::new(sent.into(), Boxed::new(()), self.unpack),
+            None => {
+                CallHandle::new(submit::enqueue(self.arguments, &[]), Boxed::new(()), self.unpack)
+            }
+        }
     }
 
     /// Like [`spawn`](Self::spawn), but all borrows end here, so that several calls that write one
@@ -140,7 +147,7 @@ fn run_with<R>(
     write_back: &mut dyn WriteBack,
     decode: Unpack<R>,
 ) -> Result<R> {
-    let (name, mut outcome) = (Name::Function(arguments.function), Outcome::default());
+    let (name, mut outcome) = (Name::function(arguments.function), Outcome::default());
     submit::run(arguments, &lend(write_back), &mut outcome)?;
     unpack(name, &mut outcome, write_back, decode)
 }
@@ -164,37 +171,39 @@ pub fn run<R, W: WriteBack, S>((mut call, spent): (Prepared<'_, R, W>, S)) -> Re
 #[inline(never)]
 fn finish<R>(mut pending: Pending, write_back: &mut dyn WriteBack, decode: Unpack<R>) -> Result<R> {
     let (name, mut outcome) = (pending.name(), Outcome::default());
-    pending.finish(&mut outcome)?;
+    pending.wait(&mut outcome)?;
     unpack(name, &mut outcome, write_back, decode)
 }
 
 /// The stub of an `async fn`.
-pub async fn run_async<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
-    async fn ended(task: &Arc<Task>) {
-        let watcher = Watcher::of(task);
-        std::future::poll_fn(|context| watcher.poll(context)).await;
-    }
-
-    if let Some(launch) = submit::launch_in_background() {
-        ended(&launch).await;
-        launch
-            .result()
-            .into_iter()
-            .filter_map(Result::err)
-            .for_each(|error| call.arguments.fail(error));
-    }
-    let task = submit::spawn_unordered(call.arguments, &lend(&call.write_back));
-    ended(&task).await;
-    unpack(task.name, &mut task.finish()?, &mut call.write_back, call.unpack)
+pub async fn run_async<R, W: WriteBack>(call: Prepared<'_, R, W>) -> Result<R> {
+    let Prepared { mut arguments, mut write_back, unpack: decode } = call;
+    let pending = loop {
+        let spawned = submit::spawn_unordered(arguments, &lend(&write_back));
+        match spawned {
+            Ok(pending) => break pending,
+            Err(unsent) => arguments = unsent,
+        }
+        Event::new(route::start_in_background())
+            .await
+            .unwrap_or_else(|error| arguments.fail(error));
+    };
+    let mut watcher = None;
+    future::poll_fn(|context| {
+        let mut outcome = Outcome::default();
+        ready!(pending.poll(&mut watcher, context, &mut outcome))?;
+        Poll::Ready(unpack(pending.name(), &mut outcome, &mut write_back, decode))
+    })
+    .await
 }
 
 /// The stub of an `#[offload(source)]` function, in a sink.
 pub fn run_in_source<R, W: WriteBack>(mut call: Prepared<'_, R, W>) -> Result<R> {
-    let Fields { function, message, handles, failure, .. } = &mut *call.arguments;
-    let not_plain = handles.take().map(|_| Error::misuse("a reverse call takes only plain values"));
-    if let Some(error) = failure.take().or(not_plain) {
+    let function = call.arguments.function;
+    if let Some(error) = call.arguments.failure.take() {
         return Err(error.in_call(function.name()));
     }
-    let mut outcome = reverse::call(*function, mem::take(message), &lend(&call.write_back))?;
-    unpack(Name::Function(*function), &mut outcome, &mut call.write_back, call.unpack)
+    let mut outcome = Outcome::default();
+    *outcome.reply = reverse::call(function, &call.arguments.message, &lend(&call.write_back))?;
+    unpack(Name::function(function), &mut outcome, &mut call.write_back, call.unpack)
 }

@@ -10,12 +10,13 @@ use std::{fmt, mem};
 use offload_sink::process::{Role, role};
 
 use super::event::Event;
-use crate::codec::{Boxed, Unpack, WriteBack, nested};
-use crate::schedule::check_may_call;
-use crate::schedule::handles::Outcome;
+use crate::codec::nested::Arrivals;
+use crate::codec::{Boxed, Unpack, WriteBack};
+use crate::schedule::call::Outcome;
+use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
-use crate::schedule::task::Name;
 use crate::schedule::watcher::Watcher;
+use crate::schedule::{check_may_call, resident};
 use crate::{Error, Result};
 
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
@@ -58,9 +59,11 @@ impl<'out, R> CallHandle<'out, R> {
     /// As for [`Call::run`](crate::Call::run).
     #[inline]
     pub fn wait(mut self) -> Result<R> {
-        let result = self.finish();
+        let (name, mut outcome) = (self.pending.name(), Outcome::default());
+        self.pending.wait(&mut outcome)?;
+        let result = unpack(name, &mut outcome, unlocked(&mut self.write_back), self.unpack);
         // Most handles own nothing by now, which is quicker to see here than field by field.
-        if self.pending.is_redeemed() && self.write_back.is_none() && self.watcher.is_none() {
+        if self.write_back.is_none() && self.watcher.is_none() {
             mem::forget(self);
         }
         result
@@ -68,7 +71,7 @@ impl<'out, R> CallHandle<'out, R> {
 
     /// The event that fires when the call ends, and fails if it does.
     pub fn event(&self) -> Event {
-        Event::new(self.pending.task().clone())
+        Event::new(self.pending.event())
     }
 
     /// Keeps the call from starting. Returns true if it had not started, and now never will: it then
@@ -76,18 +79,20 @@ impl<'out, R> CallHandle<'out, R> {
     ///
     /// For a call that is already queued in the sink, this waits for the sink's answer.
     pub fn cancel(&self) -> bool {
-        role() == Role::Source && self.pending.task().cancel()
+        self.pending.cancel()
     }
 
-    #[inline]
-    fn finish(&mut self) -> Result<R> {
-        let (name, mut outcome) = (self.pending.name(), Outcome::default());
-        self.pending.finish(&mut outcome)?;
-        let write_back = match &mut self.write_back {
-            Some(boxed) => boxed.get_mut().unwrap_or_else(PoisonError::into_inner).get(),
-            None => &mut (),
-        };
-        unpack(name, &mut outcome, write_back, self.unpack)
+    fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {
+        unpack(self.pending.name(), outcome, unlocked(&mut self.write_back), self.unpack)
+    }
+}
+
+#[inline]
+fn unlocked<'a>(write_back: &'a mut Option<Box<Mutex<Boxed<'_>>>>) -> &'a mut dyn WriteBack {
+    match write_back {
+        Some(boxed) => boxed.get_mut().unwrap_or_else(PoisonError::into_inner).get(),
+        // A box of nothing allocates nothing.
+        None => Box::leak(Box::new(())),
     }
 }
 
@@ -99,21 +104,13 @@ pub(super) fn unpack<R>(
     write_back: &mut dyn WriteBack,
     decode: Unpack<R>,
 ) -> Result<R> {
-    match outcome.residents.is_empty() {
-        true => decode(&outcome.reply, write_back).map_err(|error| unreadable(error, name)),
-        false => unpack_residents(name, outcome, write_back, decode),
-    }
+    let _arrivals = (!outcome.reply.objects.is_empty()).then(|| arrivals(outcome));
+    decode(&outcome.reply, write_back).map_err(|error| unreadable(error, name))
 }
 
 #[cold]
-fn unpack_residents<R>(
-    name: Name,
-    outcome: &mut Outcome,
-    write_back: &mut dyn WriteBack,
-    decode: Unpack<R>,
-) -> Result<R> {
-    let residents = mem::take(&mut outcome.residents);
-    nested::with_arrivals(residents, || unpack(name, outcome, write_back, decode))
+fn arrivals(outcome: &mut Outcome) -> Arrivals {
+    Arrivals::of_residents(resident::take_adopted(outcome).unwrap_or_default())
 }
 
 #[cold]
@@ -125,12 +122,9 @@ impl<R> Future for CallHandle<'_, R> {
     type Output = Result<R>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
-        let this = self.get_mut();
-        if check_may_call("waiting for a call").is_ok() {
-            let task = this.pending.task();
-            ready!(this.watcher.get_or_insert_with(|| Watcher::of(task)).poll(context));
-        }
-        Poll::Ready(this.finish())
+        let (this, mut outcome) = (self.get_mut(), Outcome::default());
+        ready!(this.pending.poll(&mut this.watcher, context, &mut outcome))?;
+        Poll::Ready(this.decode(&mut outcome))
     }
 }
 
@@ -167,7 +161,7 @@ pub fn as_completed<'out, R>(
     let watcher = Arc::<Watcher>::default();
     let watch = |(index, call): (usize, CallHandle<'out, R>)| {
         if role() == Role::Source {
-            watcher.watch(call.pending.task(), index);
+            call.pending.event().watch(&watcher, index);
         }
         Some(call)
     };
@@ -194,8 +188,10 @@ impl<R> Iterator for AsCompleted<'_, R> {
                 Ok(()) => self.watcher.next(Duration::MAX)?,
                 Err(_) => self.calls.iter().position(Option::is_some)?,
             };
-            if let Some(call) = self.calls[index].take() {
-                return Some((index, call.wait()));
+            if let Some(mut call) = self.calls[index].take() {
+                let mut outcome = Outcome::default();
+                let ended = call.pending.take_outcome(&mut outcome);
+                return Some((index, ended.and_then(|()| call.decode(&mut outcome))));
             }
         }
     }

@@ -75,7 +75,7 @@ impl Engine {
             return hardware::describe();
         }
         schedule::check_may_call("`Engine::info`")?;
-        EngineInfo::take(&mut &*schedule::errands::ask(&self.0, &DESCRIBE, &[])?)
+        EngineInfo::take(&mut &*schedule::launch::ask(&self.0, &DESCRIBE)?)
     }
 
     pub(crate) fn is_local(&self) -> bool {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::schedule::check_may_call;
-use crate::schedule::task::Task;
 use crate::schedule::watcher::Watcher;
+use crate::schedule::{check_may_call, event};
 use crate::{Error, Result};
 
 const WAITING: &str = "waiting for an event";
@@ -33,13 +32,13 @@ const WAITING: &str = "waiting for an event";
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub struct Event {
-    pub(super) task: Arc<Task>,
+    pub(super) inner: event::Event,
     watcher: Option<Arc<Watcher>>,
 }
 
 impl Event {
-    pub(super) fn new(task: Arc<Task>) -> Self {
-        Self { task, watcher: None }
+    pub(super) fn new(inner: event::Event) -> Self {
+        Self { inner, watcher: None }
     }
 
     /// Waits until the event has fired.
@@ -58,7 +57,7 @@ impl Event {
     /// As for [`wait`](Self::wait).
     pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
         check_may_call(WAITING)?;
-        Ok(self.task.wait(limit).transpose()?.is_some())
+        Ok(self.inner.wait(limit).transpose()?.is_some())
     }
 
     /// Waits until every one of `events` has ended, well or not.
@@ -77,7 +76,7 @@ impl Event {
     pub fn wait_any(events: &[Event]) -> Result<usize> {
         check_may_call(WAITING)?;
         let watcher = Arc::<Watcher>::default();
-        events.iter().enumerate().for_each(|(index, event)| watcher.watch(&event.task, index));
+        events.iter().enumerate().for_each(|(index, event)| event.inner.watch(&watcher, index));
         let first = if events.is_empty() { None } else { watcher.next(Duration::MAX) };
         first.ok_or_else(|| {
             Error::misuse("`wait_any` would wait for ever; give it at least one event")
@@ -87,7 +86,7 @@ impl Event {
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        Self::new(self.task.clone())
+        Self::new(self.inner.clone())
     }
 }
 
@@ -97,13 +96,13 @@ impl Future for Event {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
         check_may_call(WAITING)?;
-        ready!(this.watcher.get_or_insert_with(|| Watcher::of(&this.task)).poll(context));
+        ready!(this.inner.poll(&mut this.watcher, context));
         Poll::Ready(this.wait())
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("of", &self.task.name.text()).finish_non_exhaustive()
+        f.debug_struct("Event").field("of", &self.inner.name()).finish_non_exhaustive()
     }
 }

@@ -7,8 +7,9 @@ use offload_sink::pipeline::ThreadSpec;
 
 use super::place::{Destination, Place, Sealed};
 use super::process::Process;
-use crate::schedule::route::{HeldLine, Target};
-use crate::schedule::{check_may_call, errands};
+use crate::schedule::hold::HeldQueue;
+use crate::schedule::place::Target;
+use crate::schedule::{builtins, check_may_call};
 use crate::{Error, Result};
 
 /// A queue whose calls run one at a time, in order, on one thread of a sink. Clones refer to the same
@@ -28,7 +29,7 @@ use crate::{Error, Result};
 /// # Ok::<(), offload::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Pipeline(Arc<HeldLine>);
+pub struct Pipeline(Arc<HeldQueue>);
 
 impl Pipeline {
     /// A pipeline whose thread has 8 MiB of stack and all the process's CPUs.
@@ -56,7 +57,7 @@ impl Place for Pipeline {}
 
 impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pipeline").field("process", &self.0.line.sink.pid).finish_non_exhaustive()
+        f.debug_struct("Pipeline").field("process", &self.0.queue.sink.pid).finish_non_exhaustive()
     }
 }
 
@@ -104,8 +105,9 @@ impl PipelineBuilder {
         }
         let stack_size = self.stack_size.map(|bytes| bytes.max(SMALLEST_STACK) as u64);
         let thread = ThreadSpec { lane: 0, cpus: self.cpus.unwrap_or_default(), stack_size };
-        let line = self.process.sink().open_line(thread)?;
-        errands::ping(&line)?;
-        Ok(Pipeline(HeldLine::new(line)))
+        let process = &self.process.0.0;
+        let queue = process.open_queue(thread)?;
+        builtins::ping(&queue)?;
+        Ok(Pipeline(HeldQueue::new(process, queue)))
     }
 }

@@ -1,8 +1,8 @@
 //! Where calls go.
 
 use crate::Result;
-use crate::schedule::check_may_call;
-use crate::schedule::route::{self, Target};
+use crate::schedule::place::Target;
+use crate::schedule::{check_may_call, route};
 
 /// The scheduler's form of a place, which cannot be named outside this crate.
 pub struct Destination(pub(super) Target);
@@ -18,6 +18,10 @@ pub trait Sealed {
 /// has installed; else to the [default](set_default).
 pub trait Place: Sealed {
     /// Sends the calls that this thread makes in `f` here, unless they name a place.
+    ///
+    /// It holds only for this thread, and only until `f` returns. Calls from other threads, such as
+    /// rayon's, and from a future that is polled later go to the default. For those, use
+    /// [`set_default`], `install` inside each task, or [`Call::on`](crate::Call::on).
     ///
     /// ```
     /// use offload::{Engine, Place, Process, offload};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::place::{Destination, Place, Sealed};
 use super::process::{Process, ProcessBuilder};
+use crate::schedule::place::Target;
 use crate::schedule::pool::{self, Recipe};
-use crate::schedule::route::Target;
 use crate::{Engine, Error, ErrorKind, Result};
 
 /// More than any machine's process ids allow.
@@ -62,7 +62,7 @@ impl Place for Pool {}
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool").field("processes", &self.0.seats()).finish_non_exhaustive()
+        f.debug_struct("Pool").field("processes", &self.0.processes()).finish_non_exhaustive()
     }
 }
 
@@ -114,7 +114,7 @@ impl PoolBuilder {
             return Err(Error::new(ErrorKind::Limit, text));
         }
         let recipes = |(process, count): (ProcessBuilder, _)| {
-            repeat_n(Recipe::new(process.engine.0, process.launch), count)
+            repeat_n(Recipe::new(process.engine.to_string(), move || process.start()), count)
         };
         let recipes = self.processes.into_iter().flat_map(recipes).collect();
         pool::Pool::start(recipes, self.max_calls as u64).map(Pool)

@@ -12,11 +12,12 @@ use offload_sink::wire::message::{Message, Part};
 use super::place::{Destination, Place, Sealed};
 use super::run_function::RunFunction;
 use crate::builtin::{self, Builtin};
-use crate::kept::libraries;
 use crate::link::{Launch, Reply};
-use crate::schedule::route::Target;
-use crate::schedule::sink::{Hold, Sink};
-use crate::schedule::{check_may_call, closing};
+use crate::schedule::hold::Hold;
+use crate::schedule::place::Target;
+use crate::schedule::sink::Sink;
+use crate::schedule::{check_may_call, closing, launch};
+use crate::sink_side::libraries;
 use crate::{Engine, Error, ErrorKind, Result};
 
 /// One running sink. Clones refer to the same one.
@@ -102,7 +103,7 @@ impl Process {
     /// [`TimedOut`](ErrorKind::TimedOut) if that takes longer than `limit`; the sink is then killed.
     /// [`ProcessDied`](ErrorKind::ProcessDied) if the link was lost, so that the status is unknown.
     pub fn shutdown(self, limit: Duration) -> Result<ExitStatus> {
-        closing::shutdown(self.sink(), limit)
+        closing::shutdown(&self.0.0, limit)
     }
 
     /// Kills the sink and its children, and returns when it is gone. Its calls fail with
@@ -111,13 +112,13 @@ impl Process {
         closing::kill(self.sink());
     }
 
-    pub(super) fn sink(&self) -> &Arc<Sink> {
-        &self.0.0
+    fn sink(&self) -> &Sink {
+        &self.0.0.sink
     }
 
     fn ask(&self, question: &Builtin, message: Message<'_>) -> Result<Reply> {
         check_may_call("a call")?;
-        question.call(&self.sink().control()?, message)
+        self.sink().control().call(question, &message)
     }
 }
 
@@ -147,7 +148,7 @@ impl fmt::Debug for Process {
 #[must_use = "a builder does nothing until `build`"]
 pub struct ProcessBuilder {
     pub(super) engine: Engine,
-    pub(super) launch: Launch,
+    launch: Launch,
 }
 
 impl ProcessBuilder {
@@ -188,6 +189,10 @@ impl ProcessBuilder {
     /// # Errors
     /// As for [`Process::new`].
     pub fn build(self) -> Result<Process> {
-        Sink::start(&self.engine.0, &self.launch).map(|hold| Process(Arc::new(hold)))
+        self.start().map(|hold| Process(Arc::new(hold)))
+    }
+
+    pub(super) fn start(&self) -> Result<Hold> {
+        launch::start(&self.engine.0, &self.launch)
     }
 }

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use offload_sink::function::Incoming;
+use offload_sink::wire::object::Access;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use crate::builtin;
-use crate::codec::nested::{self, Found};
-use crate::codec::{Arguments, Handle, Mode, MoveHandle, WriteHandle};
-use crate::kept::residents;
-use crate::kept::thread_bound::ThreadBound;
-use crate::schedule::handles::ResidentRef;
+use crate::codec::nested::{self, Arrival, Departure};
+use crate::codec::{Arguments, Handle, MoveHandle, WriteHandle, put_object, take_object};
+use crate::schedule::resident::ResidentValue;
+use crate::sink_side::residents::{self, Entry};
+use crate::sink_side::thread_bound::ThreadBound;
 use crate::{Error, Result, is_sink};
 
 const OFF_ITS_THREAD: &str = "a `Resident` is usable only in the sink, on the thread that made it; \
@@ -46,9 +46,9 @@ const OFF_ITS_THREAD: &str = "a `Resident` is usable only in the sink, on the th
 pub struct Resident<T: 'static>(Inner<T>);
 
 enum Inner<T> {
-    /// In the sink, with the id under which it is kept if it is returned.
-    Here(ThreadBound<Rc<T>>, u64),
-    InSink(Arc<ResidentRef>),
+    /// In the sink.
+    Here(ThreadBound<Rc<T>>),
+    InSink(Arc<ResidentValue>),
     /// The copy that the codec makes and drops, to check that a result will arrive equal.
     Rehearsal,
 }
@@ -69,6 +69,7 @@ impl<T: 'static> Resident<T> {
     /// # Panics
     /// In the source, or on another thread than the one that made it.
     #[track_caller]
+    #[inline]
     pub fn get(&self) -> &T {
         self.value().expect(OFF_ITS_THREAD)
     }
@@ -78,8 +79,9 @@ impl<T: 'static> Resident<T> {
     /// # Panics
     /// As for [`get`](Self::get).
     #[track_caller]
+    #[inline]
     pub fn get_mut(&mut self) -> &mut T {
-        let Inner::Here(value, _) = &mut self.0 else { panic!("{OFF_ITS_THREAD}") };
+        let Inner::Here(value) = &mut self.0 else { panic!("{OFF_ITS_THREAD}") };
         let value = Rc::get_mut(value.get_mut().expect(OFF_ITS_THREAD));
         value.expect(
             "this `Resident` was returned by reference, so it is shared; return it by value",
@@ -87,11 +89,11 @@ impl<T: 'static> Resident<T> {
     }
 
     fn here(value: Rc<T>) -> Self {
-        Self(Inner::Here(ThreadBound::new(value), residents::new_id()))
+        Self(Inner::Here(ThreadBound::new(value)))
     }
 
     fn value(&self) -> Option<&Rc<T>> {
-        let Inner::Here(value, _) = &self.0 else { return None };
+        let Inner::Here(value) = &self.0 else { return None };
         value.get()
     }
 }
@@ -105,13 +107,10 @@ impl<T: 'static> fmt::Debug for Resident<T> {
 /// Works only for the result of a call to a sink.
 impl<T: 'static> Serialize for Resident<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let refusal = match (&self.0, self.value()) {
-            (Inner::Here(_, id), Some(value))
-                if nested::note(Found::Resident(*id, value.clone())) =>
-            {
-                return serializer.serialize_u64(*id);
-            }
-            (Inner::Here(..), None) => OFF_ITS_THREAD,
+        let index = self.value().map(|value| nested::depart(Departure::Resident(value.clone())));
+        let refusal = match (&self.0, index) {
+            (_, Some(Some(index))) => return serializer.serialize_u64(index),
+            (Inner::Here(_), None) => OFF_ITS_THREAD,
             _ => {
                 "a `Resident` can be returned, or be a whole parameter; give it a parameter of its own"
             }
@@ -123,35 +122,41 @@ impl<T: 'static> Serialize for Resident<T> {
 /// Works only for the result of a call to a sink.
 impl<'de, T: 'static> Deserialize<'de> for Resident<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let id = u64::deserialize(deserializer)?;
+        let index = u64::deserialize(deserializer)?;
         if is_sink() && nested::is_encoding() {
             return Ok(Self(Inner::Rehearsal));
         }
-        nested::arrival(id).map(|resident| Self(Inner::InSink(resident))).map_err(de::Error::custom)
+        match nested::arrival(index) {
+            Some(Arrival::Resident(value)) => Ok(Self(Inner::InSink(value))),
+            _ => Err(de::Error::custom(nested::ONLY_FROM_A_SINK)),
+        }
     }
 }
 
 impl<T: 'static> Handle for Resident<T> {
-    /// The id under which to keep what the parameter holds afterwards.
-    type Ticket = u64;
+    /// Where to keep what the parameter holds afterwards, if it was taken out.
+    type Receipt = Option<Entry>;
 
-    fn attach(&self, _: Mode, arguments: &mut Arguments<'_>) -> Result<()> {
+    #[inline]
+    fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
         let Inner::InSink(resident) = &self.0 else { return Err(super::stays_in_the_sink()) };
-        builtin::put(&mut arguments.message, &resident.id);
-        arguments.handles().residents.push(resident.clone());
+        put_object(resident.clone(), access, arguments);
         Ok(())
     }
 
-    unsafe fn receive(mode: Mode, request: &mut Incoming<'_>) -> Result<(Self, u64)> {
-        let id = builtin::take(&mut request.misc)?;
-        let value = if mode == Mode::Read { residents::get(id) } else { residents::remove(id) };
+    #[inline(always)]
+    unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, Self::Receipt)> {
+        let lent = residents::lend(take_object(access, request)?.1, access);
         let gone = || Error::misuse("the value of its `Resident` was lost in an earlier call");
-        Ok((Self::here(value.and_then(|value| value.downcast().ok()).ok_or_else(gone)?), id))
+        let (value, entry) = lent.ok_or_else(gone)?;
+        Ok((Self::here(value.downcast().map_err(|_| gone())?), entry))
     }
 
-    fn give_back(self, id: u64) -> Result<()> {
-        residents::keep(id, self.value().ok_or_else(|| Error::misuse(OFF_ITS_THREAD))?.clone());
-        Ok(())
+    #[inline(always)]
+    fn give_back(self, entry: Option<Entry>) -> Result<()> {
+        let Some(entry) = entry else { return Ok(()) };
+        let value = if let Inner::Here(value) = self.0 { value.into_inner() } else { None };
+        value.map(|value| entry.put_back(value)).ok_or_else(|| Error::misuse(OFF_ITS_THREAD))
     }
 }
 

@@ -1,21 +1,21 @@
 //! COI run functions in C libraries.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use offload_sink::wire::message::MISC_LIMIT;
+use offload_sink::wire::object;
 
 use super::buffer::Buffer;
 use super::call::Call;
 use crate::builtin;
 use crate::codec::{Arguments, Prepared};
-use crate::kept::libraries;
-use crate::schedule::buffer::Use;
-use crate::schedule::sink::Hold;
-use crate::sync::Lock;
+use crate::schedule::buffer::Store;
+use crate::schedule::hold::Hold;
+use crate::schedule::name::Name;
+use crate::sink_side::libraries;
 use crate::{Error, ErrorKind, Result};
 
 /// A function with COI's seven parameters, from [`Process::function`](crate::Process::function).
@@ -35,17 +35,12 @@ use crate::{Error, ErrorKind, Result};
 pub struct RunFunction {
     process: Arc<Hold>,
     index: u64,
-    name: &'static str,
+    name: Name,
 }
 
 impl RunFunction {
     pub(super) fn new(process: Arc<Hold>, index: u64, name: &str) -> Self {
-        // Tasks name their function by a static string, so each distinct name is kept for good.
-        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-        let mut names = NAMES.locked();
-        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
-        names.insert(name);
-        Self { process, index, name }
+        Self { process, index, name: Name::foreign(name) }
     }
 
     /// A call with this misc data and these buffers. Its result is the return area, which starts as
@@ -64,16 +59,16 @@ impl RunFunction {
         if misc.len() <= MISC_LIMIT {
             arguments.message.misc.extend_from_slice(misc);
         } else {
-            let (name, len) = (&self.name, misc.len());
+            let (name, len) = (self.name.text(), misc.len());
             let text = format!(
                 "`{name}` got {len} bytes of misc data, and the limit is {MISC_LIMIT}; use a `Buffer`"
             );
             arguments.fail(Error::new(ErrorKind::Limit, text));
         }
-        arguments.handles().foreign = Some((self.name, self.process.clone()));
+        arguments.foreign = Some((self.name, self.process.clone()));
         for access in buffers {
             match access.buffer {
-                Ok(buffer) => arguments.handles().buffers.push(buffer),
+                Ok(buffer) => _ = arguments.attach(buffer, access.access),
                 Err(error) => arguments.fail(error),
             }
         }
@@ -87,25 +82,26 @@ impl RunFunction {
 
 impl fmt::Debug for RunFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunFunction").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("RunFunction").field("name", &self.name.text()).finish_non_exhaustive()
     }
 }
 
 /// A buffer for a [`RunFunction`], and what the function does with it. See there for an example.
 pub struct Access<'out> {
-    buffer: Result<Use>,
+    buffer: Result<Arc<Store>>,
+    access: object::Access,
     borrow: PhantomData<&'out ()>,
 }
 
 impl<'out> Access<'out> {
     /// The function only reads `buffer`.
     pub fn read<T: Pod>(buffer: &'out Buffer<T>) -> Self {
-        Self { buffer: buffer.used(false), borrow: PhantomData }
+        Self { buffer: buffer.store().cloned(), access: object::Access::Read, borrow: PhantomData }
     }
 
     /// The function may read and write `buffer`.
     pub fn write<T: Pod>(buffer: &'out mut Buffer<T>) -> Self {
-        Self { buffer: buffer.used(true), borrow: PhantomData }
+        Self { buffer: buffer.store().cloned(), access: object::Access::Write, borrow: PhantomData }
     }
 }
 

@@ -5,13 +5,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use offload_sink::function::Incoming;
+use offload_sink::wire::object::{Access, ObjectId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::builtin;
-use crate::codec::{Arguments, Handle, Mode, value};
-use crate::schedule::handles::SharedValue;
-use crate::{Error, Result, is_sink, kept};
+use crate::codec::{Arguments, Handle, malformed, put_object, take_object, value};
+use crate::schedule::shared::SharedValue;
+use crate::{Error, Result, is_sink, sink_side};
 
 /// A read-only value that many calls take, as a `&Shared<T>` parameter.
 ///
@@ -77,19 +77,20 @@ impl<T> fmt::Debug for Shared<T> {
     }
 }
 
-impl<T: DeserializeOwned + Send + Sync + 'static> Handle for Shared<T> {
-    type Ticket = ();
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Handle for Shared<T> {
+    type Receipt = ();
 
-    fn attach(&self, _: Mode, arguments: &mut Arguments<'_>) -> Result<()> {
+    fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
         let encoded = self.encoded.as_ref().ok_or_else(super::stays_in_the_sink)?;
-        builtin::put(&mut arguments.message, &encoded.id);
-        arguments.handles().shared.push(encoded.clone());
+        put_object(encoded.clone(), access, arguments);
         Ok(())
     }
 
-    unsafe fn receive(_: Mode, request: &mut Incoming<'_>) -> Result<(Self, ())> {
-        let id = builtin::take(&mut request.misc)?;
-        let value = kept::shared::get(id, |mut bytes| value::decode(&mut bytes))?;
+    unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, ())> {
+        let (_, ObjectId::Shared(id)) = take_object(access, request)? else {
+            return Err(malformed());
+        };
+        let value = sink_side::shared::get(id, |mut bytes| value::decode_as::<T, T>(&mut bytes))?;
         Ok((Self { value, encoded: None }, ()))
     }
 

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::event::Event;
-use crate::codec::nested::{self, Found};
+use crate::codec::nested::{self, Arrival, Departure};
 use crate::is_sink;
-use crate::schedule::reverse::{RemoteSignal, Signal};
-use crate::schedule::task::{Name, Task};
+use crate::schedule::event;
+use crate::schedule::name::Name;
+use crate::schedule::user_event::Trigger;
+use crate::sink_side::reverse::RemoteTrigger;
 
 /// An event that fires when the source or a sink [signals](Self::signal) it.
 ///
@@ -37,29 +39,29 @@ pub struct UserEvent(Inner);
 
 #[derive(Clone)]
 enum Inner {
-    Here(Arc<Signal>),
-    InSource(Arc<RemoteSignal>),
+    Here(Arc<Trigger>),
+    InSource(Arc<RemoteTrigger>),
 }
 
 impl UserEvent {
     /// One that has not fired.
     pub fn new() -> Self {
-        Self(Inner::Here(Signal::new()))
+        Self(Inner::Here(Trigger::new()))
     }
 
     /// The event to wait for, or to queue calls after. Only the source can do either.
     pub fn event(&self) -> Event {
         match &self.0 {
-            Inner::Here(signal) => Event::new(signal.task.clone()),
-            Inner::InSource(_) => Event::new(Task::manual(Name::Other("UserEvent"))),
+            Inner::Here(trigger) => Event::new(trigger.event()),
+            Inner::InSource(_) => Event::new(event::Event::never(Name::USER_EVENT)),
         }
     }
 
     /// Fires the event, unless it has fired. In a sink, this returns once the source knows.
     pub fn signal(&self) {
         match &self.0 {
-            Inner::Here(signal) => signal.fire(),
-            Inner::InSource(signal) => signal.fire(),
+            Inner::Here(trigger) => trigger.fire(),
+            Inner::InSource(trigger) => trigger.fire(),
         }
     }
 }
@@ -79,26 +81,27 @@ impl fmt::Debug for UserEvent {
 /// Works only for the arguments of a call to a sink.
 impl Serialize for UserEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.0 {
-            Inner::Here(signal) if !is_sink() && nested::note(Found::Signal(signal.clone())) => {
-                serializer.serialize_u64(signal.export())
-            }
-            _ => Err(ser::Error::custom(nested::refuse(
-                "a `UserEvent` travels only from the source, in the arguments of a call",
-            ))),
+        if let (Inner::Here(trigger), false) = (&self.0, is_sink())
+            && let Some(index) = nested::depart(Departure::UserEvent(trigger.clone()))
+        {
+            return serializer.serialize_u64(index);
         }
+        Err(ser::Error::custom(nested::refuse(
+            "a `UserEvent` travels only from the source, in the arguments of a call",
+        )))
     }
 }
 
 /// Works only for the arguments of a call to a sink.
 impl<'de> Deserialize<'de> for UserEvent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let id = u64::deserialize(deserializer)?;
-        let inner = match is_sink() {
-            true => RemoteSignal::retain(id).map(|signal| Inner::InSource(Arc::new(signal))),
-            // The codec is checking that the arguments will arrive equal.
-            false => Signal::find(id).map(Inner::Here),
-        };
-        inner.map(Self).map_err(de::Error::custom)
+        let index = u64::deserialize(deserializer)?;
+        Ok(Self(match (nested::departure(index), nested::arrival(index)) {
+            (Some(Departure::UserEvent(trigger)), _) => Inner::Here(trigger),
+            (_, Some(Arrival::UserEvent(id))) => {
+                Inner::InSource(Arc::new(RemoteTrigger::keep(id).map_err(de::Error::custom)?))
+            }
+            _ => return Err(de::Error::custom(nested::ONLY_FROM_THE_SOURCE)),
+        }))
     }
 }

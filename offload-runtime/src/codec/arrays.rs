@@ -1,4 +1,4 @@
-//! The carriers of `Pod` data, which crosses as raw bytes.
+//! The encodings of `Pod` data, which crosses as raw bytes.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use offload_sink::function::Incoming;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned, Spent};
+use super::encoding::{ByMut, ByRef, ByValue, Encoding, Parameter, Returned, Spent};
 use super::raw::{self, Argument, Replied};
 use super::response::Response;
 use super::value::Rehearse;
@@ -81,7 +81,7 @@ impl<S: Shape + ?Sized> InPlace<S> {
     }
 }
 
-impl<S: Shape + ?Sized> Carrier for InPlace<S> {
+impl<S: Shape + ?Sized> Encoding for InPlace<S> {
     type Target = S::Target;
 }
 
@@ -179,7 +179,7 @@ impl<S: Shape<Target: Pod>> Returned for InPlace<S> {
 /// Carries a `&[T]` whose `&` an alias hides. The call cannot borrow it, so it is copied.
 pub struct Aliased<'a, T>(PhantomData<&'a [T]>);
 
-impl<'a, T> Carrier for Aliased<'a, T> {
+impl<'a, T> Encoding for Aliased<'a, T> {
     type Target = &'a [T];
 }
 
@@ -249,7 +249,7 @@ vector!([const N: usize] Box<[T; N]>, <[T]>::into_vec,
 /// Carries a [`Vector`]. The callee gets one of its own.
 pub struct OnHeap<V>(PhantomData<V>);
 
-impl<V> Carrier for OnHeap<V> {
+impl<V> Encoding for OnHeap<V> {
     type Target = V;
 }
 

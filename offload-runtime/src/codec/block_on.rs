@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-struct Signal {
+struct Parker {
     thread: Thread,
     /// The thread's own token is not enough: a body that blocks on a channel would use it up.
     woken: AtomicBool,
 }
 
-impl Signal {
+impl Parker {
     fn wait(&self) {
         while !self.woken.swap(false, Acquire) {
             thread::park();
@@ -21,7 +21,7 @@ impl Signal {
     }
 }
 
-impl Wake for Signal {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {
         self.woken.store(true, Release);
         self.thread.unpark();
@@ -31,12 +31,12 @@ impl Wake for Signal {
 /// Polls `future` to its end, and sleeps whenever it is pending.
 pub fn block_on<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
-    let signal = Arc::new(Signal { thread: thread::current(), woken: AtomicBool::new(false) });
-    let waker = Waker::from(Arc::clone(&signal));
+    let parker = Arc::new(Parker { thread: thread::current(), woken: AtomicBool::new(false) });
+    let waker = Waker::from(Arc::clone(&parker));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => signal.wait(),
+            Poll::Pending => parker.wait(),
         }
     }
 }

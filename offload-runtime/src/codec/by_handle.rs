@@ -1,47 +1,54 @@
-//! The carrier of the types that implement [`Handle`].
+//! The encoding of the types that implement [`Handle`].
 
 use std::marker::PhantomData;
 
 use offload_sink::function::Incoming;
+use offload_sink::wire::object::Access;
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Spent};
+use super::encoding::{ByMut, ByRef, ByValue, Encoding, Parameter, Spent};
 use super::response::Response;
 use super::value::Rehearse;
 use super::write_back::Rest;
-use super::{Arguments, Handle, Mode, MoveHandle, WriteHandle};
+use super::{Arguments, Handle, MoveHandle, WriteHandle};
 use crate::Result;
 
 /// Carries a handle that is a whole parameter.
 pub struct ByHandle<H>(PhantomData<H>);
 
 /// A handle that is lent to the running function. It goes back on every way out, a panic included.
-pub struct Loan<'de, H: Handle>(Option<(H, H::Ticket)>, PhantomData<&'de [u8]>);
+pub struct Loan<'de, H: Handle>(Option<(H, H::Receipt)>, PhantomData<&'de [u8]>);
 
 impl<'de, H: Handle> Loan<'de, H> {
     const HELD: &'static str = "a loan holds its handle until it ends";
 
-    fn take(mode: Mode, from: &mut Incoming<'de>) -> Result<Self> {
+    #[inline(always)]
+    fn take(access: Access, from: &mut Incoming<'de>) -> Result<Self> {
         // SAFETY: the loan cannot outlive the request, and gives the handle back when it is dropped.
-        // `ByRef` lends it shared, and only `ByMut`, whose mode is `Write`, lends it exclusively.
-        let received = unsafe { H::receive(mode, from) }?;
+        // `ByRef` lends it shared, and only `ByMut`, whose access is `Write`, lends it exclusively.
+        let received = unsafe { H::receive(access, from) }?;
         Ok(Self(Some(received), PhantomData))
     }
 
+    #[inline(always)]
     fn end(&mut self) -> Result<()> {
-        self.0.take().map_or(Ok(()), |(handle, ticket)| handle.give_back(ticket))
+        let Some((handle, receipt)) = self.0.take() else { return Ok(()) };
+        handle.give_back(receipt)
     }
 }
 
 impl<H: Handle> Drop for Loan<'_, H> {
+    #[inline]
     fn drop(&mut self) {
         // A loan that is still open belongs to a call that has failed already.
         let _ = self.end();
     }
 }
 
-impl<H> Carrier for ByHandle<H> {
+impl<H> Encoding for ByHandle<H> {
     type Target = H;
+
+    const NESTS: bool = false;
 }
 
 impl<H: Handle> Parameter<'_> for ByHandle<H> {}
@@ -49,18 +56,21 @@ impl<H: Handle> Parameter<'_> for ByHandle<H> {}
 impl<'de, H: Handle> ByRef<'de> for ByHandle<H> {
     type Held = Loan<'de, H>;
 
+    #[inline(always)]
     fn send_ref(handle: &H, _: Rehearse, to: &mut Arguments<'_>) -> Result<()> {
-        handle.attach(Mode::Read, to)
+        handle.attach(Access::Read, to)
     }
 
+    #[inline(always)]
     fn receive_ref(from: &mut Incoming<'de>) -> Result<Loan<'de, H>> {
-        Loan::take(Mode::Read, from)
+        Loan::take(Access::Read, from)
     }
 
     fn lend<'h>(loan: &'h Loan<'de, H>) -> &'h H {
         &loan.0.as_ref().expect(Loan::<H>::HELD).0
     }
 
+    #[inline(always)]
     fn release(mut loan: Loan<'de, H>) -> Result<()> {
         loan.end()
     }
@@ -70,12 +80,12 @@ impl<'de, H: MoveHandle> ByValue<'de> for ByHandle<H> {
     type Room = ();
 
     fn send_value(handle: H, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
-        handle.attach(Mode::Move, to).map(|()| None)
+        handle.attach(Access::Move, to).map(|()| None)
     }
 
     fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<H> {
         // SAFETY: a moved handle does not point into the request.
-        unsafe { H::receive(Mode::Move, from) }.map(|(handle, _)| handle)
+        unsafe { H::receive(Access::Move, from) }.map(|(handle, _)| handle)
     }
 }
 
@@ -84,18 +94,21 @@ impl<H: WriteHandle> ByMut for ByHandle<H> {
 
     const PLAIN: bool = false;
 
+    #[inline(always)]
     fn send_mut(handle: &H, to: &mut Arguments<'_>) -> Result<()> {
-        handle.attach(Mode::Write, to)
+        handle.attach(Access::Write, to)
     }
 
+    #[inline(always)]
     fn receive_mut<'de>(from: &mut Incoming<'de>) -> Result<Loan<'de, H>> {
-        Loan::take(Mode::Write, from)
+        Loan::take(Access::Write, from)
     }
 
     fn lend_mut<'h>(loan: &'h mut Loan<'_, H>) -> &'h mut H {
         &mut loan.0.as_mut().expect(Loan::<H>::HELD).0
     }
 
+    #[inline(always)]
     fn send_back(mut loan: Loan<'_, H>, _: &mut Answer<'_>) -> Result<()> {
         loan.end()
     }

@@ -1,4 +1,4 @@
-//! The carriers of a returned `Result`, and of errors that have no serde.
+//! The encodings of a returned `Result`, and of errors that have no serde.
 
 use std::error::Error as StdError;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::{io, iter};
 
 use super::callee::Answer;
-use super::carrier::{Carrier, Returned};
+use super::encoding::{Encoding, Returned};
 use super::number::{Number, put_bytes, take_str};
 use super::response::Response;
 use crate::{Error, ErrorKind, Result};
@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 /// Carries a `Result` whose sides travel by `T` and `E`.
 pub struct Either<T, E>(PhantomData<(T, E)>);
 
-impl<T: Returned, E: Returned> Carrier for Either<T, E> {
+impl<T: Returned, E: Returned> Encoding for Either<T, E> {
     type Target = Result<T::Target, E::Target>;
 }
 
@@ -85,7 +85,7 @@ fn with_causes(mut text: String, first: Option<&(dyn StdError + 'static)>) -> St
 /// Carries an error as the text that `D` gives it.
 pub struct AsText<E, D>(PhantomData<(E, D)>);
 
-impl<E, D> Carrier for AsText<E, D> {
+impl<E, D> Encoding for AsText<E, D> {
     type Target = E;
 }
 
@@ -149,7 +149,7 @@ const IO_KINDS: [io::ErrorKind; 39] = {
     ]
 };
 
-impl Carrier for IoError {
+impl Encoding for IoError {
     type Target = io::Error;
 }
 

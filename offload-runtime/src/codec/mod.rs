@@ -1,17 +1,17 @@
 //! How arguments and results become messages, and back.
 //!
-//! `select` picks a carrier for each parameter and result. Generated code hands the carriers to a
+//! `select` picks an encoding for each parameter and result. Generated code hands the encodings to a
 //! `Builder` in the caller, and to a `Request` and its `Answer` in the callee.
 
 mod arrays;
 mod block_on;
 mod by_handle;
 mod callee;
-mod carrier;
+mod encoding;
 mod fallible;
 mod handle;
 pub(crate) mod nested;
-mod number;
+pub(crate) mod number;
 mod plain;
 mod prepared;
 mod raw;
@@ -23,7 +23,8 @@ mod write_back;
 
 pub use block_on::block_on;
 pub use callee::Request;
-pub use handle::{Handle, Mode, MoveHandle, WriteHandle};
+pub use handle::{Handle, MoveHandle, WriteHandle};
+pub(crate) use handle::{put_object, take_object};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Builder, Prepared};
 pub use refused::{argument, mutable_argument, owned, return_value, returned_error};
@@ -36,7 +37,7 @@ use crate::{Error, ErrorKind};
 
 /// The error for a message that the other side's encoder cannot have written.
 #[cold]
-fn malformed() -> Error {
+pub(crate) fn malformed() -> Error {
     Error::new(
         ErrorKind::Encoding,
         "the message does not match the function's signature; build both sides from the same \

@@ -1,4 +1,4 @@
-//! The carriers whose values lie wholly in misc data: numbers, text, paths and serde types.
+//! The encodings whose values lie wholly in misc data: numbers, text, paths and serde types.
 
 use std::borrow::{Borrow, BorrowMut};
 use std::ffi::{OsStr, OsString};
@@ -10,7 +10,7 @@ use offload_sink::function::Incoming;
 use serde::{Deserialize, Serialize};
 
 use super::callee::Answer;
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Parameter, Returned, Spent};
+use super::encoding::{ByMut, ByRef, ByValue, Encoding, Parameter, Returned, Spent};
 use super::number::{Number, put_bytes, take_bytes, take_str};
 use super::response::Response;
 use super::value::{self, Fault, Rehearsal, Rehearse};
@@ -18,8 +18,8 @@ use super::write_back::Rest;
 use super::{Arguments, malformed};
 use crate::Result;
 
-/// An encoding in misc data. It gives a carrier every role that its `Decoded` type allows.
-pub trait Plain<'de>: Carrier {
+/// A way to lie in misc data. It gives an encoding every role that its `Decoded` type allows.
+pub trait Plain<'de>: Encoding {
     type Decoded: Borrow<Self::Target>;
 
     fn encode(value: &Self::Target, rehearse: Rehearse, out: &mut Vec<u8>) -> Result<()>;
@@ -104,7 +104,7 @@ impl<D: Replaces<P::Target>, P: for<'de> Plain<'de, Decoded = D>> ByMut for P {
     }
 }
 
-impl<T, P: Carrier<Target = T> + for<'de> Plain<'de, Decoded = T>> Returned for P {
+impl<T, P: Encoding<Target = T> + for<'de> Plain<'de, Decoded = T>> Returned for P {
     #[inline]
     fn send(value: T, to: &mut Answer<'_>) -> Result<()> {
         P::encode(&value, |rehearsal| P::read(rehearsal), &mut to.message.misc)
@@ -146,7 +146,7 @@ impl<T> Replaces<[T]> for Vec<T> {
 /// Carries a [`Number`].
 pub struct Direct<T>(PhantomData<T>);
 
-impl<T> Carrier for Direct<T> {
+impl<T> Encoding for Direct<T> {
     type Target = T;
 
     const NESTS: bool = false;
@@ -170,7 +170,7 @@ impl<T: Number> Plain<'_> for Direct<T> {
 /// Carries a `T` through serde, and decodes it as a `D`.
 pub struct Serde<T: ?Sized, D>(PhantomData<T>, PhantomData<D>);
 
-impl<T: ?Sized, D> Carrier for Serde<T, D> {
+impl<T: ?Sized, D> Encoding for Serde<T, D> {
     type Target = T;
 }
 
@@ -195,7 +195,7 @@ impl<'de, T: Serialize + ?Sized, D: Deserialize<'de> + Borrow<T>> Plain<'de> for
 /// Carries an array as a sequence, because serde knows arrays only up to 32 elements.
 pub struct SerdeArray<T, const N: usize>(PhantomData<T>);
 
-impl<T, const N: usize> Carrier for SerdeArray<T, N> {
+impl<T, const N: usize> Encoding for SerdeArray<T, N> {
     type Target = [T; N];
 }
 
@@ -218,7 +218,7 @@ impl<'de, T: Serialize + Deserialize<'de>, const N: usize> Plain<'de> for SerdeA
 /// Carries text or a path as its bytes. Serde would refuse a path that is not UTF-8.
 pub struct Verbatim<T: ?Sized>(PhantomData<T>);
 
-impl<T: ?Sized> Carrier for Verbatim<T> {
+impl<T: ?Sized> Encoding for Verbatim<T> {
     type Target = T;
 }
 

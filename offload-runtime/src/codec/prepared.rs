@@ -2,11 +2,11 @@
 
 use offload_sink::registry::FunctionId;
 
-use super::carrier::{ByMut, ByRef, ByValue, Carrier, Returned, Route};
+use super::encoding::{ByMut, ByRef, ByValue, Choice, Encoding, Returned};
 use super::nested;
 use super::response::unpack;
 use super::value::Rehearse;
-use super::write_back::{Slot, WriteBack};
+use super::write_back::{Lent, WriteBack};
 use crate::Result;
 use crate::link::Reply;
 use crate::schedule::arguments::Arguments;
@@ -37,7 +37,7 @@ impl<'args> Builder<'args> {
     pub fn by_value<'de, C: ByValue<'de>>(
         &mut self,
         name: &str,
-        _: Route<C>,
+        _: Choice<C>,
         value: C::Target,
         rehearse: Rehearse,
     ) -> Option<C::Target> {
@@ -51,7 +51,7 @@ impl<'args> Builder<'args> {
     pub fn by_ref<'de, C: ByRef<'de>>(
         &mut self,
         name: &str,
-        _: Route<C>,
+        _: Choice<C>,
         value: &'args C::Target,
         rehearse: Rehearse,
     ) {
@@ -62,7 +62,7 @@ impl<'args> Builder<'args> {
     pub fn each<'de, C: ByRef<'de, Target: 'args>>(
         &mut self,
         name: &str,
-        _: Route<C>,
+        _: Choice<C>,
         values: &[&'args C::Target],
         rehearse: Rehearse,
     ) {
@@ -81,18 +81,18 @@ impl<'args> Builder<'args> {
     pub fn by_mut<'out, C: ByMut>(
         &mut self,
         name: &str,
-        _: Route<C>,
+        _: Choice<C>,
         target: &'out mut C::Target,
-    ) -> Slot<'out, C> {
+    ) -> Lent<'out, C> {
         self.add::<C>(name, |to| C::send_mut(target, to));
-        Slot(target)
+        Lent(target)
     }
 
     /// Ends the arguments of a function whose result travels by `C`.
     #[inline]
     pub fn finish<C: Returned, W>(
         self,
-        _: Route<C>,
+        _: Choice<C>,
         write_back: W,
     ) -> Prepared<'args, C::Target, W> {
         let unpack: Unpack<C::Target> = |reply, write_back| unpack(reply, write_back, C::receive);
@@ -100,7 +100,7 @@ impl<'args> Builder<'args> {
     }
 
     #[inline]
-    fn add<C: Carrier>(
+    fn add<C: Encoding>(
         &mut self,
         name: &str,
         send: impl FnOnce(&mut Arguments<'args>) -> Result<()>,

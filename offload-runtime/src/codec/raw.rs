@@ -30,7 +30,7 @@ const MOST_PARTS: usize = 64;
 enum Place {
     /// Next in misc data.
     Misc,
-    /// In the next part.
+    /// In the part whose index is next in misc data.
     Part,
     /// In the next returning part.
     Returning,
@@ -75,6 +75,7 @@ fn put_unless_large(count: usize, bytes: &[u8], to: &mut Message<'_>) -> Result<
     let large = bytes.len() >= SMALLEST_PART && to.parts.len() < MOST_PARTS;
     if large {
         Place::Part.put(count, &mut to.misc);
+        to.parts.len().put(&mut to.misc);
     } else {
         Place::Misc.put(count, &mut to.misc);
         reserve(&mut to.misc, bytes.len())?;
@@ -139,15 +140,15 @@ enum ArgumentBytes<'de> {
 impl<'de> Argument<'de> {
     /// Takes the next argument, an array of `T`. The other methods must be given the same `T`.
     pub(super) fn take<T: Pod>(from: &mut Incoming<'de>) -> Result<Self> {
-        fn first<P>(parts: &mut Vec<P>) -> Option<P> {
-            (!parts.is_empty()).then(|| parts.remove(0))
-        }
         let (place, count) = Place::take(&mut from.misc)?;
         let size = size_of_array::<T>(count, from.caller)?;
         let bytes = match place {
             Place::Misc => from.misc.split_off(..size).map(ArgumentBytes::Shared),
-            Place::Part => first(&mut from.parts).map(ArgumentBytes::Shared),
-            Place::Returning => first(&mut from.returning).map(ArgumentBytes::Returning),
+            Place::Part => {
+                from.parts.get(usize::take(&mut from.misc)?).copied().map(ArgumentBytes::Shared)
+            }
+            Place::Returning if from.returning.is_empty() => None,
+            Place::Returning => Some(ArgumentBytes::Returning(from.returning.remove(0))),
         };
         let argument = bytes.map(|bytes| Self { count, caller: from.caller, bytes });
         argument.filter(|argument| argument.bytes().len() == size).ok_or_else(malformed)

@@ -1,24 +1,24 @@
 //! The compile errors for types that cannot cross.
 //!
-//! When [`select`](super::select) finds no carrier it picks [`NoCarrier`], and generated code passes
+//! When [`select`](super::select) finds no encoding it picks [`NoEncoding`], and generated code passes
 //! every pick through one of these functions. Their argument spans the user's type, so the error is
 //! reported there. Their result is then unknown, so no other error follows.
 
 use std::marker::PhantomData;
 
-use super::carrier::Route;
+use super::encoding::Choice;
 
-/// What was picked for `T`: a [`Route`], or [`NoCarrier`].
+/// What was picked for `T`: a [`Choice`], or [`NoEncoding`].
 pub struct Pick<T: ?Sized, C>(pub(super) PhantomData<fn(&T) -> C>);
 
 /// What is picked for a type that cannot cross.
-pub enum NoCarrier {}
+pub enum NoEncoding {}
 
-/// Lets a pick through only if it has a carrier.
+/// Lets a pick through only if it has an encoding.
 macro_rules! accept {
     ($check:ident) => {
         #[diagnostic::do_not_recommend]
-        impl<T: ?Sized, C> $check<T> for Route<C> {
+        impl<T: ?Sized, C> $check<T> for Choice<C> {
             type Accepted = C;
         }
     };
@@ -39,8 +39,8 @@ accept!(Argument);
 
 /// Checks a `T` or a `&T` parameter.
 #[inline]
-pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
-    Route::NEW
+pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
 }
 
 #[diagnostic::on_unimplemented(
@@ -58,8 +58,8 @@ accept!(MutableArgument);
 
 /// Checks a `&mut T` parameter.
 #[inline]
-pub fn mutable_argument<T: ?Sized, C: MutableArgument<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
-    Route::NEW
+pub fn mutable_argument<T: ?Sized, C: MutableArgument<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
 }
 
 #[diagnostic::on_unimplemented(
@@ -77,8 +77,8 @@ accept!(ReturnValue);
 
 /// Checks a result, or the `T` of a `Result<T, E>`.
 #[inline]
-pub fn return_value<T: ?Sized, C: ReturnValue<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
-    Route::NEW
+pub fn return_value<T: ?Sized, C: ReturnValue<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
 }
 
 #[diagnostic::on_unimplemented(
@@ -95,8 +95,8 @@ accept!(ReturnedError);
 
 /// Checks the `E` of a `Result<T, E>`.
 #[inline]
-pub fn returned_error<T: ?Sized, C: ReturnedError<T>>(_: Pick<T, C>) -> Route<C::Accepted> {
-    Route::NEW
+pub fn returned_error<T: ?Sized, C: ReturnedError<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
 }
 
 #[diagnostic::on_unimplemented(

@@ -3,6 +3,7 @@
 use std::slice;
 
 use super::malformed;
+use super::number::Number;
 use super::write_back::WriteBack;
 use crate::Result;
 use crate::link::{Received, Reply};
@@ -11,7 +12,7 @@ use crate::link::{Received, Reply};
 pub struct Response<'r> {
     pub(super) misc: &'r [u8],
     returning: slice::Iter<'r, Box<dyn Received>>,
-    parts: slice::Iter<'r, Box<dyn Received>>,
+    parts: &'r [Box<dyn Received>],
 }
 
 impl<'r> Response<'r> {
@@ -20,15 +21,14 @@ impl<'r> Response<'r> {
         self.returning.next().map(|part| &**part).ok_or_else(malformed)
     }
 
-    /// The next of the reply's own parts.
+    /// The one of the reply's own parts whose index is next in misc data.
     pub(super) fn part(&mut self) -> Result<&'r dyn Received> {
-        self.parts.next().map(|part| &**part).ok_or_else(malformed)
+        self.parts.get(usize::take(&mut self.misc)?).map(|part| &**part).ok_or_else(malformed)
     }
 
     #[inline]
     fn finish(&self) -> Result<()> {
-        let used_up = self.misc.is_empty() && self.parts.len() == 0;
-        if used_up { Ok(()) } else { Err(malformed()) }
+        if self.misc.is_empty() { Ok(()) } else { Err(malformed()) }
     }
 }
 
@@ -41,7 +41,7 @@ pub(super) fn unpack<R>(
 ) -> Result<R> {
     let lent = if reply.parts.is_empty() { 0 } else { count_lent(write_back) };
     let (returning, parts) = reply.parts.split_at_checked(lent).ok_or_else(malformed)?;
-    let mut from = Response { misc: &reply.misc, returning: returning.iter(), parts: parts.iter() };
+    let mut from = Response { misc: &reply.misc, returning: returning.iter(), parts };
     let result = receive(&mut from)?;
     write_back.apply(&mut from, &mut |from| from.finish())?;
     Ok(result)

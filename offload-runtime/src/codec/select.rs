@@ -1,4 +1,4 @@
-//! Picks the carrier of a type, in the user's crate, where its traits are known.
+//! Picks the encoding of a type, in the user's crate, where its traits are known.
 //!
 //! Generated code calls a method on a [`Probe`] of rank zero. Each rank dereferences to the next,
 //! and method lookup takes the first rank whose bounds hold. The methods are inherent, and their
@@ -20,11 +20,11 @@ use serde::{Deserialize, Serialize};
 
 use super::arrays::{Aliased, InPlace, Lone, OnHeap, Vector};
 use super::by_handle::ByHandle;
-use super::carrier::Route;
+use super::encoding::Choice;
 use super::fallible::{AsText, Describe, Displayed, Either, IoError, ThroughPointer, WithCauses};
 use super::number::Number;
 use super::plain::{Direct, Serde, SerdeArray, Verbatim};
-use super::refused::{HookResult, NoCarrier, Pick};
+use super::refused::{HookResult, NoEncoding, Pick};
 use super::{Handle, MoveHandle, WriteHandle};
 use crate::{Error, ErrorKind, Result};
 
@@ -74,10 +74,10 @@ macro_rules! ranks {
 ranks!(0 1 2 3 4 5 6 7);
 
 macro_rules! routes {
-    ($($rank:literal: [$($generics:tt)*] $target:ty => $carrier:ty, $($method:ident)*;)*) => {$(
+    ($($rank:literal: [$($generics:tt)*] $target:ty => $encoding:ty, $($method:ident)*;)*) => {$(
         impl<$($generics)*> Probe<$target, $rank> {$(
             #[inline]
-            pub fn $method(&self) -> Pick<$target, Route<$carrier>> {
+            pub fn $method(&self) -> Pick<$target, Choice<$encoding>> {
                 Pick(PhantomData)
             }
         )*}
@@ -127,7 +127,7 @@ routes! {
 macro_rules! no_route {
     ($($method:ident)*) => {
         impl<T: ?Sized> Probe<T, 8> {$(
-            pub fn $method(&self) -> Pick<T, NoCarrier> {
+            pub fn $method(&self) -> Pick<T, NoEncoding> {
                 Pick(PhantomData)
             }
         )*}
@@ -141,18 +141,18 @@ no_route!(offload_value offload_ref offload_mut offload_result offload_error);
 
 impl<U: ?Sized> Probe<*mut fn(PhantomData<U>), 0> {
     #[inline]
-    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, Route<Probe<T, 0>>> {
+    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, Choice<Probe<T, 0>>> {
         Pick(PhantomData)
     }
 }
 
 impl<U: ?Sized> Probe<U, 1> {
-    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, NoCarrier> {
+    pub fn offload_owned<T: ?Sized>(&self, _: Probe<T, 0>) -> Pick<T, NoEncoding> {
         Pick(PhantomData)
     }
 }
 
-// A result is split into its value and its error, each of which gets a carrier, and joined again.
+// A result is split into its value and its error, each of which gets an encoding, and joined again.
 
 impl<T, E> Probe<Result<T, E>, 0> {
     #[inline]
@@ -166,8 +166,8 @@ impl<T, E> Probe<Result<T, E>, 0> {
     }
 
     #[inline]
-    pub fn offload_join<A, B>(&self, _: Route<A>, _: Route<B>) -> Route<Either<A, B>> {
-        Route::NEW
+    pub fn offload_join<A, B>(&self, _: Choice<A>, _: Choice<B>) -> Choice<Either<A, B>> {
+        Choice::NEW
     }
 }
 
@@ -183,7 +183,7 @@ impl<T> Probe<T, 1> {
     }
 
     #[inline]
-    pub fn offload_join<A>(&self, value: Route<A>, _: Route<Direct<()>>) -> Route<A> {
+    pub fn offload_join<A>(&self, value: Choice<A>, _: Choice<Direct<()>>) -> Choice<A> {
         value
     }
 }

@@ -1,6 +1,6 @@
 //! The `&mut` arguments of a call, which change all together or not at all.
 
-use super::carrier::{ByMut, Carrier};
+use super::encoding::{ByMut, Encoding};
 use super::response::Response;
 use crate::Result;
 
@@ -66,14 +66,6 @@ impl<'out> Boxed<'out> {
         self.0.is_none()
     }
 
-    /// The arrays that travel as returning parts.
-    #[inline]
-    pub(crate) fn lend(&self) -> Vec<&[u8]> {
-        let mut returning = Vec::new();
-        self.0.iter().for_each(|write_back| write_back.lend(&mut returning));
-        returning
-    }
-
     #[inline]
     pub(crate) fn get(&mut self) -> &mut dyn WriteBack {
         match &mut self.0 {
@@ -85,9 +77,9 @@ impl<'out> Boxed<'out> {
 }
 
 /// One `&mut` argument.
-pub struct Slot<'out, C: Carrier>(pub(super) &'out mut C::Target);
+pub struct Lent<'out, C: Encoding>(pub(super) &'out mut C::Target);
 
-impl<C: ByMut> WriteBack for Slot<'_, C> {
+impl<C: ByMut> WriteBack for Lent<'_, C> {
     #[inline]
     fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>) {
         returning.extend(C::returning(self.0));

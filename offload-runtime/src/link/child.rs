@@ -1,4 +1,4 @@
-//! The one way in which a link starts a child: a sink, or the carrier of its stream.
+//! The one way in which a link starts a child: a sink, or the transport of its stream.
 //!
 //! To Linux, a child's parent is a thread. The child inherits that thread's CPUs, and dies with it if
 //! it asks to, as `bwrap --die-with-parent` does. So each child is started by a thread of its own,
@@ -54,10 +54,10 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    /// Starts a carrier, with no terminal and with pipes as its standard streams.
+    /// Starts a transport, with no terminal and with pipes as its standard streams.
     ///
     /// Only the words of `command` count, and the variables that it sets or removes.
-    pub(crate) fn carrier(command: &Command) -> io::Result<Self> {
+    pub(crate) fn transport(command: &Command) -> io::Result<Self> {
         let (input, output, errors) =
             (descriptors::pipe()?, descriptors::pipe()?, descriptors::pipe()?);
         let streams = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
@@ -104,7 +104,7 @@ impl Child {
         self.parent.clone()
     }
 
-    /// Takes charge of the orphans of a carrier's sink, if `id` is not that of another machine's.
+    /// Takes charge of the orphans of a transport's sink, if `id` is not that of another machine's.
     pub(crate) fn note_sink(&mut self, id: u32) {
         // Not rustix's `getsid`, which cannot return the zero of a kernel thread.
         // SAFETY: it only asks about a number.

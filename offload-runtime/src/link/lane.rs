@@ -2,8 +2,10 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Deref;
+use std::time::Instant;
 
-use offload_sink::wire::message::Status;
+use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::ring::INLINE;
 
@@ -12,6 +14,26 @@ use crate::Result;
 /// The sink is dead, and the link's [`Life`](super::Life) has ended.
 #[derive(Debug)]
 pub(crate) struct Lost;
+
+/// How long to wait for a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    No,
+    /// For a few microseconds, which a future may take from its executor.
+    Moment,
+    /// For as long as spinning pays on this link.
+    Spin,
+    /// Asleep, until the deadline if there is one.
+    Sleep(Option<Instant>),
+}
+
+impl Wait {
+    /// As much of it as needs no sleep.
+    #[inline]
+    pub(crate) fn awake(self) -> Self {
+        if let Self::Sleep(_) = self { Self::Spin } else { self }
+    }
+}
 
 /// A queue of requests, each of which gets one reply. Dropping it ends the sink's thread; that
 /// happens only with no request in flight, or after the sink's death.
@@ -26,19 +48,26 @@ pub(crate) trait Lane: Send {
     /// An error means that nothing was sent. A dead sink is no error here: receiving reports it.
     fn send(&mut self, request: &Request<'_>) -> Result<()>;
 
-    /// Sends a request of misc data alone, if this lane has a quicker way for one so small.
-    fn send_small(&mut self, _function: u32, _misc: &[u8], _cancellable: bool) -> bool {
+    /// Sends a message that has no parts, if this lane has a quicker way for one so small.
+    fn send_small(&mut self, _function: u32, _message: &Message<'_>, _cancellable: bool) -> bool {
         false
     }
 
-    /// Takes the oldest reply, if it has come. Replies that came before a death are still given.
-    fn poll(&mut self) -> Result<Option<Reply>, Lost>;
+    /// Puts the oldest reply in `into`, which is empty, or returns false if it does not come in time. To
+    /// return it would cost a copy, which is a large share of a small call.
+    ///
+    /// Replies that came before a death are still given.
+    fn receive(&mut self, into: &mut Reply, wait: Wait) -> Result<bool, Lost>;
 
-    /// Waits for the oldest reply, and puts it in `into`, which is empty. To return it would cost a
-    /// copy, which is a large share of a small call.
-    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost>;
+    /// Waits for the oldest reply, however long it takes.
+    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
+        if !self.receive(into, Wait::Spin)? {
+            while !self.receive(into, Wait::Sleep(None))? {}
+        }
+        Ok(())
+    }
 
-    /// Has the oldest reply ring the link's bell, at once if it is here. [`Lane::wait`] may undo this.
+    /// Has the oldest reply wake the driver, at once if it is here. Any wait for it may undo this.
     fn arm(&mut self);
 
     /// Gives back the memory that the calls since the last time did not need, and returns whether the
@@ -59,17 +88,16 @@ pub(crate) struct Request<'a> {
     pub(crate) parts: &'a [&'a [u8]],
     /// The parts that come back, changed, in a reply whose status is `Done`.
     pub(crate) returning: &'a [&'a [u8]],
-    pub(crate) buffers: &'a [BufferUse],
+    pub(crate) objects: &'a [ObjectName],
 }
 
-/// A buffer, as a call or a transfer names it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct BufferUse {
-    /// No other live buffer has it. It also tells the buffer's offset in the source's shared file.
-    pub(crate) id: u64,
-    /// The whole buffer's size in bytes, which may be zero.
-    pub(crate) len: u64,
-    pub(crate) writes: bool,
+impl<'a> Request<'a> {
+    /// The request for `message`, whose parts have these bytes.
+    #[inline]
+    pub(crate) fn new(function: u32, message: &'a Message<'_>, parts: &'a [&'a [u8]]) -> Self {
+        let Message { misc, objects, .. } = message;
+        Self { function, cancellable: false, blocking: false, misc, parts, returning: &[], objects }
+    }
 }
 
 /// The answer to a request. It does not borrow its lane.
@@ -79,12 +107,33 @@ pub(crate) struct Reply {
     pub(crate) misc: Bytes,
     /// If the status is `Done`, the request's returning parts and then the reply's own.
     pub(crate) parts: Vec<Box<dyn Received>>,
+    /// What the sink says that the call has left there.
+    pub(crate) objects: Vec<ObjectName>,
+}
+
+impl Reply {
+    /// Whether dropping it has anything to free.
+    #[inline]
+    pub(crate) fn owns_memory(&self) -> bool {
+        self.misc.heap.is_some() | (self.parts.capacity() | self.objects.capacity() != 0)
+    }
+
+    /// A failure that arose on this side of the link.
+    #[cold]
+    pub(super) fn failure(status: Status, text: String) -> Self {
+        Self { status, misc: text.into_bytes().into(), ..Self::default() }
+    }
 }
 
 impl Default for Reply {
     #[inline]
     fn default() -> Self {
-        Self { status: Status::Done, misc: Bytes::default(), parts: Vec::new() }
+        Self {
+            status: Status::Done,
+            misc: Bytes::default(),
+            parts: Vec::new(),
+            objects: Vec::new(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Links: the ways to reach a sink. An engine launches a sink and returns one.
 //!
-//! A link opens lanes, moves buffer ranges, kills and reaps. It knows nothing of events, order or
+//! A link opens lanes and a channel, moves buffer ranges, kills and reaps. It knows nothing of events, order or
 //! coherence, which [`crate::schedule`] provides for all links alike.
 
 mod child;
@@ -10,15 +10,20 @@ pub(crate) mod image;
 mod lane;
 mod launch;
 mod life;
+mod parker;
 pub(crate) mod shm;
 mod spawn;
 pub(crate) mod stream;
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::handshake::Welcome;
 
 use child::Child;
-pub(crate) use lane::{BufferUse, Lane, Lost, Received, Reply, Request};
+pub(crate) use lane::{Lane, Lost, Received, Reply, Request, Wait};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};
 
@@ -37,10 +42,17 @@ pub(crate) trait Link: Send + Sync {
     /// Opens a lane, with a new thread of the sink behind it. It does not wait for the sink.
     fn open_lane(&self, thread: &ThreadSpec) -> Result<Box<dyn Lane>>;
 
-    /// Blocks until a lane that was [armed](Lane::arm) may have a reply, or the sink is dead.
+    /// The source's end of the channel. It is opened at most once, by a thread that may block.
+    fn open_channel(&self) -> (Sender, Box<dyn Receiver>);
+
+    /// Blocks until something that was [armed](Lane::arm) may be ready, or until [`wake`](Self::wake) or
+    /// the deadline. With `spin`, that is expected soon.
     ///
-    /// A ring since the last return counts. It may return early. Only one thread calls it.
-    fn wait_for_bell(&self);
+    /// A wake-up since the last return counts. It may return early. Only the driver calls it.
+    fn wait_for_wake(&self, deadline: Option<Instant>, spin: bool);
+
+    /// Ends that wait.
+    fn wake(&self);
 
     /// The sink's own copies of buffers, or `None` if it maps the source's.
     fn memory(&self) -> Option<&dyn RemoteMemory>;
@@ -55,8 +67,23 @@ pub(crate) trait Link: Send + Sync {
     fn kill(&self);
 
     /// Ends once the sink has been reaped and its output forwarded. By then the link has woken its
-    /// lanes and its bell, and it frees its threads and descriptors without waiting to be dropped.
-    fn life(&self) -> &Life;
+    /// lanes and its channel, and it frees its threads and descriptors without waiting to be dropped.
+    fn life(&self) -> &Arc<Life>;
+
+    /// The indices of the functions that may have caused the sink's death, where the link can tell.
+    fn suspects(&self) -> Vec<u32> {
+        Vec::new()
+    }
+}
+
+/// A buffer, as a transfer names it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BufferUse {
+    /// No other live buffer has it. It also tells the buffer's offset in the source's shared file.
+    pub(crate) id: u64,
+    /// The whole buffer's size in bytes, which may be zero.
+    pub(crate) len: u64,
+    pub(crate) writes: bool,
 }
 
 /// Buffers in a sink that cannot map the source's memory.

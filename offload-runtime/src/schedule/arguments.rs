@@ -2,22 +2,34 @@
 //!
 //! It is one pointer wide, and a thread reuses the allocation behind it. A larger value would be
 //! copied from frame to frame just after it was written, and such a copy stalls the CPU for longer
-//! than the rest of a small call takes.
+//! than the rest of a small call takes. If the call has to wait, that same allocation is its job.
 
 use std::cell::Cell;
 use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::Message;
+use offload_sink::wire::message::{Message, Part, try_copy};
+use offload_sink::wire::object::Access;
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
-use super::handles::Handles;
-use super::route::Target;
-use super::task::{Name, Task};
-use crate::Error;
+use super::event::Event;
+use super::hold::Hold;
+use super::job::{Blocking, Job, Outgoing};
+use super::name::Name;
+use super::object::{Object, Table};
+use super::place::Target;
+use super::process::Share;
+use super::sink::Sink;
+use crate::{Error, ErrorKind, Result, trace};
+
+/// A job keeps this much spare room for misc data. The thread's vector may have far more, and a million
+/// calls may wait.
+const SPARE_MISC: usize = 64;
+
+/// Room for so many events and objects is kept from one call to the next.
+const KEPT_ROOM: usize = 64;
 
 thread_local! {
     static SPARE: Cell<Option<Box<Fields<'static>>>> = const { Cell::new(None) };
@@ -27,17 +39,20 @@ thread_local! {
 pub struct Arguments<'args>(ManuallyDrop<Box<Fields<'args>>>);
 
 pub struct Fields<'args> {
-    pub(crate) function: FunctionId,
-    pub(crate) message: Message<'args>,
-    pub(crate) handles: Option<Box<Handles>>,
+    pub(super) outgoing: Outgoing<'args>,
+    /// What the objects of the message's table stand for.
+    pub(super) objects: Table,
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
-    pub(crate) after: Vec<Arc<Task>>,
-    pub(crate) kill_after: Option<Duration>,
+    pub(crate) after: Vec<Event>,
+    /// For a function of a C library: its name, and the only process that has it.
+    pub(crate) foreign: Option<(Name, Arc<Hold>)>,
+    /// For an `async fn`: its part in how busy its pipeline is.
+    pub(super) share: Option<Share>,
 }
 
-impl Arguments<'_> {
+impl<'args> Arguments<'args> {
     /// Starts a call to `function`, which is `None` if it is not registered.
     #[inline]
     pub(crate) fn new(function: Option<FunctionId>) -> Self {
@@ -48,21 +63,72 @@ impl Arguments<'_> {
         }
         Self(ManuallyDrop::new(fields))
     }
+
+    /// Copies all that the call borrows, so that it can wait.
+    pub(super) fn copy_borrowed(&mut self, returning: &[&[u8]]) -> Result<()> {
+        let copy = |bytes: &[u8]| {
+            try_copy(bytes).ok_or_else(|| {
+                let len = bytes.len();
+                let text = format!(
+                    "there is no memory to keep {len} bytes of its arguments while it waits; \
+                     send less, or use a `Buffer`"
+                );
+                Error::new(ErrorKind::Limit, text)
+            })
+        };
+        self.record = trace::if_wanted(|| self.name().text());
+        for part in returning {
+            self.returning.push(copy(part)?);
+        }
+        let Message { misc, parts, .. } = &mut self.message;
+        for part in parts {
+            if let Part::Borrowed(bytes) = part {
+                *part = Part::Owned(Box::new(copy(bytes)?));
+            }
+        }
+        if misc.capacity() > 2 * misc.len() + SPARE_MISC {
+            *misc = copy(misc)?.into();
+        }
+        Ok(())
+    }
+
+    /// The call's job, once its borrowed parts have been copied or sent.
+    pub(super) fn into_job(self) -> Box<dyn Job> {
+        // SAFETY: the box is not used again.
+        end_borrows(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) })
+    }
+}
+
+impl Arguments<'_> {
+    /// Like [`into_job`](Self::into_job), and leaves these arguments empty.
+    pub(super) fn take_job(&mut self) -> Box<dyn Job> {
+        mem::replace(self, Self::new(Some(Fields::UNREGISTERED))).into_job()
+    }
+}
+
+/// Drops the parts that still borrow.
+#[inline]
+fn end_borrows(mut fields: Box<Fields<'_>>) -> Box<Fields<'static>> {
+    if !fields.message.parts.is_empty() {
+        fields.message.parts.retain(|part| matches!(part, Part::Owned(_)));
+    }
+    // SAFETY: only parts borrow, and none that does is left.
+    unsafe { mem::transmute::<Box<Fields<'_>>, Box<Fields<'static>>>(fields) }
 }
 
 impl Fields<'_> {
-    const UNREGISTERED: FunctionId = FunctionId(u32::MAX);
+    const UNREGISTERED: FunctionId = FunctionId::at(u32::MAX);
 
     #[cold]
     fn empty() -> Box<Self> {
         Box::new(Self {
-            function: Self::UNREGISTERED,
-            message: Message::default(),
-            handles: None,
+            outgoing: Outgoing::new(Self::UNREGISTERED, Message::default()),
+            objects: Table::default(),
             failure: None,
             place: None,
             after: Vec::new(),
-            kill_after: None,
+            foreign: None,
+            share: None,
         })
     }
 
@@ -77,12 +143,15 @@ impl Fields<'_> {
 
     #[inline]
     pub(crate) fn name(&self) -> Name {
-        let foreign = self.handles.as_ref().and_then(|handles| handles.foreign.as_ref());
-        foreign.map_or(Name::Function(self.function), |(name, _)| Name::Other(name))
+        self.foreign.as_ref().map_or(Name::function(self.function), |&(name, _)| name)
     }
 
-    pub(crate) fn handles(&mut self) -> &mut Handles {
-        self.handles.get_or_insert_default()
+    /// Adds `object` to the message's table, and returns its index there.
+    #[inline(always)]
+    pub(crate) fn attach(&mut self, object: Arc<impl Object + 'static>, access: Access) -> usize {
+        let name = self.objects.push(object, access);
+        self.message.objects.push(name);
+        self.message.objects.len() - 1
     }
 
     /// Makes the call fail, with the first error that is given.
@@ -91,20 +160,104 @@ impl Fields<'_> {
         self.failure.get_or_insert(error);
     }
 
-    /// Whether nothing but its line can hold up the call.
+    /// Whether it has nothing but misc data, and no setting but its place.
     #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        self.after.is_empty()
-            && self.kill_after.is_none()
-            && self.handles.is_none()
-            && self.failure.is_none()
+    pub(super) fn is_bare(&self) -> bool {
+        self.objects.is_empty()
+            & self.after.is_empty()
+            & self.failure.is_none()
+            & self.foreign.is_none()
+    }
+
+    /// Whether it must start when it is sent: to count its time, or not to sit on its claims.
+    #[inline]
+    pub(super) fn goes_alone(&self) -> bool {
+        self.kill_after.is_some() | self.objects.is_ordered()
+    }
+
+    /// Whether it holds anything that must last until it has ended.
+    #[inline]
+    pub(super) fn outlasts_sending(&self) -> bool {
+        !self.objects.is_empty() | self.share.is_some()
+    }
+
+    /// Lets go of all that a call no longer needs once it has been sent.
+    #[inline(always)]
+    fn shed(&mut self) {
+        // Dropping even nothing is a function call.
+        if self.place.is_some() {
+            self.place = None;
+        }
+        if self.record.is_some() | !self.message.parts.is_empty() | !self.returning.is_empty() {
+            (self.record, self.returning) = (None, Vec::new());
+            self.message.parts.clear();
+        }
+        clear_and_bound(&mut self.after);
+        clear_and_bound(&mut self.message.objects);
     }
 
     #[inline(never)]
     fn clear(&mut self) {
-        self.message.parts.clear();
-        (self.handles, self.failure, self.place, self.kill_after) = (None, None, None, None);
-        self.after = Vec::new();
+        self.shed();
+        self.objects.clear();
+        if self.failure.is_some() | self.foreign.is_some() | self.share.is_some() {
+            (self.failure, self.foreign, self.share) = (None, None, None);
+        }
+    }
+}
+
+#[inline(always)]
+fn clear_and_bound<T>(items: &mut Vec<T>) {
+    if items.capacity() > KEPT_ROOM {
+        *items = Vec::new();
+    } else if !items.is_empty() {
+        items.clear();
+    }
+}
+
+impl Job for Fields<'static> {
+    fn outgoing(&mut self) -> &mut Outgoing<'static> {
+        &mut self.outgoing
+    }
+
+    fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
+        if self.objects.is_empty() { Ok(true) } else { self.objects.stage(sink, blocking) }
+    }
+
+    fn after_sending(mut self: Box<Self>) -> Option<Box<dyn Job>> {
+        if !self.outlasts_sending() {
+            self.clear();
+            recycle(self);
+            return None;
+        }
+        self.shed();
+        if self.message.misc.capacity() > SPARE_MISC {
+            self.message.misc = Vec::new().into();
+        }
+        Some(self)
+    }
+
+    fn finish(mut self: Box<Self>, failure: Option<&Error>) {
+        self.after.iter().for_each(Event::lose_dependent);
+        self.objects.release(failure);
+        self.clear();
+        recycle(self);
+    }
+}
+
+impl<'args> Deref for Fields<'args> {
+    type Target = Outgoing<'args>;
+
+    #[inline]
+    fn deref(&self) -> &Outgoing<'args> {
+        &self.outgoing
+    }
+}
+
+impl<'args> DerefMut for Fields<'args> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Outgoing<'args> {
+        &mut self.outgoing
     }
 }
 
@@ -128,18 +281,27 @@ impl Drop for Arguments<'_> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the box is not used again.
-        recycle(unsafe { ManuallyDrop::take(&mut self.0) });
+        discard(unsafe { ManuallyDrop::take(&mut self.0) });
     }
 }
 
-fn recycle(mut fields: Box<Fields<'_>>) {
-    if !(fields.is_plain() && fields.place.is_none() && fields.message.parts.is_empty()) {
+fn discard(mut fields: Box<Fields<'_>>) {
+    if !(fields.is_bare() & fields.place.is_none() & fields.message.parts.is_empty()) {
         fields.clear();
     }
+    recycle(end_borrows(fields));
+}
+
+/// Keeps fields that have been cleared for this thread's next call.
+#[inline(always)]
+fn recycle(mut fields: Box<Fields<'static>>) {
+    fields.kill_after = None;
     fields.message.misc.clear();
     if fields.message.misc.capacity() <= LARGEST_KEPT {
-        // SAFETY: only the parts borrow, and there are none.
-        let fields = unsafe { mem::transmute::<Box<Fields<'_>>, Box<Fields<'static>>>(fields) };
-        let _ = SPARE.try_with(|spare| spare.set(Some(fields)));
+        let mut fields = Some(fields);
+        let _ = SPARE.try_with(|spare| fields = spare.replace(fields.take()));
+        if let Some(replaced) = fields {
+            drop(replaced);
+        }
     }
 }

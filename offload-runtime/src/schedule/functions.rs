@@ -18,6 +18,8 @@ pub(super) struct FunctionMap {
     theirs: Vec<Match>,
     /// By their id.
     ours: HashMap<u32, FunctionId>,
+    /// How many the card has.
+    count: usize,
     rebuild: String,
 }
 
@@ -26,7 +28,7 @@ impl FunctionMap {
     pub(super) fn new(card: &[(String, u64)], rebuild: String) -> Result<Self> {
         let keys = registry::keys();
         let (ours, theirs) = (index(keys.iter()), index(card.iter().map(|(key, _)| key)));
-        let mut map = Self { theirs: Vec::new(), ours: HashMap::new(), rebuild };
+        let mut map = Self { theirs: Vec::new(), ours: HashMap::new(), count: card.len(), rebuild };
         for (id, (key, function)) in keys.iter().zip(registry::functions()).enumerate() {
             let found = match ours[key.as_str()] {
                 Match::At(_) => theirs.get(key.as_str()).copied().unwrap_or(Match::Missing),
@@ -38,7 +40,7 @@ impl FunctionMap {
                         map.stale(format!("has another signature for `{}`", function.name()))
                     );
                 }
-                map.ours.insert(at, FunctionId(id as u32));
+                map.ours.insert(at, FunctionId::at(id as u32));
             }
             map.theirs.push(found);
         }
@@ -47,7 +49,7 @@ impl FunctionMap {
 
     pub(super) fn theirs(&self, function: FunctionId) -> Result<u32> {
         let name = || function.name();
-        match self.theirs[function.0 as usize] {
+        match self.theirs[function.index() as usize] {
             Match::At(index) => Ok(index),
             Match::Missing => Err(self.stale(format!(
                 "has no `{}` (it is out of date, or a `cfg` leaves that definition out)",
@@ -64,6 +66,11 @@ impl FunctionMap {
     pub(super) fn ours(&self, index: u32) -> Result<FunctionId> {
         let missing = || self.stale("called a function that this executable lacks".to_owned());
         self.ours.get(&index).copied().ok_or_else(missing)
+    }
+
+    /// Whether the card has functions that this executable lacks.
+    pub(super) fn has_strangers(&self) -> bool {
+        self.ours.len() < self.count
     }
 
     fn stale(&self, fault: String) -> Error {

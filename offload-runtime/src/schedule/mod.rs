@@ -1,52 +1,67 @@
 //! Order, coherence and failure, written once for all links.
 //!
-//! A plain call on an idle pipeline goes straight from [`submit`] to its [`line`](mod@line). Any other call
-//! becomes a [`task`], which waits in the source until its events have fired and its [`buffer`]s are
-//! free. A waiter reads its own reply, and each [`sink`]'s driver thread reads those that nobody
-//! waits for.
+//! Imports run one way, within each group of modules below and from each group to those above it. A lower
+//! module tells a higher one through a trait, a waker or a returned value. `ARCHITECTURE.md` has the terms.
 
-pub(crate) mod arguments;
-mod baton;
-pub(crate) mod buffer;
-pub(crate) mod closing;
-mod deferred;
-pub(crate) mod errands;
-mod functions;
-pub(crate) mod handles;
-pub(crate) mod job;
-pub(crate) mod line;
-pub(crate) mod pending;
-pub(crate) mod pool;
-pub(crate) mod reverse;
-pub(crate) mod route;
-pub(crate) mod sink;
-pub(crate) mod submit;
-pub(crate) mod task;
-mod timer;
+// Building blocks, which know nothing of sinks.
+mod cascade;
+mod combining;
+mod context;
+pub(crate) mod name;
+mod pace;
+mod primitives;
+mod slot;
+mod time_limit;
 pub(crate) mod watcher;
 mod workers;
 
-use offload_sink::process::{Role, role};
+// A sink.
+mod driver;
+mod functions;
+mod grants;
+pub(crate) mod sink;
 
-use crate::{Error, Result};
+// A call.
+mod backlog;
+mod blame;
+pub(crate) mod call;
+mod job;
+mod records;
 
-/// Refuses `what` wherever it could hang, or would use links that are another process's.
-#[inline]
-pub(crate) fn check_may_call(what: &str) -> Result<()> {
-    if may_call() { Ok(()) } else { Err(refusal(what)) }
-}
+// A pipeline's queue.
+mod attention;
+pub(crate) mod builtins;
+mod flight;
+mod queue;
 
-#[inline]
-fn may_call() -> bool {
-    role() == Role::Source && !reverse::is_running_here()
-}
+// Processes, and the places that are made of them.
+pub(crate) mod closing;
+mod exit;
+pub(crate) mod hold;
+pub(crate) mod place;
+pub(crate) mod pool;
+mod process;
 
-#[cold]
-fn refusal(what: &str) -> Error {
-    let (place, remedy) = match role() {
-        Role::Source => ("an `#[offload(source)]` function", "do it before or after the call"),
-        Role::Sink => ("a sink", "do it in the source, or call the function by its plain name"),
-        Role::Forked => ("a forked child", "fork before using offload, or `exec` in the child"),
-    };
-    Error::misuse(format!("{what} is not allowed in {place}; {remedy}"))
-}
+// Waiting.
+pub(crate) mod event;
+pub(crate) mod pending;
+
+// Objects, and what a sink asks of the source.
+pub(crate) mod buffer;
+mod dispatch;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
+pub(crate) mod object;
+mod operation;
+pub(crate) mod resident;
+mod reverse;
+pub(crate) mod shared;
+pub(crate) mod user_event;
+
+// The ways in.
+pub(crate) mod arguments;
+pub(crate) mod launch;
+pub(crate) mod route;
+pub(crate) mod submit;
+
+pub(crate) use context::check_may_call;

@@ -1,98 +1,220 @@
 //! A call that has been queued, as its caller holds it.
-//!
-//! One that went straight to its line is only a *ticket*: its number there. Most are collected in
-//! order, by their holder, and never need more. A ticket gets a [`Task`] when something else must know
-//! of it: an event, a cancellation, or a line that has to put its reply somewhere.
 
-use std::sync::{Arc, OnceLock};
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+use std::thread;
+use std::time::Duration;
 
 use offload_sink::process::{Role, role};
 
-use super::check_may_call;
-use super::handles::Outcome;
-use super::line::Ticket;
-use super::task::{Name, Task};
-use crate::Result;
+use super::call::{Call, Outcome};
+use super::context::{check_may_call, may_call};
+use super::event::Event;
+use super::name::Name;
+use super::place::Route;
+use super::queue::CallQueue;
+use super::slot::Phase;
+use super::watcher::Watcher;
+use crate::sink_side::control::WITHDRAW;
+use crate::{Error, Result, builtin};
 
-/// It has a ticket, a task or both, until its ticket is redeemed.
-pub(crate) struct Pending {
-    ticket: Option<Ticket>,
-    task: OnceLock<Arc<Task>>,
+const WAITING: &str = "waiting for a call";
+
+/// After so many calls that were ready at their first poll, a task lets its executor run others.
+const POLLS_BETWEEN_YIELDS: u8 = 128;
+
+thread_local! {
+    static READY_POLLS: Cell<u8> = const { Cell::new(0) };
 }
 
-impl From<Arc<Task>> for Pending {
-    #[inline]
-    fn from(task: Arc<Task>) -> Self {
-        Self { ticket: None, task: task.into() }
+/// Dropping it leaves the call to run, and its reply to the driver.
+pub(crate) struct Pending {
+    /// Taken by [`wait`](Self::wait).
+    call: Option<Call>,
+    /// None for a call that was refused.
+    route: Option<Route>,
+}
+
+/// A call that went out at once, and its queue.
+pub(crate) struct Sent(pub(super) Call, pub(super) Arc<CallQueue>);
+
+impl From<Sent> for Pending {
+    #[inline(always)]
+    fn from(Sent(call, queue): Sent) -> Self {
+        Self::new(call, Route::Queue(queue))
     }
 }
 
 impl Pending {
     #[inline]
-    pub(super) fn new(ticket: Ticket) -> Self {
-        Self { ticket: Some(ticket), task: OnceLock::new() }
+    pub(super) fn new(call: Call, route: Route) -> Self {
+        Self { call: Some(call), route: Some(route) }
+    }
+
+    #[cold]
+    pub(super) fn refused(name: Name, error: Error) -> Self {
+        let call = Call::manual(name);
+        call.finish(Err(error), None);
+        Self { call: Some(call), route: None }
+    }
+
+    #[inline]
+    fn call(&self) -> &Call {
+        self.call.as_ref().expect("only `wait` takes the call")
     }
 
     #[inline]
     pub(crate) fn name(&self) -> Name {
-        match (&self.ticket, self.task.get()) {
-            (Some(ticket), _) => Name::Function(ticket.function),
-            (None, Some(task)) => task.name,
-            (None, None) => Name::Other("a finished call"),
+        self.call().label.name
+    }
+
+    pub(crate) fn event(&self) -> Event {
+        // A pool attends to all its calls.
+        let queue = self.queue().map_or_else(Weak::new, Arc::downgrade);
+        Event::new(self.call().clone(), queue)
+    }
+
+    fn queue(&self) -> Option<&Arc<CallQueue>> {
+        match &self.route {
+            Some(Route::Queue(queue)) => Some(queue),
+            _ => None,
         }
     }
 
-    pub(crate) fn task(&self) -> &Arc<Task> {
-        self.task.get_or_init(|| {
-            let Ticket { line, call, function } =
-                self.ticket.as_ref().expect("it has not been redeemed");
-            // In a forked child, the line's lock may be held by a thread that is not there.
-            match role() {
-                Role::Source => line.task_of_ticket(*function, *call),
-                _ => Task::manual(Name::Function(*function)),
-            }
-        })
-    }
-
+    /// Waits for the call, reading the reply on this thread if it can. If the call succeeds, this is
+    /// left with nothing to drop.
     #[inline]
-    pub(crate) fn is_redeemed(&self) -> bool {
-        self.ticket.is_none() && self.task.get().is_none()
-    }
-
-    /// Waits for the call, reading the reply on this thread if it can. Unless it has a task,
-    /// nothing may be asked of it afterwards.
-    pub(crate) fn finish(&mut self, outcome: &mut Outcome) -> Result<()> {
-        // A call that was itself refused for this reason has nothing more to report.
-        check_may_call("waiting for a call").inspect_err(|_| self.task().mark_seen())?;
-        if let (Some(ticket), None) = (&self.ticket, self.task.get())
-            && let Some(result) = ticket.line.redeem(ticket, outcome)
-        {
-            self.ticket = None;
-            return result;
+    pub(crate) fn wait(&mut self, outcome: &mut Outcome) -> Result<()> {
+        let call = self.call.take().expect("only this takes the call");
+        let collected = match &self.route {
+            Some(Route::Queue(queue)) if may_call() => queue.collect(call, outcome),
+            _ => Err(call),
+        };
+        collected.unwrap_or_else(|call| self.wait_longer(call, outcome))?;
+        match self.route.take() {
+            Some(Route::Queue(queue)) => drop(queue),
+            other => drop(other),
         }
-        self.finish_task(outcome)
+        Ok(())
     }
 
     #[inline(never)]
-    fn finish_task(&mut self, outcome: &mut Outcome) -> Result<()> {
-        let finished = self.task().finish();
-        self.ticket = None;
-        finished.map(|finished| *outcome = finished)
+    fn wait_longer(&mut self, mut call: Call, outcome: &mut Outcome) -> Result<()> {
+        if let Err(refusal) = check_may_call(WAITING) {
+            // A call that was itself refused for this reason has nothing more to report.
+            self.call.insert(call).mark_seen();
+            return Err(refusal);
+        }
+        if let Some(queue) = self.pool_queue(&call) {
+            match queue.collect(call, outcome) {
+                Ok(result) => return result,
+                Err(not_yet) => call = not_yet,
+            }
+        }
+        if !call.has_ended() {
+            self.queue().into_iter().for_each(CallQueue::attend);
+            call.sleep_until_ended(Duration::MAX);
+        }
+        call.take_outcome().map(|taken| *outcome = taken)
+    }
+
+    /// The queue of the process that a pool has given the call to.
+    fn pool_queue(&self, call: &Call) -> Option<Arc<CallQueue>> {
+        match &self.route {
+            Some(Route::Pool(seats)) => seats.queue_of(call),
+            _ => None,
+        }
+    }
+
+    /// What a call that has ended gave, for a caller that has waited by other means.
+    pub(crate) fn take_outcome(&self, outcome: &mut Outcome) -> Result<()> {
+        check_may_call(WAITING).inspect_err(|_| self.call().mark_seen())?;
+        self.call().take_outcome().map(|taken| *outcome = taken)
+    }
+
+    /// For a future, which keeps `watcher` from one poll to the next. The first poll spins for a moment,
+    /// which spares a quick call two hops between threads.
+    pub(crate) fn poll(
+        &self,
+        watcher: &mut Option<Arc<Watcher>>,
+        context: &Context<'_>,
+        outcome: &mut Outcome,
+    ) -> Poll<Result<()>> {
+        let call = self.call();
+        if may_call() {
+            if watcher.is_none() {
+                ready!(yield_now_and_then(call, context));
+                let pool_queue = self.pool_queue(call);
+                let queue = self.queue().or(pool_queue.as_ref());
+                if let Some(result) = queue.and_then(|queue| queue.poll(call, outcome)) {
+                    READY_POLLS.set(READY_POLLS.get().saturating_add(1));
+                    return Poll::Ready(result);
+                }
+            }
+            ready!(self.event().poll(watcher, context));
+        }
+        Poll::Ready(self.take_outcome(outcome))
+    }
+
+    /// Returns true if the call had not started, and now never will.
+    pub(crate) fn cancel(&self) -> bool {
+        let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else {
+            return false;
+        };
+        let ended = if call.phase() < Phase::Sent && call.drop_out(call.cancelled()) {
+            route.venue().note_dropout();
+            true
+        } else {
+            self.queue().is_some_and(|queue| withdraw(queue, call))
+        };
+        if ended {
+            call.mark_seen();
+        }
+        ended
     }
 
     #[inline(never)]
     fn abandon(&self) {
-        if role() == Role::Source {
-            self.task().attend();
+        if role() == Role::Source && !self.call().has_ended() {
+            self.queue().into_iter().for_each(CallQueue::attend);
         }
     }
+}
+
+fn yield_now_and_then(call: &Call, context: &Context<'_>) -> Poll<()> {
+    if READY_POLLS.get() < POLLS_BETWEEN_YIELDS || call.has_ended() {
+        return Poll::Ready(());
+    }
+    READY_POLLS.set(0);
+    context.waker().wake_by_ref();
+    Poll::Pending
+}
+
+/// Asks the sink not to start a call that it has been sent.
+fn withdraw(queue: &Arc<CallQueue>, call: &Call) -> bool {
+    let number = loop {
+        match (call.phase(), call.label.position()) {
+            (Phase::Sent, Some(number)) => break number,
+            // Another thread is copying it to the link.
+            (Phase::Sent, None) => thread::yield_now(),
+            _ => return false,
+        }
+    };
+    let reply = queue.sink.control().call(&WITHDRAW, &builtin::message(&(queue.lane, number)));
+    let withdrawn = reply.and_then(|reply| builtin::take(&mut &*reply.misc)).unwrap_or(false);
+    if withdrawn {
+        call.finish(Err(call.cancelled()), None);
+        // The sink still answers it.
+        queue.attend();
+    }
+    withdrawn
 }
 
 impl Drop for Pending {
     #[inline]
     fn drop(&mut self) {
-        // A line attends by itself to every task that has waited in it.
-        if self.ticket.is_some() {
+        if self.call.is_some() {
             self.abandon();
         }
     }

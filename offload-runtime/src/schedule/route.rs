@@ -1,185 +1,197 @@
 //! Where a call goes when it names no place: this thread's installed place, or the default.
 
 use std::cell::{Cell, RefCell};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use offload_sink::process::{Role, role};
 
-use super::line::Line;
-use super::pool::Pool;
-use super::sink::{Hold, Sink};
+use super::call::Call;
+use super::event::Event;
+use super::hold::Hold;
+use super::name::Name;
+use super::place::{Route, Target};
+use super::process::Process;
+use super::queue::CallQueue;
+use super::workers::UNLIMITED;
+use super::{context, launch};
 use crate::Result;
 use crate::link::{Launch, engines};
 use crate::sync::Lock;
 
-/// A line that keeps its sink alive.
-pub(crate) struct HeldLine {
-    pub(crate) line: Arc<Line>,
-    _hold: Hold,
-}
-
-impl HeldLine {
-    pub(crate) fn new(line: Arc<Line>) -> Arc<Self> {
-        line.holders.fetch_add(1, Relaxed);
-        Arc::new(Self { _hold: Hold::new(&line.sink), line })
-    }
-}
-
-impl Drop for HeldLine {
-    fn drop(&mut self) {
-        self.line.holders.fetch_sub(1, Relaxed);
-    }
-}
-
-/// A place.
-#[derive(Clone)]
-pub(crate) enum Target {
-    Pipeline(Arc<HeldLine>),
-    Process(Arc<Hold>),
-    Pool(Arc<Pool>),
-}
-
-impl Target {
-    /// Its sink, unless it is a pool.
-    pub(super) fn sink(&self) -> Option<&Arc<Sink>> {
-        match self {
-            Self::Pipeline(held) => Some(&held.line.sink),
-            Self::Process(hold) => Some(&hold.0),
-            Self::Pool(_) => None,
-        }
-    }
-}
-
 enum DefaultPlace {
     NotStarted,
+    /// One thread starts it, and others wait for this.
+    Starting(Event),
     /// Replaced when it dies.
     Started(Arc<Hold>),
     Chosen(Target),
 }
 
+impl DefaultPlace {
+    fn is_usable(&self) -> bool {
+        match self {
+            Self::Started(hold) => !hold.0.sink.is_doomed() && hold.0.sink.is_open(),
+            place => matches!(place, Self::Chosen(_)),
+        }
+    }
+
+    fn target(&self) -> Option<Target> {
+        match self {
+            Self::Chosen(target) => Some(target.clone()),
+            Self::Started(hold) if self.is_usable() => Some(Target::Process(hold.clone())),
+            _ => None,
+        }
+    }
+}
+
 static DEFAULT: Mutex<DefaultPlace> = Mutex::new(DefaultPlace::NotStarted);
 
-/// Changes with the default place, and so outdates every thread's cached line.
+/// Changes with the default place, and so outdates every thread's cached route.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
-/// Where this thread's last plain call went, and in which generation.
+/// Where this thread's last call with no place went, and in which generation.
 pub(super) struct Cached {
     generation: u64,
-    pub(super) line: Arc<Line>,
+    pub(super) route: Route,
 }
 
-struct Routes {
-    cached: Cell<Option<Box<Cached>>>,
-    installed: RefCell<Option<Target>>,
-    /// The lines that processes have lent to this thread.
-    lent: RefCell<Vec<Arc<Line>>>,
-}
+/// The queues that processes have lent to this thread.
+struct Borrowed(RefCell<Vec<(Arc<Process>, Arc<CallQueue>)>>);
 
-impl Drop for Routes {
+impl Drop for Borrowed {
     fn drop(&mut self) {
+        // The queue may go to another thread now.
+        let _ = CACHED.try_with(Cell::take);
         if role() == Role::Source {
-            self.lent.get_mut().iter().for_each(|line| line.sink.take_back(line));
+            self.0.get_mut().iter().for_each(|(process, queue)| process.take_back(queue));
         }
     }
 }
 
 thread_local! {
-    static ROUTES: Routes = const {
-        Routes { cached: Cell::new(None), installed: RefCell::new(None), lent: RefCell::new(Vec::new()) }
-    };
+    static CACHED: Cell<Option<Box<Cached>>> = const { Cell::new(None) };
+    static BORROWED: Borrowed = const { Borrowed(RefCell::new(Vec::new())) };
+    /// It is empty again by the time that a thread ends, so it needs no destructor, and those of other
+    /// thread-locals can use it.
+    static INSTALLED: ManuallyDrop<RefCell<Option<Target>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
-/// The line of this thread's last plain call, if plain calls still go there. It is taken out, since a
-/// waker that runs during a call may make calls of its own.
+/// The route of this thread's calls with no place. It is taken out of the cache, since a waker that runs
+/// during a call may spawn calls of its own.
 #[inline(always)]
-pub(super) fn take_cached_line() -> Option<Box<Cached>> {
-    let cached = ROUTES.try_with(|routes| routes.cached.take()).ok()??;
-    let current = cached.generation == GENERATION.load(Acquire) && role() == Role::Source;
-    (current && !cached.line.sink.is_doomed()).then_some(cached)
+pub(super) fn take_implicit() -> Result<Box<Cached>> {
+    match CACHED.try_with(Cell::take) {
+        Ok(Some(cached)) if cached.generation == GENERATION.load(Acquire) => Ok(cached),
+        _ => find_implicit(),
+    }
+}
+
+#[cold]
+fn find_implicit() -> Result<Box<Cached>> {
+    let generation = GENERATION.load(Acquire);
+    Ok(Box::new(Cached { generation, route: at(&implicit_target()?)? }))
 }
 
 impl Cached {
     #[inline(always)]
     pub(super) fn put_back(self: Box<Self>) {
-        let _replaced = ROUTES.try_with(|routes| routes.cached.replace(Some(self)));
-    }
-}
-
-/// The place of this thread's plain calls. It starts the default process if need be.
-pub(super) fn implicit_target() -> Result<Target> {
-    installed().map_or_else(default_target, Ok)
-}
-
-/// Like [`implicit_target`], with the line to use there, which it remembers for the next call.
-pub(super) fn implicit_line() -> Result<(Target, Option<Arc<Line>>)> {
-    let generation = GENERATION.load(Acquire);
-    let target = implicit_target()?;
-    let line = line_at(&target)?;
-    if let Some(line) = line.clone() {
-        Box::new(Cached { generation, line }).put_back();
-    }
-    Ok((target, line))
-}
-
-/// The line on which this thread's calls to `target` queue. A pool chooses one later.
-pub(super) fn line_at(target: &Target) -> Result<Option<Arc<Line>>> {
-    match target {
-        Target::Pipeline(held) => Ok(Some(held.line.clone())),
-        Target::Process(hold) => lent_line(&hold.0).map(Some),
-        Target::Pool(_) => Ok(None),
-    }
-}
-
-pub(super) fn lent_line(sink: &Arc<Sink>) -> Result<Arc<Line>> {
-    let with_routes = |routes: &Routes| {
-        let mut lent = routes.lent.borrow_mut();
-        if let Some(line) = lent.iter().find(|line| Arc::ptr_eq(&line.sink, sink)) {
-            return Ok(line.clone());
+        let mut spare = Some(self);
+        let _ = CACHED.try_with(|cached| spare = cached.replace(spare.take()));
+        // Dropping even nothing is a function call.
+        if let Some(replaced) = spare {
+            drop(replaced);
         }
-        lent.retain(|line| !line.sink.is_dead());
-        sink.lend_line().inspect(|line| lent.push(line.clone()))
-    };
-    // A thread that is ending gets a line for this one call.
-    ROUTES.try_with(with_routes).unwrap_or_else(|_| sink.lend_line())
-}
-
-fn installed() -> Option<Target> {
-    ROUTES.try_with(|routes| routes.installed.borrow().clone()).ok().flatten()
-}
-
-/// Whether finding the place of a plain call would block, to start a sink.
-pub(super) fn must_launch() -> bool {
-    let ready = |default: &DefaultPlace| match default {
-        DefaultPlace::NotStarted => false,
-        DefaultPlace::Started(hold) => !hold.0.is_doomed(),
-        DefaultPlace::Chosen(_) => true,
-    };
-    installed().is_none() && !ready(&DEFAULT.locked())
-}
-
-pub(super) fn default_target() -> Result<Target> {
-    static LAUNCHING: Mutex<()> = Mutex::new(());
-    let existing = || match &*DEFAULT.locked() {
-        DefaultPlace::Chosen(target) => Some(target.clone()),
-        DefaultPlace::Started(hold) if !hold.0.is_doomed() => Some(Target::Process(hold.clone())),
-        _ => None,
-    };
-    if let Some(target) = existing() {
-        return Ok(target);
     }
-    let _launching = LAUNCHING.locked();
-    if let Some(target) = existing() {
-        return Ok(target);
+}
+
+/// The place of this thread's calls that name none. It starts the default process if need be.
+pub(super) fn implicit_target() -> Result<Target> {
+    running_target().map_or_else(start_default, Ok)
+}
+
+/// The same, unless a process must be started for it.
+pub(super) fn running_target() -> Option<Target> {
+    INSTALLED.with(|installed| installed.borrow().clone()).or_else(|| DEFAULT.locked().target())
+}
+
+/// Has another thread start the default process, unless one is doing that.
+pub(crate) fn start_in_background() -> Event {
+    let (event, ours) = join_start();
+    if let Some(start) = ours {
+        let unstarted = start.clone();
+        let queued = UNLIMITED.run(move || _ = end_start(&start, launch_default()));
+        queued.unwrap_or_else(|error| _ = end_start(&unstarted, Err(error)));
     }
-    let hold = Arc::new(Sink::start(&engines::from_env()?[0], &Launch::default())?);
+    event
+}
+
+fn start_default() -> Result<Target> {
+    loop {
+        match join_start() {
+            (_, Some(start)) => return end_start(&start, launch_default()),
+            (event, None) => _ = event.wait(Duration::MAX),
+        }
+        if let Some(target) = DEFAULT.locked().target() {
+            return Ok(target);
+        }
+    }
+}
+
+/// The end of the default process's start, and the call to end if it falls to this thread to start it.
+fn join_start() -> (Event, Option<Call>) {
+    context::stall_during_exit();
     let mut default = DEFAULT.locked();
-    if !matches!(*default, DefaultPlace::Chosen(_)) {
-        *default = DefaultPlace::Started(hold.clone());
+    match &*default {
+        DefaultPlace::Starting(event) => return (event.clone(), None),
+        place if place.is_usable() => return (Event::ended(Name::DEFAULT_START, Ok(())), None),
+        _ => {}
     }
-    Ok(Target::Process(hold))
+    let start = Call::manual(Name::DEFAULT_START);
+    start.mark_seen();
+    let event = Event::new(start.clone(), Weak::new());
+    let dead = mem::replace(&mut *default, DefaultPlace::Starting(event.clone()));
+    drop((default, dead));
+    (event, Some(start))
+}
+
+fn launch_default() -> Result<Arc<Hold>> {
+    launch::start(&engines::from_env()?[0], &Launch::default()).map(Arc::new)
+}
+
+fn end_start(start: &Call, launched: Result<Arc<Hold>>) -> Result<Target> {
+    if let place @ DefaultPlace::Starting(_) = &mut *DEFAULT.locked() {
+        *place = launched.clone().map_or(DefaultPlace::NotStarted, DefaultPlace::Started);
+    }
+    GENERATION.fetch_add(1, Release);
+    start.finish(launched.clone().map(|_| None), None);
+    launched.map(Target::Process)
+}
+
+/// Where this thread's calls to `target` queue.
+pub(super) fn at(target: &Target) -> Result<Route> {
+    Ok(match target {
+        Target::Pipeline(held) => Route::Queue(held.queue.clone()),
+        Target::Process(hold) => Route::Queue(borrow_queue(&hold.0)?),
+        Target::Pool(pool) => Route::Pool(pool.0.clone()),
+    })
+}
+
+fn borrow_queue(process: &Arc<Process>) -> Result<Arc<CallQueue>> {
+    let find = |borrowed: &Borrowed| {
+        let mut borrowed = borrowed.0.borrow_mut();
+        if let Some((_, queue)) = borrowed.iter().find(|(lender, _)| Arc::ptr_eq(lender, process)) {
+            return Ok(queue.clone());
+        }
+        borrowed.retain(|(lender, _)| !lender.sink.is_dead());
+        process.lend_queue().inspect(|queue| borrowed.push((process.clone(), queue.clone())))
+    };
+    // A thread that is ending gets a queue that no later thread will.
+    BORROWED.try_with(find).unwrap_or_else(|_| process.lend_queue())
 }
 
 pub(crate) fn set_default(target: Target) {
@@ -188,7 +200,7 @@ pub(crate) fn set_default(target: Target) {
     drop(replaced);
 }
 
-/// Sends this thread's plain calls to `target` while `body` runs.
+/// Sends this thread's calls that name no place to `target`, while `body` runs.
 pub(crate) fn install<R>(target: Target, body: impl FnOnce() -> R) -> R {
     struct Restore(Option<Target>);
 
@@ -199,10 +211,8 @@ pub(crate) fn install<R>(target: Target, body: impl FnOnce() -> R) -> R {
     }
 
     fn swap_installed(target: Option<Target>) -> Option<Target> {
-        ROUTES.with(|routes| {
-            routes.cached.take();
-            routes.installed.replace(target)
-        })
+        let _ = CACHED.try_with(Cell::take);
+        INSTALLED.with(|installed| installed.replace(target))
     }
 
     let _restore = Restore(swap_installed(Some(target)));

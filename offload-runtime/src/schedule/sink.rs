@@ -1,171 +1,133 @@
-//! One running sink, as the source keeps it: its link, its lines and its driver.
+//! One running sink, as the source knows it: its link, its state, and the lane for control calls.
 
+use std::collections::HashMap;
 use std::mem;
 use std::panic::RefUnwindSafe;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
-use offload_sink::pipeline::ThreadSpec;
-use offload_sink::registry::{self, FunctionId, Side};
-use offload_sink::wire::message::Layout;
+use offload_sink::pipeline::{ThreadSpec, read_times};
+use offload_sink::registry::{self, Function, FunctionId, Side};
+use offload_sink::wire::message::{Layout, Message, Status};
 
-use super::buffer::Visitors;
+use super::context::check_may_call;
+use super::driver::Driver;
 use super::functions::FunctionMap;
-use super::line::Line;
+use super::grants::Grants;
 use super::workers::Workers;
-use super::{closing, errands, reverse};
+use crate::builtin::Builtin;
 use crate::link::engines::Kind;
-use crate::link::{Connection, Launch, Link};
-use crate::sync::{self, Lock};
-use crate::{Error, Result};
-
-/// How many pipelines of threads that have ended are kept for later threads.
-const MOST_SPARE_LINES: usize = 16;
-
-/// How many pipelines the awaited `async fn`s of one process share.
-const ASYNC_LINES: usize = 8;
+use crate::link::{Connection, Lane, Launch, Life, Link, Reply, Request};
+use crate::sink_side::control::TIME_CALLS;
+use crate::sync::Lock;
+use crate::{Error, ErrorKind, Result};
 
 /// How many transfers to and from one sink may overlap.
-const MOVERS: usize = 4;
+const TRANSFERS: usize = 4;
 
 pub(crate) struct Sink {
-    pub(crate) link: Box<dyn Link>,
+    pub(super) link: Arc<dyn Link>,
+    /// That of the link, at hand for each call.
+    pub(super) life: Arc<Life>,
     pub(crate) pid: u32,
-    pub(crate) layout: Layout,
+    pub(super) layout: Layout,
     /// None if the sink runs this executable.
     functions: Option<FunctionMap>,
-    pub(super) movers: Arc<Workers>,
-    /// The buffers of which it has copies.
-    pub(super) buffers: Visitors,
-    pub(super) listening: Mutex<bool>,
-    holds: AtomicUsize,
+    pub(super) grants: Arc<Grants>,
+    pub(super) driver: Arc<Driver>,
+    pub(super) transfers: Arc<Workers>,
+    /// Whether a thread of the source serves its channel.
+    pub(super) is_served: AtomicBool,
     closing: AtomicBool,
-    doomed: AtomicBool,
     traced: AtomicBool,
-    /// Why the source killed it, if that was for a failure of its own.
-    aborted: OnceLock<Error>,
+    /// Set when the source kills it for a fault.
+    verdict: OnceLock<Verdict>,
     next_lane: AtomicU32,
-    lines: Mutex<Lines>,
-    driver: Mutex<Driver>,
+    control: Mutex<Option<Box<dyn Lane>>>,
+    holdings: Mutex<Holdings>,
 }
 
 // A panic leaves no call half made, so handles may be used across `catch_unwind`.
 impl RefUnwindSafe for Sink {}
-impl RefUnwindSafe for Line {}
 
-/// Lines refer to their sink, so these are cleared when it dies.
+/// Why the source killed a sink.
+pub(super) enum Verdict {
+    /// This function ran past its time limit.
+    RanTooLong(&'static str),
+    Broken(Error),
+}
+
+/// An object of which a sink may have the only current copy.
+pub(super) trait Evacuate: Send + Sync {
+    /// Fetches what would be lost with `sink`.
+    fn evacuate(&self, sink: &Sink);
+}
+
+/// What the sink holds for the source.
 #[derive(Default)]
-struct Lines {
-    /// Each with whether it carries the user's calls.
-    all: Vec<(Weak<Line>, bool)>,
-    spare: Vec<Arc<Line>>,
-    control: Option<Arc<Line>>,
-    /// Each with a token, whose clones count the calls on it.
-    shared: Vec<(Arc<Line>, Arc<()>)>,
-}
-
-#[derive(Default)]
-struct Driver {
-    started: bool,
-    lines: Vec<Arc<Line>>,
-}
-
-/// Keeps a sink from being shut down.
-pub(crate) struct Hold(pub(crate) Arc<Sink>);
-
-impl Hold {
-    pub(crate) fn new(sink: &Arc<Sink>) -> Self {
-        sink.holds.fetch_add(1, Relaxed);
-        Self(sink.clone())
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        if self.0.holds.fetch_sub(1, AcqRel) == 1 {
-            closing::when_unused(&self.0);
-        }
-    }
+pub(super) struct Holdings {
+    /// By id.
+    pub(super) copies: HashMap<u64, Weak<dyn Evacuate>>,
+    /// The ids of values that it has yet to be told to free.
+    pub(super) garbage: Vec<u64>,
 }
 
 impl Sink {
-    /// Launches a sink, and returns once its `on_start` functions have run.
-    pub(crate) fn start(engine: &Kind, launch: &Launch) -> Result<Hold> {
-        let sink = Self::connect(engine, launch)?;
-        let trace = || {
-            if crate::trace::is_wanted()? {
-                errands::time_calls(&sink)?;
-                sink.traced.store(true, Relaxed);
-            }
-            Ok(())
-        };
-        let listen = || match registry::functions().iter().any(|f| f.side == Side::Source) {
-            true => reverse::listen(&sink),
-            false => Ok(()),
-        };
-        trace()
-            .and_then(|()| listen())
-            .and_then(|()| errands::run_start_hooks(&sink))
-            .inspect_err(|_| closing::kill(&sink))?;
-        closing::at_exit(&sink);
-        Ok(Hold::new(&sink))
-    }
-
     /// Launches a sink, and runs none of the user's code in it. The caller must close or kill it.
     pub(super) fn connect(engine: &Kind, launch: &Launch) -> Result<Arc<Self>> {
-        super::check_may_call("starting a sink")?;
+        check_may_call("starting a sink")?;
         offload_sink::process::watch_forks();
         let Connection { link, welcome, rebuild } = engine.launch(launch)?;
         let functions = rebuild.map(|rebuild| FunctionMap::new(&welcome.functions, rebuild));
+        let link = Arc::<dyn Link>::from(link);
         let sink = Arc::new(Self {
+            driver: Driver::new(link.clone()),
+            life: link.life().clone(),
             link,
             pid: welcome.pid,
             layout: welcome.layout,
             functions: functions.transpose()?,
-            movers: Arc::new(Workers::new("mover", MOVERS)),
-            buffers: Visitors::default(),
-            listening: Mutex::new(false),
-            holds: AtomicUsize::new(0),
+            grants: Arc::default(),
+            transfers: Workers::new(Some(TRANSFERS)),
+            is_served: AtomicBool::new(false),
             closing: AtomicBool::new(false),
-            doomed: AtomicBool::new(false),
             traced: AtomicBool::new(false),
-            aborted: OnceLock::new(),
+            verdict: OnceLock::new(),
             next_lane: AtomicU32::new(0),
-            lines: Mutex::default(),
-            driver: Mutex::default(),
+            control: Mutex::default(),
+            holdings: Mutex::default(),
         });
         let dying = sink.clone();
-        sink.link.life().on_end(move || dying.bury());
+        sink.life.on_end(move || {
+            dying.link.wake();
+            dying.grants.clear();
+            dying.control.locked().take();
+        });
         Ok(sink)
     }
 
-    fn bury(&self) {
-        let lines = mem::take(&mut *self.lines.locked());
-        lines.all.iter().filter_map(|(line, _)| line.upgrade()).for_each(|line| line.poke());
-        let driven = mem::take(&mut self.driver.locked().lines);
-        drop(driven);
+    /// Has the sink time its calls. No other call may have been made.
+    pub(super) fn start_tracing(&self) -> Result<()> {
+        self.control().call(&TIME_CALLS, &Message::default())?;
+        self.traced.store(true, Relaxed);
+        Ok(())
     }
 
     #[inline]
-    pub(crate) fn is_dead(&self) -> bool {
-        self.link.life().death().is_some()
+    pub(super) fn is_traced(&self) -> bool {
+        self.traced.load(Relaxed)
     }
 
-    pub(super) fn runs_this_executable(&self) -> bool {
-        self.functions.is_none()
-    }
-
-    /// Kills it for running too long. The call may yet end well, but the next must go elsewhere.
-    pub(super) fn doom(&self) {
-        self.doomed.store(true, SeqCst);
-        self.link.kill();
+    #[inline]
+    pub(super) fn is_dead(&self) -> bool {
+        self.life.death().is_some()
     }
 
     /// Whether it is dead, or about to be.
     #[inline]
     pub(super) fn is_doomed(&self) -> bool {
-        self.is_dead() || self.doomed.load(SeqCst)
+        self.is_dead() || self.verdict.get().is_some()
     }
 
     /// Whether it takes new calls.
@@ -174,150 +136,126 @@ impl Sink {
         !self.closing.load(Acquire)
     }
 
-    #[inline]
-    pub(super) fn is_traced(&self) -> bool {
-        self.traced.load(Relaxed)
-    }
-
-    pub(super) fn is_held(&self) -> bool {
-        self.holds.load(Acquire) > 0
-    }
-
     /// Refuses new calls from now on. Returns false if that had happened already.
     pub(super) fn begin_closing(&self) -> bool {
         !self.closing.swap(true, SeqCst)
     }
 
+    /// Kills it. A running call may yet end well, but the next must go elsewhere.
+    #[cold]
+    pub(super) fn condemn(&self, verdict: Verdict) {
+        let _ = self.verdict.set(verdict);
+        self.link.kill();
+    }
+
     /// Why calls fail, now that it is dead or closing.
-    pub(crate) fn death(&self) -> Error {
-        let shut_down =
-            || Error::new(crate::ErrorKind::ProcessDied, "the process has been shut down");
-        match (self.aborted.get(), self.link.life().death()) {
-            (Some(error), _) => error.clone(),
-            (None, Some(death)) => death.error(),
-            (None, None) => shut_down(),
+    pub(super) fn death(&self) -> Error {
+        match (self.verdict.get(), self.life.death()) {
+            (Some(Verdict::Broken(error)), _) => error.clone(),
+            (_, Some(death)) => death.error(),
+            (_, None) => Error::new(ErrorKind::ProcessDied, "the process has been shut down"),
         }
     }
 
-    /// Kills a sink that the source cannot look after, so that its calls fail and do not hang.
-    #[cold]
-    pub(super) fn abort(&self, why: Error) {
-        let _ = self.aborted.set(why);
-        self.link.kill();
+    /// The functions that may have caused its death, as far as is known.
+    pub(super) fn suspects(&self) -> Vec<&'static str> {
+        if let Some(&Verdict::RanTooLong(function)) = self.verdict.get() {
+            return vec![function];
+        }
+        let running = if self.is_dead() { self.link.suspects() } else { Vec::new() };
+        let running = running.into_iter().filter_map(|index| self.function_at(index).ok());
+        let mut names: Vec<_> = running.filter(|it| !it.is_builtin()).map(Function::name).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    pub(super) fn runs_this_executable(&self) -> bool {
+        self.functions.is_none()
+    }
+
+    /// Whether it has a function that may run in the source.
+    pub(super) fn may_call_back(&self) -> bool {
+        registry::functions().iter().any(|function| function.side == Side::Source)
+            || self.functions.as_ref().is_some_and(FunctionMap::has_strangers)
     }
 
     #[inline]
     pub(super) fn index_of(&self, function: FunctionId) -> Result<u32> {
         match &self.functions {
-            None => Ok(function.0),
+            None => Ok(function.index()),
             Some(map) => map.theirs(function),
         }
     }
 
-    pub(super) fn function_at(&self, index: u32) -> Result<FunctionId> {
-        self.functions.as_ref().map_or(Ok(FunctionId(index)), |map| map.ours(index))
+    /// The function that the sink knows by `index`.
+    #[inline]
+    pub(super) fn function_at(&self, index: u32) -> Result<&'static Function> {
+        let id =
+            self.functions.as_ref().map_or(Ok(FunctionId::at(index)), |map| map.ours(index))?;
+        let unknown = || Error::new(ErrorKind::Encoding, "there is no such function");
+        registry::functions().get(id.index() as usize).ok_or_else(unknown)
     }
 
-    /// Opens a line for the user's calls.
-    pub(crate) fn open_line(self: &Arc<Self>, thread: ThreadSpec) -> Result<Arc<Line>> {
-        self.open(&mut self.lines.locked(), thread, true)
-    }
-
-    /// Opens a line that an orderly shutdown does not wait for.
-    pub(super) fn open_internal_line(self: &Arc<Self>) -> Result<Arc<Line>> {
-        self.open(&mut self.lines.locked(), ThreadSpec::default(), false)
-    }
-
-    fn open(
-        self: &Arc<Self>,
-        lines: &mut Lines,
-        thread: ThreadSpec,
-        users: bool,
-    ) -> Result<Arc<Line>> {
+    /// A new lane, and its number.
+    pub(super) fn open_lane(&self, thread: ThreadSpec) -> Result<(u32, Box<dyn Lane>)> {
         if self.is_dead() {
             return Err(self.death());
         }
-        let line =
-            Line::open(self, &ThreadSpec { lane: self.next_lane.fetch_add(1, Relaxed), ..thread })?;
-        lines.all.retain(|(line, _)| line.strong_count() > 0);
-        lines.all.push((Arc::downgrade(&line), users));
-        Ok(line)
+        let lane = self.next_lane.fetch_add(1, Relaxed);
+        Ok((lane, self.link.open_lane(&ThreadSpec { lane, ..thread })?))
     }
 
-    /// The line for the runtime's own short calls.
-    pub(crate) fn control(self: &Arc<Self>) -> Result<Arc<Line>> {
-        let mut lines = self.lines.locked();
-        if let Some(line) = &lines.control {
-            return Ok(line.clone());
+    /// Waits for the control calls of other threads.
+    pub(crate) fn control(&self) -> Control<'_> {
+        Control { sink: self, lane: self.control.locked() }
+    }
+
+    pub(super) fn holdings(&self) -> MutexGuard<'_, Holdings> {
+        self.holdings.locked()
+    }
+
+    /// Fetches every copy that would be lost with it.
+    pub(super) fn evacuate(&self) {
+        let copies = mem::take(&mut self.holdings().copies);
+        copies.values().filter_map(Weak::upgrade).for_each(|object| object.evacuate(self));
+    }
+}
+
+/// The lane for the runtime's own blocking calls, which even a closing sink takes.
+pub(crate) struct Control<'a> {
+    sink: &'a Sink,
+    lane: MutexGuard<'a, Option<Box<dyn Lane>>>,
+}
+
+impl Control<'_> {
+    pub(crate) fn call(&mut self, function: &Builtin, message: &Message<'_>) -> Result<Reply> {
+        let function = function.id()?;
+        let mut reply =
+            self.exchange(function, message).map_err(|error| error.in_call(function.name()))?;
+        if reply.status != Status::Done {
+            return Err(Error::from_reply(function.name(), reply.status, &reply.misc));
         }
-        let line = self.open(&mut lines, ThreadSpec::default(), false)?;
-        Ok(lines.control.insert(line).clone())
-    }
-
-    /// A line for one calling thread.
-    pub(super) fn lend_line(self: &Arc<Self>) -> Result<Arc<Line>> {
-        let mut lines = self.lines.locked();
-        lines.spare.pop().map_or_else(|| self.open(&mut lines, ThreadSpec::default(), true), Ok)
-    }
-
-    /// Takes back the line of a thread that has ended. One that is busy, or that has `Resident`s, would
-    /// hold up the next thread, so it is left to close when it is done.
-    pub(super) fn take_back(&self, line: &Arc<Line>) {
-        if line.is_idle() && line.holders.load(Relaxed) == 0 {
-            let mut lines = self.lines.locked();
-            if lines.spare.len() < MOST_SPARE_LINES && !self.is_dead() {
-                lines.spare.push(line.clone());
-            }
+        if let Some((len, _)) = read_times(&reply.misc).filter(|_| self.sink.is_traced()) {
+            reply.misc.truncate(len);
         }
+        Ok(reply)
     }
 
-    /// The least busy of the lines that `async fn`s share, and a token to hold while using it.
-    pub(super) fn shared_line(self: &Arc<Self>) -> Result<(Arc<Line>, Arc<()>)> {
-        let mut lines = self.lines.locked();
-        let least = lines.shared.iter().min_by_key(|(_, token)| Arc::strong_count(token));
-        if let Some((line, token)) = least
-            && (Arc::strong_count(token) == 1 || lines.shared.len() == ASYNC_LINES)
-        {
-            return Ok((line.clone(), token.clone()));
+    fn exchange(&mut self, function: FunctionId, message: &Message<'_>) -> Result<Reply> {
+        let (sink, mut reply) = (self.sink, Reply::default());
+        let lane = match &mut *self.lane {
+            Some(lane) => lane,
+            none => none.insert(sink.open_lane(ThreadSpec::default())?.1),
+        };
+        let parts = message.part_bytes();
+        let request = Request::new(sink.index_of(function)?, message, &parts);
+        lane.send(&Request { blocking: true, ..request })?;
+        lane.wait(&mut reply).map_err(|_| sink.death())?;
+        // Large control calls are rare, so their memory is not kept warm.
+        if !parts.is_empty() && lane.trim() {
+            lane.trim();
         }
-        let entry = (self.open(&mut lines, ThreadSpec::default(), true)?, Arc::default());
-        lines.shared.push(entry.clone());
-        Ok(entry)
-    }
-
-    /// The lines that carry the user's calls.
-    pub(super) fn users_lines(&self) -> Vec<Arc<Line>> {
-        let lines = self.lines.locked();
-        lines
-            .all
-            .iter()
-            .filter(|(_, users)| *users)
-            .filter_map(|(line, _)| line.upgrade())
-            .collect()
-    }
-
-    /// Has the driver poke `line` at the next bell.
-    pub(super) fn drive(self: &Arc<Self>, line: Arc<Line>) {
-        let mut driver = self.driver.locked();
-        if self.is_dead() {
-            return;
-        }
-        driver.lines.push(line);
-        if !mem::replace(&mut driver.started, true) {
-            drop(driver);
-            let sink = self.clone();
-            if let Err(error) = sync::spawn("driver", move || sink.run_driver()) {
-                self.abort(error);
-            }
-        }
-    }
-
-    fn run_driver(&self) {
-        let mut lines = Vec::new();
-        while !self.is_dead() {
-            self.link.wait_for_bell();
-            mem::swap(&mut lines, &mut self.driver.locked().lines);
-            lines.drain(..).for_each(|line: Arc<Line>| line.poke_from_driver());
-        }
+        Ok(reply)
     }
 }

@@ -1,268 +1,256 @@
-//! How a call enters the scheduler: straight onto an idle line, or else as a task.
+//! How a call enters the scheduler. It goes out at once if nothing holds it up, and otherwise waits in a
+//! slot.
 
-use std::mem;
 use std::sync::Arc;
 
-use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::{Message, Part};
-
-use super::arguments::Arguments;
-use super::handles::{Handles, Outcome};
-use super::job::{self, Job, Limit, Queued, Venue, Work};
-use super::line::{Borrowed, Line, Ticket};
-use super::pending::Pending;
-use super::route::{self, HeldLine, Target};
-use super::task::{Name, Observer, Task};
-use super::workers::Workers;
+use super::arguments::{Arguments, Fields};
+use super::call::{Blocker, Call, Label, Outcome, Slot};
+use super::context::{self, check_may_call, may_call};
+use super::event::Event;
+use super::flight::Manner;
+use super::pending::{Pending, Sent};
+use super::place::{Route, Target};
+use super::queue::{CallQueue, HeldLane};
+use super::{blame, route};
 use crate::{Error, Result};
-
-#[inline]
-fn borrow<'a>(arguments: &'a Arguments<'a>, returning: &'a [&'a [u8]]) -> Borrowed<'a> {
-    Borrowed { function: arguments.function, message: &arguments.message, returning }
-}
-
-/// Tries `send` on the line that is known without any lock, if there is one.
-#[inline(always)]
-fn directly<T>(arguments: &Arguments<'_>, send: impl FnOnce(&Arc<Line>) -> Option<T>) -> Option<T> {
-    if !arguments.is_plain() {
-        return None;
-    }
-    let Some(place) = &arguments.place else {
-        let cached = route::take_cached_line()?;
-        let result = send(&cached.line);
-        cached.put_back();
-        return result;
-    };
-    match place {
-        _ if !super::may_call() => None,
-        Target::Pipeline(held) => send(&held.line),
-        Target::Process(hold) => send(&route::lent_line(&hold.0).ok()?),
-        Target::Pool(_) => None,
-    }
-}
 
 /// Makes a call, and waits for it.
 pub(crate) fn run(
-    arguments: Arguments<'_>,
+    mut arguments: Arguments<'_>,
     returning: &[&[u8]],
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let called = directly(
-        &arguments,
+    let called = with_route(
+        &mut arguments,
         #[inline(always)]
-        |line| line.try_call(borrow(&arguments, returning), outcome),
+        |route, fields| {
+            with_queue(
+                route,
+                #[inline(always)]
+                |queue, _| {
+                    let mut lane = queue.try_hold()?;
+                    admit(&lane, fields, true)?;
+                    let result = lane.call((fields.name(), fields, returning), outcome);
+                    if !fields.objects.is_empty() {
+                        fields.objects.release(result.as_ref().err());
+                    }
+                    Some(result)
+                },
+            )
+        },
     );
-    match called {
-        Some(result) => result,
-        None => run_routed(arguments, returning, outcome),
-    }
+    called.unwrap_or_else(|| enqueue(arguments, returning).wait(outcome))
 }
 
-#[inline(never)]
-fn run_routed(arguments: Arguments<'_>, returning: &[&[u8]], outcome: &mut Outcome) -> Result<()> {
-    let route = Route::find(&arguments);
-    if let Ok(Route { line: Some(line), .. }) = &route
-        && arguments.is_plain()
-        && let Some(result) = line.try_call(borrow(&arguments, returning), outcome)
-    {
-        return result;
-    }
-    send_or_queue(route, arguments, returning).finish().map(|finished| *outcome = finished)
-}
-
-/// Queues a call. Its arguments have been copied when this returns. If it is `awaited`, the caller
-/// will finish it soon, and it cannot be cancelled.
+/// Queues a call. Its arguments have been copied when this returns. If it is `awaited`, the caller will
+/// wait for it in a moment, and it cannot be cancelled.
 #[inline]
 pub(crate) fn spawn(mut arguments: Arguments<'_>, returning: &[&[u8]], awaited: bool) -> Pending {
-    match send_directly(&mut arguments, returning, awaited) {
-        Some((call, line)) => Pending::new(Ticket { line, call, function: arguments.function }),
-        None => spawn_routed(arguments, returning).into(),
-    }
+    send_now(&mut arguments, returning, awaited)
+        .map_or_else(|| enqueue(arguments, returning), Pending::from)
 }
 
-#[inline(never)]
-fn spawn_routed(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
-    send_or_queue(Route::find(&arguments), arguments, returning)
-}
-
-/// Its result fits two registers, so an error is left in `arguments`.
-fn send_directly(
+/// The first half of [`spawn`]. Its result fits two registers, so an error is left in `arguments`.
+pub(crate) fn send_now(
     arguments: &mut Arguments<'_>,
     returning: &[&[u8]],
     awaited: bool,
-) -> Option<(u64, Arc<Line>)> {
-    let mut failure = None;
-    let sent = directly(arguments, |line| {
-        let call = line.try_spawn(borrow(arguments, returning), awaited)?;
-        Some((call.map_err(|error| failure = Some(error)).ok()?, line.clone()))
-    });
-    failure.into_iter().for_each(|error| arguments.fail(error));
+) -> Option<Sent> {
+    with_route(
+        arguments,
+        #[inline(always)]
+        |route, fields| {
+            with_queue(
+                route,
+                #[inline(always)]
+                |queue, in_pool| {
+                    Some(Sent(send(queue, fields, returning, (awaited, in_pool))?, queue.clone()))
+                },
+            )
+        },
+    )
+}
+
+/// Queues the call of an `async fn`, in no order with others. It comes back if the default process must
+/// be [started](route::start_in_background) first.
+pub(crate) fn spawn_unordered<'args>(
+    mut arguments: Arguments<'args>,
+    returning: &[&[u8]],
+) -> Result<Pending, Arguments<'args>> {
+    if may_call() && arguments.failure.is_none() && matches!(arguments.objects.home(), Ok(None)) {
+        let Some(target) = route::running_target() else { return Err(arguments) };
+        if let Target::Process(hold) = &target {
+            match hold.0.share_queue() {
+                Ok(share) => arguments.share = Some(share),
+                Err(error) => arguments.fail(error),
+            }
+        }
+        arguments.place = Some(target);
+    }
+    Ok(spawn(arguments, returning, false))
+}
+
+/// Tries `send` on the call's route, unless it must wait for an event. An error is left in `arguments`.
+#[inline(always)]
+fn with_route<'args, T>(
+    arguments: &mut Arguments<'args>,
+    send: impl FnOnce(&Route, &mut Arguments<'args>) -> Option<T>,
+) -> Option<T> {
+    if !may_call() {
+        return None;
+    }
+    let named = match arguments.is_bare() & arguments.place.is_none() {
+        true => None,
+        false
+            if arguments.failure.is_some()
+                || !(arguments.after.is_empty()
+                    || arguments.after.iter().all(Event::fires_in_a_moment)) =>
+        {
+            return None;
+        }
+        false => named_route(arguments).map_err(|error| arguments.fail(error)).ok()?,
+    };
+    let mut cached = None;
+    let route = match &named {
+        Some(route) => route,
+        None => {
+            &cached
+                .insert(route::take_implicit().map_err(|error| arguments.fail(error)).ok()?)
+                .route
+        }
+    };
+    let sent = send(route, arguments);
+    cached.into_iter().for_each(|cached| cached.put_back());
     sent
 }
 
-/// Starts the default process on another thread, if a plain call would have to start it.
-pub(crate) fn launch_in_background() -> Option<Arc<Task>> {
-    let launch = || route::default_target().map(drop);
-    (super::check_may_call("a call").is_ok() && route::must_launch())
-        .then(|| job::queue_local("starting the default process", &[], Workers::shared(), launch))
-}
-
-/// Queues the call of an `async fn`, in no order with others.
-pub(crate) fn spawn_unordered(arguments: Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
-    let mut token = None;
-    let route = Route::of_residents(&arguments).transpose().unwrap_or_else(|| {
-        let target = route::implicit_target()?;
-        let line = match &target {
-            Target::Process(hold) => {
-                let (line, busy) = hold.0.shared_line()?;
-                token = Some(busy);
-                Some(line)
-            }
-            other => route::line_at(other)?,
-        };
-        Ok(Route { target, line })
-    });
-    let task = send_or_queue(route, arguments, returning);
-    // The line is busy until the call ends, even if its future is dropped.
-    task.observe(Observer::Callback(Box::new(|| drop(token))));
-    task
-}
-
-/// A place, and the line there unless it is a pool.
-struct Route {
-    target: Target,
-    line: Option<Arc<Line>>,
-}
-
-impl Route {
-    fn find(arguments: &Arguments<'_>) -> Result<Self> {
-        if let Some(route) = Self::of_residents(arguments)? {
-            return Ok(route);
-        }
-        let home = arguments
-            .handles
-            .as_ref()
-            .and_then(|handles| handles.foreign.as_ref().map(|(_, home)| home));
-        if let (Some(home), Some(place)) = (home, &arguments.place)
-            && !place.sink().is_some_and(|sink| Arc::ptr_eq(sink, &home.0))
-        {
-            return Err(Error::misuse(
-                "its library is in another process than `on` says; leave `on` out",
-            ));
-        }
-        let (target, line) = match arguments.place.clone().or(home.cloned().map(Target::Process)) {
-            Some(target) => route::line_at(&target).map(|line| (target, line))?,
-            None => route::implicit_line()?,
-        };
-        Ok(Self { target, line })
-    }
-
-    /// The route that a call's `Resident`s dictate. It also refuses a call that cannot be made at all.
-    fn of_residents(arguments: &Arguments<'_>) -> Result<Option<Self>> {
-        super::check_may_call("a call")?;
-        if let Some(failure) = &arguments.failure {
-            return Err(failure.clone());
-        }
-        let residents = arguments.handles.iter().flat_map(|handles| &handles.residents);
-        let mut homes = residents.map(|resident| &resident.home);
-        let Some(home): Option<&Arc<HeldLine>> = homes.next() else { return Ok(None) };
-        if homes.any(|other| !Arc::ptr_eq(&other.line, &home.line)) {
-            return Err(Error::misuse("its `Resident`s belong to two pipelines; make them on one"));
-        }
-        let agrees = match &arguments.place {
+/// The route that the call's objects, its library or its `on` dictate, if any does.
+#[inline(always)]
+fn named_route(fields: &Fields<'_>) -> Result<Option<Route>> {
+    if let Some(home) = fields.objects.home()? {
+        let agrees = match &fields.place {
             None => true,
-            Some(Target::Pipeline(held)) => Arc::ptr_eq(&held.line, &home.line),
-            Some(place) => place.sink().is_some_and(|sink| Arc::ptr_eq(sink, &home.line.sink)),
+            Some(Target::Pipeline(held)) => Arc::ptr_eq(&held.queue, home),
+            Some(place) => place.is_in(&home.sink),
         };
-        if !agrees {
-            return Err(Error::misuse(
-                "its `Resident` lives elsewhere than `on` says; leave `on` out",
-            ));
+        let elsewhere = "its `Resident` lives elsewhere than `on` says; leave `on` out";
+        let route = agrees.then(|| Some(Route::Queue(home.clone())));
+        return route.ok_or_else(|| Error::misuse(elsewhere));
+    }
+    match (&fields.share, &fields.place, &fields.foreign) {
+        (Some(queue), ..) => Ok(Some(Route::Queue(Arc::clone(queue)))),
+        (_, Some(place), Some((_, home))) if !place.is_in(&home.0.sink) => {
+            Err(Error::misuse("its library is in another process than `on` says; leave `on` out"))
         }
-        Ok(Some(Self { target: Target::Pipeline(home.clone()), line: Some(home.line.clone()) }))
+        (_, Some(place), _) => route::at(place).map(Some),
+        (_, None, Some((_, home))) => route::at(&Target::Process(home.clone())).map(Some),
+        (_, None, None) => Ok(None),
     }
 }
 
-fn send_or_queue(
-    route: Result<Route>,
-    mut arguments: Arguments<'_>,
+/// Tries `send` on the route's queue, or on that of a free process of its pool, which it is told.
+#[inline(always)]
+fn with_queue<T>(
+    route: &Route,
+    send: impl FnOnce(&Arc<CallQueue>, bool) -> Option<T>,
+) -> Option<T> {
+    let engaged;
+    let (queue, in_pool) = match route {
+        Route::Queue(queue) => (queue, false),
+        Route::Pool(seats) => {
+            engaged = seats.engage_free()?;
+            (&engaged, true)
+        }
+    };
+    let sent = send(queue, in_pool);
+    if in_pool && sent.is_none() {
+        queue.notify();
+    }
+    sent
+}
+
+/// Claims the call's objects and gets the sink ready, if that and its turn in `lane` need no wait.
+#[inline(always)]
+fn admit(lane: &HeldLane<'_>, fields: &mut Fields<'_>, alone: bool) -> Option<()> {
+    (lane.admits(alone) && fields.objects.try_acquire(&lane.work().sink)).then_some(())
+}
+
+/// Sends a call that is not waited for here, if it can go at once. An error is left in `arguments`.
+#[inline(always)]
+fn send(
+    queue: &Arc<CallQueue>,
+    arguments: &mut Arguments<'_>,
     returning: &[&[u8]],
-) -> Arc<Task> {
-    let name = arguments.name();
-    let task = route.and_then(|route| {
-        if let Some(line) = route.line.as_ref().filter(|_| arguments.is_plain())
-            && let Some(call) = line.try_spawn(borrow(&arguments, returning), false)
-        {
-            return Ok(line.task_of_ticket(arguments.function, call?));
-        }
-        Ok(queue(route, &mut arguments, returning))
-    });
-    task.unwrap_or_else(|error| refuse(name, arguments.handles.take(), error.in_call(name.text())))
+    (awaited, in_pool): (bool, bool),
+) -> Option<Call> {
+    queue.sink.driver.start().map_err(|error| arguments.fail(error)).ok()?;
+    let (name, goes_alone) = (arguments.name(), in_pool | arguments.goes_alone());
+    let manner = match (awaited, goes_alone) {
+        (true, _) => Manner::Awaited,
+        (false, true) => Manner::Committed,
+        (false, false) => Manner::Cancellable,
+    };
+    let mut lane = queue.try_hold()?;
+    admit(&lane, arguments, manner != Manner::Cancellable)?;
+    if let Err(error) = lane.send((name, arguments, returning), manner) {
+        arguments.objects.release(Some(&error.in_call(name.text())));
+        arguments.fail(error);
+        return None;
+    }
+    // Other calls may wait for its process or its objects, and its time limit must end with it.
+    let urgent = goes_alone | !arguments.objects.is_empty();
+    let job = arguments.outlasts_sending().then(|| arguments.take_job().after_sending()).flatten();
+    Some(lane.launch((name, manner), job, urgent))
 }
 
-fn queue(route: Route, arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Arc<Task> {
-    let (Route { target, line }, name) = (route, arguments.name());
-    let handles: Option<Arc<Handles>> = arguments.handles.take().map(Arc::from);
-    let work = own(name, arguments.function, &mut arguments.message, returning);
-    let mut job = Job::new(Some(work), Venue::Place(target));
-    job.handles.clone_from(&handles);
-    job.limit = arguments.kill_after.map(|time| Limit { time, timer: None, expired: false });
-    let task = Task::waiting(name, line.clone(), job);
-    let buffers = handles.as_ref().map_or(&[][..], |handles| &handles.buffers);
-    job::claim(&task, buffers, || line.iter().for_each(|line| line.push(task.clone())));
+/// The second half: has a call wait in the source, or fails it.
+#[inline(never)]
+pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pending {
+    let route = match prepare_to_wait(&mut arguments, returning) {
+        Ok(route) => route,
+        Err(error) => return refuse(arguments, &error),
+    };
+    let queue = if let Route::Queue(queue) = &route { Some(queue) } else { None };
+    let label = Label::new(arguments.name(), queue.is_none() || arguments.goes_alone());
+    let (call, permit) = Call::staging(Slot::new(label));
+    let blocker = Blocker::first(call.clone(), route.venue());
+    let take_place = || queue.into_iter().for_each(|queue| queue.push(call.clone()));
+    arguments.objects.claim(Some(&blocker), take_place);
     // After the push, so that a shutdown either waits for the call or is seen here.
-    if let Some(line) = line.filter(|line| !line.sink.is_open() || line.sink.is_dead()) {
-        task.fail_if_waiting(
-            line.sink.death().context(format_args!("`{}` did not run", name.text())),
-        );
+    if let Some(queue) = queue.filter(|queue| !queue.sink.is_open() || queue.sink.is_dead()) {
+        blocker.another().fail(blame::not_run(&queue.sink, call.name(), None));
+        context::stall_during_exit();
     }
-    arguments.after.iter().for_each(|event| task.depend_on(event));
-    task.unblock();
-    task
+    arguments.after.iter().for_each(|event| event.hold_up(&blocker));
+    permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
+    blocker.remove();
+    Pending::new(call, route)
+}
+
+fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result<Route> {
+    check_may_call("a call")?;
+    context::stall_during_exit();
+    arguments.failure.take().map_or(Ok(()), Err)?;
+    let route = match named_route(arguments)? {
+        Some(route) => route,
+        // The job keeps its place alive.
+        None => route::at(arguments.place.insert(route::implicit_target()?))?,
+    };
+    if let Route::Queue(queue) = &route {
+        queue.sink.driver.start()?;
+    }
+    arguments.copy_borrowed(returning).map(|()| route)
 }
 
 /// A call that fails at once. It still poisons what it was to write, when its turn comes.
-fn refuse(name: Name, handles: Option<Box<Handles>>, error: Error) -> Arc<Task> {
-    let task = Task::waiting(name, None, Job::new(None, Venue::Nowhere));
-    if let (Some(handles), Ok(())) = (handles, super::check_may_call("a call")) {
-        job::claim(&task, &handles.buffers, || ());
+#[cold]
+fn refuse(mut arguments: Arguments<'_>, error: &Error) -> Pending {
+    let name = arguments.name();
+    let error = error.in_call(name.text());
+    if may_call() {
+        arguments.objects.claim(None, || ());
+        arguments.objects.release(Some(&error));
     }
-    task.end(Err(error));
-    task
-}
-
-fn own(name: Name, function: FunctionId, message: &mut Message<'_>, returning: &[&[u8]]) -> Work {
-    let parts = message.parts.drain(..).map(Part::into_owned).collect();
-    // The thread's vector may be far larger than this call, of which a million may wait.
-    let wasteful = message.misc.capacity() > 2 * message.misc.len();
-    let misc = if wasteful { message.misc.to_vec() } else { mem::take(&mut *message.misc) }.into();
-    let returning = returning.iter().map(|part| part.to_vec()).collect();
-    let record = crate::trace::if_wanted(name.text());
-    Work::Call(Queued { function, message: Message { misc, parts }, returning, record })
-}
-
-/// Makes one of the runtime's own calls, which even a closing sink takes.
-pub(super) fn run_internal(
-    line: &Arc<Line>,
-    function: FunctionId,
-    message: Message<'_>,
-) -> Result<Outcome> {
-    let mut outcome = Outcome::default();
-    match line.try_call(Borrowed { function, message: &message, returning: &[] }, &mut outcome) {
-        Some(result) => result.map(|()| outcome),
-        None => queue_internal(line, function, message).finish(),
-    }
-}
-
-pub(super) fn queue_internal(
-    line: &Arc<Line>,
-    function: FunctionId,
-    mut message: Message<'_>,
-) -> Arc<Task> {
-    let work = own(Name::Function(function), function, &mut message, &[]);
-    let job = Job::new(Some(work), Venue::Nowhere);
-    let task = Task::waiting(Name::Function(function), Some(line.clone()), job);
-    line.push(task.clone());
-    task.unblock();
-    task
+    arguments.into_job().finish(Some(&error));
+    Pending::refused(name, error)
 }

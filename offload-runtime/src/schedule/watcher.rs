@@ -1,14 +1,14 @@
-//! Waiting, on a thread or in a future, for the next of some tasks to end.
+//! Waiting, on a thread or in a future, for the next of some calls to end.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Condvar, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::task::{Observer, Task};
+use super::{cascade, pace};
 use crate::sync::{Lock, wait_while};
 
-/// Collects the labels of tasks as they end. Tasks refer to it weakly.
+/// Collects the indices of calls as they end. Their slots refer to it weakly.
 #[derive(Default)]
 pub(crate) struct Watcher {
     state: Mutex<State>,
@@ -23,34 +23,25 @@ struct State {
 }
 
 impl Watcher {
-    /// A watcher of one task.
-    pub(crate) fn of(task: &Task) -> Arc<Self> {
-        let watcher = Arc::<Self>::default();
-        watcher.watch(task, 0);
-        watcher
-    }
-
-    pub(crate) fn watch(self: &Arc<Self>, task: &Task, label: usize) {
-        if task.observe(Observer::Watcher(Arc::downgrade(self), label)).is_some() {
-            self.notify(label);
-        }
-    }
-
-    pub(super) fn notify(&self, label: usize) {
+    pub(super) fn notify(&self, index: usize) {
         let mut state = self.state.locked();
-        state.ended.push_back(label);
+        state.ended.push_back(index);
         let (waker, blocked) = (state.waker.take(), state.blocked);
         drop(state);
         if blocked {
             self.arrived.notify_one();
         }
         if let Some(waker) = waker {
-            waker.wake();
+            cascade::isolate(|| waker.wake());
         }
     }
 
-    /// The next label, if a task ends within `limit`.
+    /// The next index, if a call ends within `limit`.
     pub(crate) fn next(&self, limit: Duration) -> Option<usize> {
+        if let Some(index) = self.state.locked().ended.pop_front() {
+            return Some(index);
+        }
+        pace::recall_drivers();
         let mut state = self.state.locked();
         state.blocked = true;
         state = wait_while(&self.arrived, state, limit, |state| state.ended.is_empty());
@@ -58,8 +49,10 @@ impl Watcher {
         state.ended.pop_front()
     }
 
-    /// Ready from when the first task has ended.
-    pub(crate) fn poll(&self, context: &Context<'_>) -> Poll<()> {
+    /// Ready from when the first call has ended.
+    pub(super) fn poll(&self, context: &Context<'_>) -> Poll<()> {
+        pace::recall_drivers();
+        // Cloning and dropping a waker run the user's code, so both stay outside the lock.
         let waker = context.waker().clone();
         let mut state = self.state.locked();
         if !state.ended.is_empty() {

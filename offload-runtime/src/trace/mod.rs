@@ -2,6 +2,8 @@
 //!
 //! Whether a sink is traced is settled when it starts, so an untraced call pays one branch.
 
+#[cfg(feature = "tracing")]
+mod span;
 mod timeline;
 
 use std::ops::Range;
@@ -25,8 +27,9 @@ pub(crate) fn is_wanted() -> Result<bool> {
 static EVER_WANTED: AtomicBool = AtomicBool::new(false);
 
 /// The record of a call that has to wait, and may then go to a traced sink.
-pub(crate) fn if_wanted(function: &'static str) -> Option<Box<Record>> {
-    EVER_WANTED.load(Relaxed).then(|| Box::new(Record::new(function)))
+#[inline]
+pub(crate) fn if_wanted(function: impl FnOnce() -> &'static str) -> Option<Box<Record>> {
+    EVER_WANTED.load(Relaxed).then(|| Box::new(Record::new(function())))
 }
 
 /// A pipeline, as traces name it.
@@ -42,7 +45,7 @@ pub(crate) struct Record {
     made: u64,
     pub(crate) sending: Range<u64>,
     #[cfg(feature = "tracing")]
-    span: tracing::Span,
+    span: span::Span,
 }
 
 impl Record {
@@ -50,13 +53,13 @@ impl Record {
     pub(crate) fn new(function: &'static str) -> Self {
         let made = clock();
         #[cfg(feature = "tracing")]
-        let span = {
+        let span = span::Span::new(|| {
             use tracing::field::Empty;
             tracing::debug_span!(
                 target: "offload", "call", function, process = Empty, pipeline = Empty,
                 queued_ns = Empty, transfer_ns = Empty, run_ns = Empty,
             )
-        };
+        });
         Self {
             function,
             made,
@@ -95,7 +98,8 @@ impl Record {
         timeline::call(track, self.function, &phases, &run);
         #[cfg(feature = "tracing")]
         {
-            self.span.record("process", track.process).record("pipeline", track.pipeline);
+            self.span.record("process", track.process.into());
+            self.span.record("pipeline", track.pipeline.into());
             for (field, name) in
                 [("queued_ns", "queued"), ("transfer_ns", "transfer"), ("run_ns", "run")]
             {
@@ -106,6 +110,12 @@ impl Record {
     }
 }
 
+/// Records a reverse call from a traced sink, which began at `start` and has just ended.
+#[cold]
+pub(crate) fn reverse_call(function: &str, process: u32, start: u64) {
+    timeline::reverse_call(function, process, start..clock());
+}
+
 /// Records the move of part of a buffer to or from a sink.
 pub(crate) fn transfer<T>(
     direction: &'static str,
@@ -114,8 +124,10 @@ pub(crate) fn transfer<T>(
     work: impl FnOnce() -> T,
 ) -> T {
     #[cfg(feature = "tracing")]
-    let _span =
-        tracing::debug_span!(target: "offload", "buffer", direction, process, bytes).entered();
+    let work = || {
+        let span = || tracing::debug_span!(target: "offload", "buffer", direction, process, bytes);
+        span::Span::new(span).in_scope(work)
+    };
     let (start, result) = (clock(), work());
     timeline::transfer(direction, process, bytes, start..clock());
     result

@@ -103,6 +103,12 @@ pub(super) fn transfer(direction: &str, process: u32, bytes: usize, time: Range<
     });
 }
 
+pub(super) fn reverse_call(function: &str, process: u32, time: Range<u64>) {
+    with_timeline(|timeline| {
+        timeline.slice(process, format_args!("{function} in the source"), time, &[])
+    });
+}
+
 impl Timeline {
     fn slice(
         &mut self,

@@ -10,6 +10,7 @@ pub(crate) mod output;
 pub(crate) mod overflow;
 pub(crate) mod panics;
 mod signals;
+pub mod suspects;
 mod terminal;
 
 use std::ffi::CString;
@@ -19,7 +20,7 @@ use rustix::process::Signal;
 
 pub(crate) use entry::in_forked_children;
 pub use entry::is_in_main_executable;
-pub use output::{flush, parked};
+pub use output::flush;
 
 use crate::registry;
 use crate::wire::handshake::{Hello, Welcome};
@@ -70,7 +71,7 @@ pub fn prepare(hello: &Hello) -> Welcome {
     }
     let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
     signals::survive_broken_pipes();
-    overflow::install_handler();
+    overflow::install_handlers();
     panics::record_locations();
     let keys = if hello.wants_functions { registry::keys() } else { Vec::new() };
     let signatures = registry::functions().iter().map(|function| function.origin.signature);

@@ -11,14 +11,6 @@ unsafe extern "C" {
 /// How many calls are running.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
-/// Within a call that only waits: runs `wait` as if the call were not running.
-pub fn parked<T>(wait: impl FnOnce() -> T) -> T {
-    RUNNING.fetch_sub(1, Relaxed);
-    let result = wait();
-    RUNNING.fetch_add(1, Relaxed);
-    result
-}
-
 /// Flushes Rust's and C's standard output.
 #[inline]
 pub fn flush() {

@@ -1,4 +1,5 @@
-//! Reporting a stack overflow, which Rust does only in a process whose `main` ran.
+//! A sink's last act on a fatal signal: noting whose fault it is, and reporting a stack overflow, which
+//! Rust does only in a process whose `main` ran.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -13,16 +14,21 @@ thread_local! {
     static STACK_END: Cell<usize> = const { Cell::new(0) };
 }
 
-pub(super) fn install_handler() {
+pub(super) fn install_handlers() {
+    let fatal = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+    fatal.into_iter().for_each(install_handler);
+}
+
+fn install_handler(signal: c_int) {
     // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         // Leave a handler that a sanitizer or a library has set.
-        libc::sigaction(libc::SIGSEGV, ptr::null(), &mut action);
+        libc::sigaction(signal, ptr::null(), &mut action);
         if action.sa_sigaction == libc::SIG_DFL {
             action.sa_sigaction = on_fault as *const () as libc::sighandler_t;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESETHAND;
-            libc::sigaction(libc::SIGSEGV, &action, ptr::null_mut());
+            libc::sigaction(signal, &action, ptr::null_mut());
         }
     }
 }
@@ -33,7 +39,11 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut
     let end = STACK_END.get();
     // SAFETY: the kernel passes a valid `siginfo_t`, and both calls are async-signal-safe.
     unsafe {
-        if end != 0 && (*info).si_addr().addr().abs_diff(end) < GUARD {
+        // A signal that was sent to the whole process may land on any thread.
+        if (*info).si_code > 0 || (*info).si_code == libc::SI_TKILL {
+            super::suspects::blame_this_thread();
+        }
+        if signal == libc::SIGSEGV && end != 0 && (*info).si_addr().addr().abs_diff(end) < GUARD {
             libc::write(libc::STDERR_FILENO, TEXT.as_ptr().cast(), TEXT.len());
         }
         // The default action is back, and takes effect when this returns.

@@ -1,10 +1,15 @@
 //! The content of a request and of its reply, whatever link carries them.
 //!
-//! A message is *misc data*, a byte string with no alignment, and any number of *parts*: large
-//! arrays that links carry without looking inside and deliver aligned to [`PART_ALIGN`].
+//! A message is *misc data*, a byte string with no alignment, and a *table* of what travels beside it.
+//! The table has a section for each kind of attachment, and misc data holds only indices into those.
+//!
+//! - *Parts* are large arrays, which links carry without looking inside and deliver aligned to
+//!   [`PART_ALIGN`].
+//! - [*Objects*](super::object) stay where they are, and only their names travel.
 
 use std::borrow::Cow;
 
+use super::object::ObjectName;
 use super::scratch::Scratch;
 
 /// COI's limit on misc data. More than this reaches a run function as one more buffer.
@@ -46,6 +51,45 @@ pub struct Message<'a> {
     pub misc: Scratch,
     /// The arrays that travel beside them, in order.
     pub parts: Vec<Part<'a>>,
+    /// The objects that they refer to.
+    pub objects: Vec<ObjectName>,
+}
+
+impl Message<'_> {
+    /// The bytes of each part.
+    #[inline]
+    pub fn part_bytes(&self) -> Vec<&[u8]> {
+        if self.parts.is_empty() {
+            Vec::new()
+        } else {
+            self.parts.iter().map(Part::bytes).collect()
+        }
+    }
+
+    /// Whether anything is attached to its misc data.
+    #[inline]
+    pub fn has_table(&self) -> bool {
+        !(self.parts.is_empty() & self.objects.is_empty())
+    }
+
+    /// Makes it empty, and keeps its memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.misc.clear();
+        // Clearing even an empty list of parts is a function call.
+        if self.has_table() {
+            self.parts.clear();
+            self.objects.clear();
+        }
+    }
+}
+
+/// A copy of `bytes`, if there is memory for one.
+pub fn try_copy(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).ok()?;
+    copy.extend_from_slice(bytes);
+    Some(copy)
 }
 
 /// How a call ended. For every status but `Done`, the reply's misc data is the reason, as text.

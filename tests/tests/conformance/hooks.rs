@@ -1,15 +1,17 @@
 //! `on_start` and `on_stop`. They do something only in the sinks whose `HOOKS` variable says so.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, thread};
 
-use offload::{ErrorKind, Place, Process, offload};
+use offload::{ErrorKind, Place, Pool, Process, offload};
 use offload_tests::{eventually, is_gone, source, succeed, tests};
 
 use crate::support::*;
 
 static PREFIX: OnceLock<String> = OnceLock::new();
+static STOPPING: AtomicBool = AtomicBool::new(false);
 
 #[offload(source)]
 fn configured_prefix() -> String {
@@ -30,6 +32,7 @@ fn set_up() -> Result<(), String> {
 #[offload::on_stop]
 fn clean_up() {
     if let Some(prefix) = PREFIX.get() {
+        STOPPING.store(true, SeqCst);
         assert_eq!(*prefix, configured_prefix());
         println!("{prefix} stopped");
     }
@@ -78,6 +81,43 @@ tests! {
 
     fn on_stop_runs_when_the_source_exits() {
         assert_eq!(stops(std::mem::forget), 1);
+    }
+
+    fn nothing_runs_after_on_stop_when_the_source_exits_while_a_thread_calls_a_pool() {
+        #[offload]
+        fn check() {
+            if STOPPING.load(SeqCst) {
+                println!("too late");
+            }
+        }
+        let mut command = source(|| {
+            let pool = Pool::builder().add(Process::builder(&engine()).env("HOOKS", "work"), 2);
+            let pool = pool.build().unwrap();
+            thread::spawn(move || loop {
+                check_call().on(&pool).run().unwrap();
+                thread::sleep(Duration::from_micros(100));
+            });
+            thread::sleep(A_WHILE);
+        });
+        for _ in 0..3 {
+            let (stdout, stderr) = succeed(&mut command);
+            assert!(stdout.contains("] stopped") && !stdout.contains("too late"), "{stdout}");
+            assert!(!stderr.contains("panicked"), "{stderr}");
+        }
+    }
+
+    fn an_exit_handler_can_call_a_pool_whose_processes_have_stopped() {
+        extern "C" fn handler() {
+            println!("the sum is {:?}", add_call(1, 2).run());
+        }
+        let (stdout, _) = succeed(&mut source(|| {
+            // SAFETY: the handler is a plain function.
+            unsafe { libc::atexit(handler) };
+            offload::set_default(Pool::new(&[engine()], 2).unwrap()).unwrap();
+        }));
+        // COI's library has been shut down by then.
+        let expected = if engine().to_string().starts_with("coi") { "Err(" } else { "Ok(3)" };
+        assert!(stdout.contains(&format!("the sum is {expected}")), "{stdout}");
     }
 
     fn on_stop_does_not_run_after_a_kill() {

@@ -26,3 +26,4 @@ mod signatures;
 mod slices;
 mod support;
 mod surroundings;
+mod timing;

@@ -1,8 +1,8 @@
 //! Memory follows what is live, and a shortage fails only the calls that meet it.
 
 use std::sync::Barrier;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use offload::{CallHandle, ErrorKind, Pipeline, Place, Process, UserEvent, offload};
 use offload_tests::{
@@ -78,17 +78,9 @@ fn memory() -> usize {
     (private_memory() + shared_memory() + memory_of_sink()) as usize / MIB
 }
 
-/// Runs `scenario` alone. It is left out on the slow engines, which share their link with `exec`.
-fn with_much_data(scenario: impl FnOnce()) {
-    let is_far = ["ssh", "slurm"].iter().any(|kind| engine().to_string().starts_with(kind));
-    if !is_far && env::var_os("OFFLOAD_IMAGE").is_none() {
-        alone(scenario);
-    }
-}
-
 /// Runs `work` in a source with 32 MiB to spare under each limit, whose sink must outlive that.
 fn short_of_memory(work: impl Fn()) {
-    with_much_data(|| {
+    alone(|| {
         let sink = pid();
         for resource in [Resource::As, Resource::Data] {
             // This starts the threads that the source needs.
@@ -120,7 +112,7 @@ tests! {
     }
 
     fn a_refused_result_gives_its_memory_back() {
-        with_much_data(|| {
+        alone(|| {
             let before = memory();
             leave_room(Resource::As, 32 << 20);
             fails(bytes_call(LARGE, 0).run().map(drop), ErrorKind::Limit, &[]);
@@ -154,7 +146,7 @@ tests! {
 
     fn unread_results_hold_only_their_own_memory() {
         const LEN: usize = 256 << 10;
-        with_much_data(|| {
+        alone(|| {
             let (before, mut unread) = (memory(), Vec::new());
             let count = if on_local() { 1000 } else { 200 };
             let mut read_most = |(index, call): (usize, CallHandle<'static, Vec<u8>>)| {
@@ -177,7 +169,7 @@ tests! {
     }
 
     fn an_unread_result_outlives_its_pipeline_and_its_process() {
-        with_much_data(|| {
+        alone(|| {
             let (before, process) = (memory(), process());
             let pipeline = Pipeline::new(&process).unwrap();
             assert_eq!(pipeline.install(|| bytes(32 * MIB, 1)).len(), 32 * MIB);
@@ -193,7 +185,7 @@ tests! {
     }
 
     fn the_memory_of_one_large_call_returns_while_smaller_ones_go_on() {
-        with_much_data(|| {
+        alone(|| {
             let before = memory();
             assert_eq!(echo(&vec![1; 48 * MIB]).len(), 48 * MIB);
             eventually(SOON, "memory returns", || {

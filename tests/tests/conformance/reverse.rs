@@ -95,6 +95,32 @@ tests! {
         assert!(pass_on(&Buffer::zeroed(1).unwrap()).contains("plain values"));
     }
 
+    fn a_sink_cannot_have_the_source_run_what_is_not_marked_for_it() {
+        use offload::__private::*;
+        const fn origin(path: &'static str, version: &'static str) -> Origin {
+            Origin { path, version, line: 0, column: 0, signature: 0 }
+        }
+        static RAN: OnceLock<()> = OnceLock::new();
+        submit!(Function::new(origin("for_sinks", ""), 0, Side::Sink, |_, _| {
+            RAN.get_or_init(|| ());
+            Ok(())
+        }));
+        /// Asks as a stub would, but for any function.
+        #[offload]
+        fn ask_for_others() -> Vec<String> {
+            let ask = |origin| {
+                let call = Builder::new(Lookup::new(origin, 0).id());
+                let call = call.finish(return_value(probe::<()>().offload_result()), ());
+                format!("{:?}", run_in_source(call).unwrap_err())
+            };
+            [origin("for_sinks", ""), origin("Process::load_library", "builtin")].map(ask).into()
+        }
+        for error in ask_for_others() {
+            assert!(error.starts_with("Misuse") && error.contains("not marked"), "{error}");
+        }
+        assert!(RAN.get().is_none());
+    }
+
     fn a_sink_may_die_during_a_reverse_call() {
         let (process, gate) = (process(), Gate::new());
         let call = wait_at_call(gate).on(&process).spawn();

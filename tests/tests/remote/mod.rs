@@ -108,7 +108,7 @@ pub fn only_named_variables_cross(engines: impl FnOnce() -> String) {
         assert_eq!(seen("RUST_LOG").unwrap(), AWKWARD);
         assert_eq!(seen("RUST_BACKTRACE").unwrap(), "0");
         assert!(seen("PATH").is_some());
-        for name in ["FOO", "TWO_LINES", "OFFLOAD_ENGINES", "OFFLOAD_CARRIER", "OFFLOAD_SINK"] {
+        for name in ["FOO", "TWO_LINES", "OFFLOAD_ENGINES", "OFFLOAD_CANARY", "OFFLOAD_SINK"] {
             assert_eq!(seen(name), None, "{name}");
         }
     });

@@ -57,13 +57,13 @@ fn hoard() {
     }
 }
 
-fn a_killed_source_leaves_nothing(carrier: &str) {
+fn a_killed_source_leaves_nothing(transport: &str) {
     let mut source = source(|| {
         let sink = sink();
         let sleeper = start_sleeper_call().on(&sink).run().unwrap();
         announce_and_spin_call(sleeper).on(&sink).run().unwrap();
     });
-    let mut source = through(carrier, &mut source).stdout(Stdio::piped()).spawn().unwrap();
+    let mut source = through(transport, &mut source).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(source.stdout.take().unwrap()).lines().map(Result::unwrap);
     let line = lines.find(|line| line.starts_with("pids")).unwrap();
     let pids: Vec<u32> = line.split(' ').skip(1).map(|pid| pid.parse().unwrap()).collect();
@@ -130,10 +130,10 @@ tests! {
         succeed(through(RELAY, &mut source));
     }
 
-    fn a_time_limit_holds_though_the_carrier_is_frozen() {
+    fn a_time_limit_holds_though_the_transport_is_frozen() {
         let mut source = source(|| {
             let sink = sink();
-            freeze_carrier(&sink);
+            freeze_transport(&sink);
             let start = Instant::now();
             let call = nap_call(100_000).on(&sink).kill_after(Duration::from_millis(50));
             assert_eq!(call.run().unwrap_err().kind(), ErrorKind::TimedOut);

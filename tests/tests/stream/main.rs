@@ -1,6 +1,6 @@
 //! What only a byte stream can get wrong, tested on `emulate` for this machine's own target.
 //!
-//! That engine needs no emulator, and a script as its runner stands in for any carrier.
+//! That engine needs no emulator, and a script as its runner stands in for any transport.
 
 mod death;
 mod rig;

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use offload::{Engine, Process, offload};
 use offload_tests::{eventually, is_gone, signal_group, stat};
 
-/// A carrier that, like `ssh`, copies the stream and is not the sink's supervisor.
+/// A transport that, like `ssh`, copies the stream and is not the sink's supervisor.
 pub const RELAY: &str = r#"cat | "$@" | cat"#;
 
 pub fn triple() -> String {
@@ -40,8 +40,8 @@ pub fn folder() -> PathBuf {
 /// Has a source start its sinks through a shell script, whose arguments are the sink's command.
 pub fn through<'a>(script: &str, source: &'a mut Command) -> &'a mut Command {
     let folder = folder();
-    fs::write(folder.join("carrier"), script).unwrap();
-    source.current_dir(folder).env(runner_variable(), "sh carrier")
+    fs::write(folder.join("transport"), script).unwrap();
+    source.current_dir(folder).env(runner_variable(), "sh transport")
 }
 
 pub fn supervisor_of(sink: &Process) -> u32 {
@@ -53,8 +53,8 @@ pub fn expect_gone(pids: &[u32]) {
     eventually(Duration::from_secs(2), "they are gone", || pids.iter().copied().all(is_gone));
 }
 
-/// Stops every process of a sink's carrier, which leaves the stream open.
-pub fn freeze_carrier(sink: &Process) {
+/// Stops every process of a sink's transport, which leaves the stream open.
+pub fn freeze_transport(sink: &Process) {
     signal_group(stat(supervisor_of(sink), 2).unwrap().parse().unwrap(), libc::SIGSTOP);
 }
 

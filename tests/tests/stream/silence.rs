@@ -51,7 +51,7 @@ tests! {
             let sink = sink();
             let mut buffer = Buffer::<u8>::zeroed(1 << 20).unwrap();
             fill_call(&mut buffer).on(&sink).run().unwrap();
-            freeze_carrier(&sink);
+            freeze_transport(&sink);
             let start = Instant::now();
             let queued = add_call(1, 2).on(&sink).spawn();
             assert!(buffer.try_map(..).is_err());

@@ -1,4 +1,4 @@
-//! Carriers and images that do not lead to a sink, or do so noisily.
+//! Transports and images that do not lead to a sink, or do so noisily.
 
 use std::{env, fs};
 

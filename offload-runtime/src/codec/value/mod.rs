@@ -177,7 +177,7 @@ pub(crate) fn decode_as<'de, T: Serialize + ?Sized, D: Deserialize<'de> + Borrow
 }
 
 /// The same for a type that may have no `Serialize`. It refuses fields that are renamed one way only.
-#[inline]
+#[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn decode<'de, T: Deserialize<'de>>(input: &mut &'de [u8]) -> Result<T> {
     decode_with(input, |_, _| Err(Fault::new("that cannot be checked for this kind of parameter")))
 }

@@ -25,14 +25,14 @@ const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
 struct Processes {
     live: Vec<Arc<Process>>,
-    /// The number of the [`Turn`] that lasts now, and how many there have been.
-    turn: Option<u64>,
-    turns: u64,
+    /// The number of the [`CreationPermit`] that lasts now, and how many there have been.
+    permit: Option<u64>,
+    permits: u64,
     source_is_exiting: bool,
 }
 
 static PROCESSES: Mutex<Processes> =
-    Mutex::new(Processes { live: Vec::new(), turn: None, turns: 0, source_is_exiting: false });
+    Mutex::new(Processes { live: Vec::new(), permit: None, permits: 0, source_is_exiting: false });
 static CHANGED: Condvar = Condvar::new();
 
 /// To be held while a process is created, so that the source's exit misses none.
@@ -40,21 +40,22 @@ static CHANGED: Condvar = Condvar::new();
 /// It ends with the first of its clones. So it needs neither the thread in COI, which may hang, nor
 /// the one that waits for it, which may be in a signal handler that calls `exit`.
 #[derive(Clone)]
-pub(super) struct Turn(u64);
+pub(super) struct CreationPermit(u64);
 
-impl Drop for Turn {
+impl Drop for CreationPermit {
     fn drop(&mut self) {
-        PROCESSES.locked().turn.take_if(|turn| *turn == self.0);
+        PROCESSES.locked().permit.take_if(|permit| *permit == self.0);
         CHANGED.notify_all();
     }
 }
 
-pub(super) fn turn_to_create() -> Result<Turn> {
-    let mut all = wait_while(&CHANGED, PROCESSES.locked(), Duration::MAX, |all| all.turn.is_some());
+pub(super) fn permit_to_create() -> Result<CreationPermit> {
+    let mut all =
+        wait_while(&CHANGED, PROCESSES.locked(), Duration::MAX, |all| all.permit.is_some());
     if !all.source_is_exiting {
-        all.turns += 1;
-        all.turn = Some(all.turns);
-        return Ok(Turn(all.turns));
+        all.permits += 1;
+        all.permit = Some(all.permits);
+        return Ok(CreationPermit(all.permits));
     }
     drop(all);
     let_the_source_exit();
@@ -74,7 +75,7 @@ pub(super) fn before_the_library_is_unloaded() {
             return;
         }
         let processes =
-            wait_while(&CHANGED, PROCESSES.locked(), EXIT_LIMIT, |all| all.turn.is_some());
+            wait_while(&CHANGED, PROCESSES.locked(), EXIT_LIMIT, |all| all.permit.is_some());
         processes.live.iter().for_each(|process| process.kill(None));
         drop(wait_while(&CHANGED, processes, EXIT_LIMIT, |all| !all.live.is_empty()));
     }

@@ -5,34 +5,20 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::courier::{Courier, Scout, copy};
+use offload_sink::wire::object::ObjectName;
+
+use super::client::{Client, Prober, copy};
 use super::memory::Memory;
 use super::process::Process;
 use crate::Result;
-use crate::link::{BufferUse, Lane, Lost, Reply, Request};
-use crate::sync::{self, Lock, wait_while};
+use crate::link::parker::{Parker, time_until};
+use crate::link::{Lane, Lost, Reply, Request, Wait};
+use crate::sync::{self, Lock};
 
 const WINDOW: usize = 64;
-
-#[derive(Default)]
-pub(super) struct Bell {
-    rung: Mutex<bool>,
-    changed: Condvar,
-}
-
-impl Bell {
-    pub(super) fn ring(&self) {
-        *self.rung.locked() = true;
-        self.changed.notify_one();
-    }
-
-    pub(super) fn wait(&self) {
-        *wait_while(&self.changed, self.rung.locked(), Duration::MAX, |rung| !*rung) = false;
-    }
-}
 
 /// To and from the lane's thread.
 type Channels = (Sender<Copied>, Receiver<Result<Reply, Lost>>);
@@ -47,21 +33,21 @@ pub(super) struct CoiLane {
 
 struct Shared {
     process: Arc<Process>,
-    courier: Mutex<Courier>,
-    scout: Scout,
+    client: Mutex<Client>,
+    prober: Prober,
     memory: Arc<Memory>,
-    bell: Arc<Bell>,
+    driver: Arc<Parker>,
 }
 
 impl CoiLane {
     pub(super) fn new(
-        courier: Courier,
-        scout: Scout,
+        client: Client,
+        prober: Prober,
         memory: Arc<Memory>,
-        bell: Arc<Bell>,
+        driver: Arc<Parker>,
     ) -> Self {
-        let (process, courier) = (courier.process.clone(), Mutex::new(courier));
-        let shared = Arc::new(Shared { process, courier, scout, memory, bell });
+        let (process, client) = (client.process.clone(), Mutex::new(client));
+        let shared = Arc::new(Shared { process, client, prober, memory, driver });
         Self { shared, thread: None, with_thread: 0, replies: VecDeque::new() }
     }
 
@@ -71,7 +57,7 @@ impl CoiLane {
         sync::spawn("coi-lane", move || {
             for request in requests {
                 let _ = replies.send(request.lend(|request| shared.call(request)));
-                shared.bell.ring();
+                shared.driver.wake();
             }
         })?;
         Ok((to, from))
@@ -86,12 +72,11 @@ impl CoiLane {
     }
 
     /// Takes a reply from the thread, unless one is here already.
-    fn collect(&mut self, waits: bool) {
+    fn collect(&mut self, limit: Duration) {
         if let (true, 1.., Some((_, from))) =
             (self.replies.is_empty(), self.with_thread, &self.thread)
         {
-            let reply =
-                if waits { Some(from.recv().unwrap_or(Err(Lost))) } else { from.try_recv().ok() };
+            let reply = from.recv_timeout(limit).ok();
             self.with_thread -= usize::from(reply.is_some());
             self.replies.extend(reply);
         }
@@ -100,7 +85,7 @@ impl CoiLane {
 
 impl Shared {
     fn call(&self, request: &Request<'_>) -> Result<Reply, Lost> {
-        self.courier.locked().call(request, &self.memory, &self.scout)
+        self.client.locked().call(request, &self.memory, &self.prober)
     }
 }
 
@@ -122,27 +107,25 @@ impl Lane for CoiLane {
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<Option<Reply>, Lost> {
-        // No bell is heard after a death, and by then the thread waits for nothing.
-        self.collect(self.shared.process.life.death().is_some());
-        self.take()
-    }
-
-    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
-        self.collect(true);
-        *into = self.take()?.expect("a reply is awaited only for a request in flight");
-        Ok(())
+    fn receive(&mut self, into: &mut Reply, wait: Wait) -> Result<bool, Lost> {
+        self.collect(match wait {
+            // The driver has ended, and the thread waits for nothing any more.
+            _ if self.shared.process.life.death().is_some() => Duration::MAX,
+            Wait::Sleep(deadline) => time_until(deadline),
+            _ => Duration::ZERO,
+        });
+        Ok(self.take()?.map(|reply| *into = reply).is_some())
     }
 
     fn arm(&mut self) {
-        self.collect(false);
+        self.collect(Duration::ZERO);
         if !self.replies.is_empty() {
-            self.shared.bell.ring();
+            self.shared.driver.wake();
         }
     }
 
     fn trim(&mut self) -> bool {
-        self.shared.courier.locked().trim()
+        self.shared.client.locked().trim()
     }
 }
 
@@ -153,7 +136,7 @@ struct Copied {
     misc: Vec<u8>,
     parts: Vec<Vec<u8>>,
     returning: Vec<Vec<u8>>,
-    buffers: Vec<BufferUse>,
+    objects: Vec<ObjectName>,
 }
 
 impl Copied {
@@ -165,7 +148,7 @@ impl Copied {
             misc: copy(request.misc)?,
             parts: copy_all(request.parts)?,
             returning: copy_all(request.returning)?,
-            buffers: request.buffers.to_vec(),
+            objects: request.objects.to_vec(),
         })
     }
 
@@ -177,7 +160,7 @@ impl Copied {
             misc: &self.misc,
             parts: &Vec::from_iter(self.parts.iter().map(Vec::as_slice)),
             returning: &Vec::from_iter(self.returning.iter().map(Vec::as_slice)),
-            buffers: &self.buffers,
+            objects: &self.objects,
         })
     }
 }

@@ -1,10 +1,11 @@
 //! The COI link, to a Xeon Phi through Intel's `libcoi_host.so.0`.
 //!
-//! [`process`], [`pipeline`] and [`buffer`] are safe forms of COI's objects, [`courier`] makes calls
+//! [`process`], [`pipeline`] and [`buffer`] are safe forms of COI's objects, [`client`] makes calls
 //! with them, and [`emulator`] holds all that only Intel's emulator needs.
 
 mod buffer;
-mod courier;
+mod channel;
+mod client;
 mod emulator;
 mod ending;
 mod interrupt;
@@ -17,50 +18,60 @@ mod results;
 mod start;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::channel::{Receiver, Sender};
 
 pub(crate) use library::card_count;
 pub(crate) use start::launch;
 
-use self::courier::{Courier, Scout};
-use self::lane::{Bell, CoiLane};
+use self::client::{Client, Prober};
+use self::lane::CoiLane;
 use self::memory::Memory;
 use self::pipeline::Function;
 use self::process::Process;
+use super::parker::Parker;
 use super::{Lane, Life, Link, RemoteMemory};
 use crate::Result;
 
 struct CoiLink {
     process: Arc<Process>,
     function: Function,
-    scout: Scout,
+    prober: Prober,
     memory: Arc<Memory>,
-    bell: Arc<Bell>,
+    driver: Arc<Parker>,
 }
 
 impl CoiLink {
-    fn new(process: Arc<Process>, function: Function, scout: Scout) -> Self {
-        let bell = Arc::<Bell>::default();
-        let last_ring = bell.clone();
-        process.life.on_end(move || last_ring.ring());
-        Self { memory: Arc::new(Memory::new(process.clone())), process, function, scout, bell }
+    fn new(process: Arc<Process>, function: Function, prober: Prober) -> Self {
+        let driver = Arc::default();
+        Self { memory: Arc::new(Memory::new(process.clone())), process, function, prober, driver }
     }
 }
 
 impl Link for CoiLink {
     fn open_lane(&self, thread: &ThreadSpec) -> Result<Box<dyn Lane>> {
-        let courier = Courier::new(self.process.clone(), self.function, thread.clone());
+        let client = Client::new(self.process.clone(), self.function, thread.clone());
         Ok(Box::new(CoiLane::new(
-            courier,
-            self.scout.clone(),
+            client,
+            self.prober.clone(),
             self.memory.clone(),
-            self.bell.clone(),
+            self.driver.clone(),
         )))
     }
 
-    fn wait_for_bell(&self) {
-        self.bell.wait();
+    fn open_channel(&self) -> (Sender, Box<dyn Receiver>) {
+        let client = || Client::new(self.process.clone(), self.function, ThreadSpec::default());
+        channel::open([client(), client()], &self.prober)
+    }
+
+    fn wait_for_wake(&self, deadline: Option<Instant>, _: bool) {
+        self.driver.park(deadline);
+    }
+
+    fn wake(&self) {
+        self.driver.wake();
     }
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
@@ -79,7 +90,7 @@ impl Link for CoiLink {
         self.process.kill(None);
     }
 
-    fn life(&self) -> &Life {
+    fn life(&self) -> &Arc<Life> {
         &self.process.life
     }
 }

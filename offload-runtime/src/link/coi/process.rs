@@ -86,7 +86,7 @@ pub(super) struct State {
 }
 
 pub(super) struct Process {
-    pub(super) life: Life,
+    pub(super) life: Arc<Life>,
     pub(super) handle: Handle<abi::Process>,
     pub(super) emulated: Option<Emulated>,
     pub(super) state: Mutex<State>,

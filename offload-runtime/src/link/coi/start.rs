@@ -16,7 +16,7 @@ use offload_sink::wire::coi::{Order, RUN_FUNCTION};
 use offload_sink::wire::handshake::Welcome;
 use offload_sink::wire::message::Status;
 
-use super::courier::{Courier, Scout};
+use super::client::{Client, Prober};
 use super::library::Coi;
 use super::pipeline::{self, Function};
 use super::process::{Process, Recipe};
@@ -54,11 +54,11 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
 
     // COI has no time limits, so a thread does all that may block. It then stays, to watch the sink.
     let ((created, creation), (greeted, greeting)) = (mpsc::sync_channel(0), mpsc::sync_channel(1));
-    let turn = ending::turn_to_create()?;
-    let (start, same_turn) = (Instant::now(), turn.clone());
+    let permit = ending::permit_to_create()?;
+    let (start, same_permit) = (Instant::now(), permit.clone());
     sync::spawn("coi-watcher", move || {
         let outcome = Process::create(coi, recipe);
-        drop(same_turn);
+        drop(same_permit);
         match outcome {
             Ok(process) if created.send(Ok(process.clone())).is_ok() => {
                 watch(&process, &hello, &greeted)
@@ -68,11 +68,11 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
         }
     })?;
     let process: Arc<Process> = receive(&creation, start, limit)?;
-    drop(turn);
+    drop(permit);
     let connect = || {
-        let (function, scout, reply) = receive(&greeting, start, limit)?;
+        let (function, prober, reply) = receive(&greeting, start, limit)?;
         let welcome = welcome(&reply, &image)?;
-        let link = Box::new(CoiLink::new(process.clone(), function, scout));
+        let link = Box::new(CoiLink::new(process.clone(), function, prober));
         Ok(Connection { link, welcome, rebuild: image.rebuild_command() })
     };
     connect().inspect_err(|_| {
@@ -91,25 +91,25 @@ fn receive<T>(from: &Receiver<Result<T>>, start: Instant, limit: Duration) -> Re
 fn watch(
     process: &Arc<Process>,
     hello: &[u8],
-    greeted: &SyncSender<Result<(Function, Scout, Reply)>>,
+    greeted: &SyncSender<Result<(Function, Prober, Reply)>>,
 ) {
     let greet = || {
         let function = pipeline::find_function(process)?;
-        let mut courier = Courier::new(process.clone(), function, ThreadSpec::default());
-        let reply = courier.order(Order::Greet, hello)?;
-        let courier = Scout::new(courier.into());
-        let _ = greeted.send(Ok((function, courier.clone(), reply)));
-        Ok(courier)
+        let mut client = Client::new(process.clone(), function, ThreadSpec::default());
+        let reply = client.order(Order::Greet, hello)?;
+        let client = Prober::new(client.into());
+        let _ = greeted.send(Ok((function, client.clone(), reply)));
+        Ok(client)
     };
-    let courier = match greet() {
-        Ok(courier) => courier,
+    let client = match greet() {
+        Ok(client) => client,
         Err(error) => return drop(greeted.send(Err(process.explain(error)))),
     };
     let mut pinged = Instant::now();
     loop {
         let mut outcome = process.tidy(PING.saturating_sub(pinged.elapsed()));
         if pinged.elapsed() >= PING {
-            outcome = courier.locked().order(Order::Ping, &[]).map(drop);
+            outcome = client.locked().order(Order::Ping, &[]).map(drop);
             pinged = Instant::now();
         }
         if outcome.is_err_and(|error| error.kind() == ErrorKind::ProcessDied) {

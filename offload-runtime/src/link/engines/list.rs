@@ -1,7 +1,7 @@
 //! The grammar of `OFFLOAD_ENGINES`.
 
 use super::Kind;
-use super::remote::{Carrier, Destination, slurm};
+use super::remote::{Destination, RemoteCommand, slurm};
 use crate::link::coi;
 use crate::{Error, ErrorKind, Result};
 
@@ -60,12 +60,12 @@ fn parse_item(item: &str) -> Result<Vec<Kind>, String> {
         return Err("remove its NUL character".into());
     }
     let (keyword, rest) = item.split_once(':').unwrap_or((item, ""));
-    let on_node = |node| Kind::Remote(Carrier::Slurm(node));
+    let on_node = |node| Kind::Remote(RemoteCommand::Slurm(node));
     let kind = match (keyword.trim().to_ascii_lowercase().as_str(), rest.trim()) {
         ("local", "") => Kind::Local,
         ("emulate", triple) => Kind::Emulate(parse_triple(triple)?),
-        ("ssh", address) => Kind::Remote(Carrier::Ssh(Destination::parse(address)?)),
-        ("exec", command) => Kind::Remote(Carrier::Exec(parse_command(command)?)),
+        ("ssh", address) => Kind::Remote(RemoteCommand::Ssh(Destination::parse(address)?)),
+        ("exec", command) => Kind::Remote(RemoteCommand::Exec(parse_command(command)?)),
         ("slurm", "") => {
             let nodes = slurm::nodes().map_err(|error| error.to_string())?;
             return Ok(nodes.into_iter().map(on_node).collect());

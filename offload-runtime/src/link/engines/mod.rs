@@ -20,7 +20,7 @@ pub(crate) enum Kind {
     Local,
     /// Holds the target triple.
     Emulate(String),
-    Remote(remote::Carrier),
+    Remote(remote::RemoteCommand),
     /// Holds the card's number, if the item gave one.
     Coi(Option<u32>),
 }
@@ -37,7 +37,7 @@ impl Kind {
 
             Self::Emulate(triple) => emulate::launch(triple, launch),
 
-            Self::Remote(carrier) => remote::launch(carrier, launch),
+            Self::Remote(transport) => remote::launch(transport, launch),
 
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
         };
@@ -50,7 +50,7 @@ impl fmt::Display for Kind {
         match self {
             Self::Local => f.write_str("local"),
             Self::Emulate(triple) => write!(f, "emulate:{triple}"),
-            Self::Remote(carrier) => carrier.fmt(f),
+            Self::Remote(transport) => transport.fmt(f),
             Self::Coi(None) => f.write_str("coi"),
             Self::Coi(Some(card)) => write!(f, "coi:{card}"),
         }

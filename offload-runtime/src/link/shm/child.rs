@@ -13,7 +13,7 @@ use crate::sync::Lock;
 
 /// A sink that is being watched.
 pub(super) struct Child {
-    pub(super) life: Life,
+    pub(super) life: Arc<Life>,
     /// Taken to be reaped.
     unreaped: Mutex<Option<(link::Child, Arc<UnixStream>)>>,
     reason: Mutex<Option<&'static str>>,
@@ -24,7 +24,7 @@ impl Child {
     pub(super) fn monitor(process: link::Child, socket: Arc<UnixStream>) -> Arc<Self> {
         let (pid, parent) = (process.pid(), process.parent());
         let child = Arc::new(Self {
-            life: Life::default(),
+            life: Arc::default(),
             unreaped: Mutex::new(Some((process, socket))),
             reason: Mutex::default(),
         });

@@ -2,27 +2,29 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offload_sink::process::{Role, role};
-use offload_sink::wire::message::Status;
+use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::arena::Arena;
 use offload_sink::wire::shm::control::Control;
 use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
-use offload_sink::wire::shm::ring::{self, Bell, Content, Header, Ring, SLOTS};
+use offload_sink::wire::shm::ring::{self, Content, Doorbell, Header, INLINE, Ring, SLOTS};
 use offload_sink::wire::shm::spin::Spinner;
 use offload_sink::wire::shm::views::Views;
 use offload_sink::wire::shm::{Block, Lease};
 
 use super::LONGEST_SLEEP;
-use super::channel::{Channel, Files, with_room};
 use super::child::Child;
-use crate::link::{BufferUse, Lane, Lost, Received, Reply, Request};
+use super::socket::{ControlSocket, Files, with_room};
+use crate::link::parker::time_until;
+use crate::link::{Lane, Lost, Received, Reply, Request, Wait};
 use crate::{Error, ErrorKind, Result};
 
 /// With so many calls in flight, throughput matters more than the latency of one.
@@ -46,7 +48,7 @@ impl Sleeper {
     /// Called after the death is recorded. Either this sees the waiter's slot, or it sees the death.
     pub(super) fn interrupt(&self) {
         fence(SeqCst);
-        self.ring.slot(self.call.load(SeqCst)).signal.interrupt();
+        self.ring.slot(self.call.load(SeqCst)).futex.interrupt();
     }
 }
 
@@ -61,9 +63,9 @@ pub(super) struct ShmLane {
     requests: Arena,
     replies: Views,
     child: Arc<Child>,
-    bell: Arc<Bell>,
-    channel: Arc<Channel>,
-    /// The ring's range. The channel takes it over when the lane closes.
+    doorbell: Arc<Doorbell>,
+    control: Arc<ControlSocket>,
+    /// The ring's range. The socket takes it over when the lane closes.
     lease: Option<Lease>,
 }
 
@@ -72,7 +74,7 @@ impl ShmLane {
         sleeper: Arc<Sleeper>,
         lease: Lease,
         files: Files,
-        channel: Arc<Channel>,
+        control: Arc<ControlSocket>,
         child: Arc<Child>,
     ) -> Self {
         Self {
@@ -85,37 +87,58 @@ impl ShmLane {
             requests: Arena::new(files.requests),
             replies: Views::new(files.replies),
             child,
-            bell: channel.bell.clone(),
-            channel,
+            doorbell: control.doorbell.clone(),
+            control,
             lease: Some(lease),
         }
     }
 
     #[inline(never)]
     fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
-        let words = |buffer: &BufferUse| [buffer.id, buffer.len, buffer.writes.into()];
-        let buffers: Vec<_> = request.buffers.iter().map(words).collect();
-        let Request { misc, parts, returning, .. } = request;
-        let mut write = || packet::write(&mut self.requests, misc, parts, returning, &buffers);
+        let Request { misc, parts, returning, objects, .. } = request;
+        let mut write = || packet::write(&mut self.requests, misc, parts, returning, objects);
         let written = write()
             .or_else(|_| {
                 self.replies.clear();
                 with_room(write)
             })
             .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
-        self.put(request.function, request.cancellable, Content::Packet, &written.words);
+        let header = Header::new(request.function, Content::Packet);
+        self.put(Header { cancellable: request.cancellable, ..header }, &written.words);
         self.spinner.expect_work_on(written.size);
         self.packets.push_back((self.sent - 1, written));
         Ok(())
     }
 
+    /// Sends a request that has no parts, if it fits a slot.
+    #[inline(never)]
+    fn send_inline(
+        &mut self,
+        function: u32,
+        misc: &[u8],
+        objects: &[ObjectName],
+        cancellable: bool,
+    ) -> bool {
+        let mut room = [0; INLINE];
+        let bytes = ring::pack_inline(objects, misc, &mut room);
+        bytes
+            .is_some_and(|bytes| self.put_inline(function, bytes, objects.len() as u8, cancellable))
+    }
+
     #[inline(always)]
-    fn put(&mut self, code: u32, cancellable: bool, content: Content, bytes: &[u8]) {
+    fn put_inline(&mut self, function: u32, bytes: &[u8], objects: u8, cancellable: bool) -> bool {
+        let Some(content) = Content::inline(bytes) else { return false };
+        self.put(Header { cancellable, objects, ..Header::new(function, content) }, bytes);
+        true
+    }
+
+    #[inline(always)]
+    fn put(&mut self, header: Header, bytes: &[u8]) {
         let streaming = self.sent - self.received >= STREAMING_DEPTH;
         if streaming {
             self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
         }
-        let header = Header { cancellable, streaming, ..Header::new(code, content) };
+        let header = Header { streaming, ..header };
         if self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes) {
             self.call_for_a_thread();
         }
@@ -126,7 +149,7 @@ impl ShmLane {
     #[cold]
     fn call_for_a_thread(&self) {
         // If this is held up, the sink looks within a second anyway.
-        let _ = self.channel.send(&Control::Attend);
+        let _ = self.control.send(&Control::Attend);
     }
 
     /// Takes the oldest reply, whose stamp has been seen.
@@ -169,16 +192,20 @@ impl ShmLane {
             Ok(packet) => packet,
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return self.garbage(),
             Err(error) => {
-                *into = no_room(format!("the source cannot map the result: {error}"));
+                *into = Reply::failure(
+                    Status::Limit,
+                    format!("the source cannot map the result: {error}"),
+                );
                 return Ok(());
             }
         };
         let (mut misc, len) = (Scratch::default(), packet.misc().size());
         if misc.try_reserve_exact(len).is_err() {
             packet.block.give_back();
-            *into = no_room(format!(
-                "the source has no memory for a result of {len} bytes; return less"
-            ));
+            *into = Reply::failure(
+                Status::Limit,
+                format!("the source has no memory for a result of {len} bytes; return less"),
+            );
             return Ok(());
         }
         packet.misc().append_to(&mut misc);
@@ -188,7 +215,7 @@ impl ShmLane {
             let loan = Arc::new(Loan(packet.block.clone()));
             into.parts.extend(packet.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
         }
-        into.misc = misc.into();
+        (into.misc, into.objects) = (misc.into(), packet.objects);
         Ok(())
     }
 
@@ -199,22 +226,27 @@ impl ShmLane {
         Err(Lost)
     }
 
-    #[cold]
-    fn sleep_for_reply(&mut self, into: &mut Reply) -> Result<(), Lost> {
+    /// Returns whether the reply has come by the deadline.
+    #[inline(never)]
+    fn sleep(&mut self, deadline: Option<Instant>) -> Result<bool, Lost> {
         while !self.has_reply()? {
+            let limit = time_until(deadline).min(LONGEST_SLEEP);
+            if limit.is_zero() {
+                return Ok(false);
+            }
             self.sleeper.call.store(self.received, SeqCst);
             fence(SeqCst);
             let dead = || self.child.life.death().is_some();
-            let signal = &self.sleeper.ring.slot(self.received).signal;
-            signal.sleep(ring::request_stamp(self.received), Some(LONGEST_SLEEP), dead);
+            let futex = &self.sleeper.ring.slot(self.received).futex;
+            futex.sleep(ring::request_stamp(self.received), Some(limit), dead);
         }
-        self.take(into)
+        Ok(true)
     }
 
     fn has_reply(&self) -> Result<bool, Lost> {
         // In this order, so that a reply that came before the death is seen.
         let dead = self.child.life.death().is_some();
-        match self.sleeper.ring.slot(self.received).signal.stamp() {
+        match self.sleeper.ring.slot(self.received).futex.stamp() {
             stamp if stamp == ring::reply_stamp(self.received) => Ok(true),
             _ if dead => Err(Lost),
             stamp if stamp == ring::request_stamp(self.received) => Ok(false),
@@ -229,46 +261,44 @@ impl Lane for ShmLane {
     }
 
     fn send(&mut self, request: &Request<'_>) -> Result<()> {
-        let misc_alone =
-            request.parts.is_empty() && request.returning.is_empty() && request.buffers.is_empty();
-        match Content::inline(request.misc).filter(|_| misc_alone) {
-            Some(content) => self.put(request.function, request.cancellable, content, request.misc),
-            None => self.send_packet(request)?,
+        let &Request { function, misc, objects, cancellable, .. } = request;
+        let no_parts = request.parts.is_empty() && request.returning.is_empty();
+        if no_parts && self.send_inline(function, misc, objects, cancellable) {
+            return Ok(());
         }
-        Ok(())
+        self.send_packet(request)
     }
 
-    fn send_small(&mut self, function: u32, misc: &[u8], cancellable: bool) -> bool {
-        let Some(content) = Content::inline(misc) else { return false };
-        self.put(function, cancellable, content, misc);
-        true
-    }
-
-    fn poll(&mut self) -> Result<Option<Reply>, Lost> {
-        if !self.has_reply()? {
-            return Ok(None);
+    fn send_small(&mut self, function: u32, message: &Message<'_>, cancellable: bool) -> bool {
+        match &message.objects[..] {
+            [] => self.put_inline(function, &message.misc, 0, cancellable),
+            objects => self.send_inline(function, &message.misc, objects, cancellable),
         }
-        let mut reply = Reply::default();
-        self.take(&mut reply).map(|()| Some(reply))
     }
 
-    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
-        let signal = &self.sleeper.ring.slot(self.received).signal;
-        if mem::take(&mut self.armed) {
-            signal.disarm(ring::request_stamp(self.received));
+    fn receive(&mut self, into: &mut Reply, wait: Wait) -> Result<bool, Lost> {
+        let futex = &self.sleeper.ring.slot(self.received).futex;
+        if self.armed && wait != Wait::No {
+            self.armed = false;
+            futex.disarm(ring::request_stamp(self.received));
         }
         let stamp = ring::reply_stamp(self.received);
-        if self.spinner.spin(|| signal.stamp() == stamp) {
-            self.take(into)
-        } else {
-            self.sleep_for_reply(into)
+        let has_come = match wait {
+            Wait::Spin => self.spinner.spin(|| futex.stamp() == stamp),
+            Wait::Moment => self.spinner.spin_for_a_moment(|| futex.stamp() == stamp),
+            Wait::No => self.has_reply()?,
+            Wait::Sleep(deadline) => self.sleep(deadline)?,
+        };
+        if has_come {
+            self.take(into)?;
         }
+        Ok(has_come)
     }
 
     fn arm(&mut self) {
         self.armed = true;
-        if !self.sleeper.ring.slot(self.received).signal.arm(ring::request_stamp(self.received)) {
-            self.bell.ring();
+        if !self.sleeper.ring.slot(self.received).futex.arm(ring::request_stamp(self.received)) {
+            self.doorbell.ring();
         }
     }
 
@@ -288,15 +318,9 @@ impl Drop for ShmLane {
         if self.child.life.death().is_none() {
             let (ring, close) = (&self.sleeper.ring, Header::new(0, Content::Close));
             ring.slot(self.sent).put(ring::request_stamp(self.sent), close, &[]);
-            self.channel.forget(&Control::ForgetRing(ring.0.offset()), self.lease.take());
+            self.control.forget(&Control::ForgetRing(ring.0.offset()), self.lease.take());
         }
     }
-}
-
-/// What stands for a reply that this process has no room for.
-#[cold]
-fn no_room(text: String) -> Reply {
-    Reply { status: Status::Limit, misc: text.into_bytes().into(), parts: Vec::new() }
 }
 
 /// A block of the sink's arena, which is given back when the last of its parts has been read.

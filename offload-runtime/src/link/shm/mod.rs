@@ -1,25 +1,30 @@
 //! The shared-memory link, to a child of this process.
 
-mod channel;
 mod child;
 mod lane;
+mod socket;
 mod start;
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
-use offload_sink::wire::shm::control::Control;
-use offload_sink::wire::shm::ring::{Bell, RING_BYTES, Ring};
+use offload_sink::process::suspects;
+use offload_sink::wire::channel::{Receiver, Sender};
+use offload_sink::wire::shm::control::{self, Control};
+use offload_sink::wire::shm::pipe::{self, Peer};
+use offload_sink::wire::shm::ring::{Doorbell, RING_BYTES, Ring};
 use offload_sink::wire::shm::spin::Spinner;
 use offload_sink::wire::shm::{Lease, Mapping, SharedFile, packet};
 
 pub(crate) use start::launch;
 
-use self::channel::{Channel, with_room};
 use self::child::Child;
 use self::lane::{ShmLane, Sleeper};
+use self::socket::{ControlSocket, with_room};
+use super::parker::time_until;
 use super::{Lane, Life, Link, RemoteMemory};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
@@ -47,30 +52,32 @@ pub(crate) fn allocate_buffer(len: usize) -> io::Result<(Mapping, Lease)> {
 
 struct ShmLink {
     child: Arc<Child>,
-    channel: Arc<Channel>,
+    control: Arc<ControlSocket>,
     sleepers: Arc<Mutex<Vec<Weak<Sleeper>>>>,
-    bell: Arc<Bell>,
-    bell_spinner: Mutex<Spinner>,
+    doorbell: Arc<Doorbell>,
+    doorbell_spinner: Mutex<Spinner>,
+    channel_is_open: AtomicBool,
     /// Lane zero, opened while the sink was still loading.
     first_lane: Arc<Mutex<Option<Box<dyn Lane>>>>,
 }
 
 impl ShmLink {
-    fn new(child: Arc<Child>, channel: Arc<Channel>) -> Self {
+    fn new(child: Arc<Child>, control: Arc<ControlSocket>) -> Self {
         let link = Self {
             child,
             sleepers: Arc::default(),
-            bell: channel.bell.clone(),
-            channel,
-            bell_spinner: Mutex::default(),
+            doorbell: control.doorbell.clone(),
+            control,
+            doorbell_spinner: Mutex::default(),
+            channel_is_open: AtomicBool::new(false),
             first_lane: Arc::default(),
         };
-        let (channel, first_lane) = (link.channel.clone(), link.first_lane.clone());
-        let (sleepers, bell) = (link.sleepers.clone(), link.bell.clone());
+        let (control, first_lane) = (link.control.clone(), link.first_lane.clone());
+        let (sleepers, doorbell) = (link.sleepers.clone(), link.doorbell.clone());
         link.child.life.on_end(move || {
             sleepers.locked().iter().filter_map(Weak::upgrade).for_each(|lane| lane.interrupt());
-            bell.signal().interrupt();
-            channel.end();
+            pipe::interrupt(&doorbell, control::CHANNEL_AT);
+            control.end();
             first_lane.locked().take();
         });
         link
@@ -84,29 +91,39 @@ impl Link for ShmLink {
         {
             return Ok(lane);
         }
-        let Some(files) = self.channel.files() else {
-            return Err(self.child.life.death().expect("only death ends the channel").error());
+        let Some(files) = self.control.files() else {
+            return Err(self.child.life.death().expect("only death closes the socket").error());
         };
-        self.channel.collect_receipts();
+        self.control.collect_receipts();
         let (ring, lease) = with_room(|| files.requests.lease(RING_BYTES)).map_err(|error| {
             Error::new(ErrorKind::Limit, format!("cannot make a pipeline: {error}"))
         })?;
-        if self.channel.send(&Control::OpenLane(ring.offset(), thread.clone())).is_err() {
-            self.channel.drain();
+        if self.control.send(&Control::OpenLane(ring.offset(), thread.clone())).is_err() {
+            self.control.drain();
         }
         let sleeper = Arc::new(Sleeper::new(Ring(ring)));
         let mut sleepers = self.sleepers.locked();
         sleepers.retain(|sleeper| sleeper.strong_count() > 0);
         sleepers.push(Arc::downgrade(&sleeper));
-        Ok(Box::new(ShmLane::new(sleeper, lease, files, self.channel.clone(), self.child.clone())))
+        Ok(Box::new(ShmLane::new(sleeper, lease, files, self.control.clone(), self.child.clone())))
     }
 
-    fn wait_for_bell(&self) {
-        let signal = self.bell.signal();
-        if !self.bell_spinner.locked().spin(|| signal.stamp() != Bell::QUIET) {
-            signal.sleep(Bell::QUIET, Some(LONGEST_SLEEP), || self.life().death().is_some());
+    fn open_channel(&self) -> (Sender, Box<dyn Receiver>) {
+        assert!(!self.channel_is_open.swap(true, Relaxed), "a link has one channel");
+        // SAFETY: this is the first time.
+        unsafe { pipe::open(&self.doorbell, control::CHANNEL_AT, ToSink(self.child.clone())) }
+    }
+
+    fn wait_for_wake(&self, deadline: Option<Instant>, spin: bool) {
+        let futex = self.doorbell.futex();
+        if !(spin && self.doorbell_spinner.locked().spin(|| futex.stamp() != Doorbell::QUIET)) {
+            futex.sleep(Doorbell::QUIET, Some(time_until(deadline).min(LONGEST_SLEEP)), || false);
         }
-        signal.publish(Bell::QUIET);
+        futex.publish(Doorbell::QUIET);
+    }
+
+    fn wake(&self) {
+        self.doorbell.ring();
     }
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
@@ -115,12 +132,12 @@ impl Link for ShmLink {
 
     fn forget_buffer(&self, id: u64) {
         let lease = buffer_file().ok().and_then(|file| file.lease_again(packet::buffer_offset(id)));
-        self.channel.forget(&Control::ForgetBuffer(id), lease);
+        self.control.forget(&Control::ForgetBuffer(id), lease);
     }
 
     fn close(&self) {
         // No later message will carry this one along.
-        if self.channel.send(&Control::Exit).is_err() {
+        if self.control.send(&Control::Exit).is_err() {
             self.kill();
         }
     }
@@ -129,8 +146,25 @@ impl Link for ShmLink {
         self.child.kill(None);
     }
 
-    fn life(&self) -> &Life {
+    fn life(&self) -> &Arc<Life> {
         &self.child.life
+    }
+
+    fn suspects(&self) -> Vec<u32> {
+        suspects::indices(control::board(&self.doorbell).suspects())
+    }
+}
+
+/// What the source's end of the channel knows of the sink.
+#[derive(Clone)]
+struct ToSink(Arc<Child>);
+
+impl Peer for ToSink {
+    const WRITES: usize = 1;
+    const LONGEST_SLEEP: Option<Duration> = Some(LONGEST_SLEEP);
+
+    fn is_gone(&self) -> bool {
+        self.0.life.death().is_some()
     }
 }
 

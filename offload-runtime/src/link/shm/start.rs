@@ -13,11 +13,11 @@ use offload_sink::process::descriptors;
 use offload_sink::wire::handshake::{MARKER, Welcome};
 use offload_sink::wire::shm::SharedFile;
 use offload_sink::wire::shm::control::{FIRST_BYTES, LINK_NAME, send_descriptors};
-use offload_sink::wire::shm::ring::Bell;
+use offload_sink::wire::shm::ring::Doorbell;
 use rustix::net::SendFlags;
 
-use super::channel::{Channel, Files};
 use super::child::Child;
+use super::socket::{ControlSocket, Files};
 use super::{ShmLink, buffer_file};
 use crate::link::image::{self, Image, Platform};
 use crate::link::{self, Connection, Launch, Link};
@@ -79,7 +79,7 @@ fn connect(
     image: &Image,
 ) -> io::Result<ShmLink> {
     let (requests, replies) = (Arc::new(SharedFile::create()?), Arc::new(SharedFile::create()?));
-    let bell = Bell(requests.allocate(FIRST_BYTES)?);
+    let doorbell = Doorbell(requests.allocate(FIRST_BYTES)?);
     let stderr = rustix::stdio::stderr();
     let descriptors = [requests.as_fd(), replies.as_fd(), buffer_file()?.as_fd(), stderr];
     let hello = launch.hello(!image.is_this_executable()).encode();
@@ -89,8 +89,8 @@ fn connect(
         // A program that has already ended is reported with its status and its last words.
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
-            let channel = Channel::new(socket.clone(), Files { requests, replies }, bell);
-            Ok(ShmLink::new(child.clone(), channel))
+            let control = ControlSocket::new(socket.clone(), Files { requests, replies }, doorbell);
+            Ok(ShmLink::new(child.clone(), control))
         }
     }
 }

@@ -6,21 +6,22 @@ use std::time::Duration;
 use std::{array, iter};
 
 use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::message::Message;
 use offload_sink::wire::stream::Allocator;
 
 use super::inbox::Inbox;
 use super::lane::StreamLane;
 use super::outbox::Outbox;
 use super::{Shared, Wires};
-use crate::link::{Death, Lane, Request};
+use crate::link::{Death, Lane, Reply, Request, Wait};
 
 /// How many calls each of the two lanes has in flight.
 const CALLS: usize = 2;
 
 /// Has a source read `stream`, which must fit a pipe, as all that its sink ever sends.
 ///
-/// The source has calls in flight on lanes 0 and 1, a read of two ranges under ticket 1, and a write
-/// under ticket 2. Returns how many replies it took, and the error that ended the stream.
+/// The source has calls in flight on lanes 0 and 1, a read of two ranges under transfer 1, and a write
+/// under transfer 2. Returns how many replies it took, and the error that ended the stream.
 ///
 /// # Panics
 /// If the source took more than it was owed, or than was sent.
@@ -32,7 +33,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     let mut inbox = Inbox::default();
     // A fuzzer takes even untouched address space for a huge allocation.
     inbox.allocator = Arc::new(Allocator::new(Some(1 << 20)));
-    let (output, killed, read_error, life) = Default::default();
+    let (output, killed, read_error, suspects, life) = Default::default();
     let (place, outbox) = (String::new(), Outbox::new(to_sink.into(), &wires));
     let link = Shared {
         place,
@@ -42,20 +43,13 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
         output,
         killed,
         read_error,
+        suspects,
         life,
     };
     let link = Arc::new(link);
 
-    let (misc, parts, returning, buffers) = Default::default();
-    let request = Request {
-        function: 0,
-        cancellable: false,
-        blocking: false,
-        misc,
-        parts,
-        returning,
-        buffers,
-    };
+    let message = Message::default();
+    let request = Request::new(0, &message, &[]);
     let mut lanes: [_; 2] = array::from_fn(|lane| {
         StreamLane::open(link.clone(), &ThreadSpec { lane: lane as u32, ..ThreadSpec::default() })
     });
@@ -76,7 +70,11 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     assert!(buffer.iter().step_by(2).all(|gap| *gap == [0; 4]), "a read left its ranges");
     let mut taken = 0;
     for lane in &mut lanes {
-        for (index, reply) in iter::from_fn(|| lane.poll().ok().flatten()).enumerate() {
+        let next = || {
+            let mut reply = Reply::default();
+            matches!(lane.receive(&mut reply, Wait::No), Ok(true)).then_some(reply)
+        };
+        for (index, reply) in iter::from_fn(next).enumerate() {
             assert!(index < CALLS, "a reply answers no call");
             assert!(reply.parts.iter().map(|part| part.len()).sum::<usize>() <= stream.len());
             reply.parts.iter().for_each(|part| part.copy_to(&mut vec![0; part.len()]));

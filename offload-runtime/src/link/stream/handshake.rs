@@ -8,14 +8,14 @@ use offload_sink::wire::handshake::Welcome;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use super::carrier::{Carrier, quote};
 use super::sigpipe::without_sigpipe;
+use super::transport::{Transport, quote};
 use crate::link::Launch;
 use crate::{Error, ErrorKind, Result};
 
-/// Sends `greeting` and waits for the answer. It gives the stream back, or reaps the carrier.
+/// Sends `greeting` and waits for the answer. It gives the stream back, or reaps the transport.
 pub(super) fn run(
-    carrier: &mut Carrier,
+    transport: &mut Transport,
     requests: OwnedFd,
     replies: OwnedFd,
     greeting: &[u8],
@@ -25,33 +25,34 @@ pub(super) fn run(
     let limit = Launch::time_limit()?;
     let deadline = Instant::now().checked_add(limit);
     let mut noise = Vec::new();
-    let mut exchange = Exchange { carrier, requests, replies, unsent: greeting, deadline };
+    let mut exchange = Exchange { transport, requests, replies, unsent: greeting, deadline };
     let error = match Welcome::read(&mut exchange, &mut noise) {
         Ok(welcome) => return Ok((welcome, exchange.requests, exchange.replies)),
         Err(error) => error,
     };
     drop(exchange);
-    let status = carrier.reap();
+    let status = transport.reap();
     if error.kind() == io::ErrorKind::Unsupported {
         let remedy = rebuild.map_or("rebuild it".to_owned(), |command| format!("run `{command}`"));
         let text = format!("the card executable for {place} is stale: {error}; {remedy}");
         return Err(Error::new(ErrorKind::StaleImage, text));
     }
-    Err(failure(carrier, &error, status, &noise, limit)
+    Err(failure(transport, &error, status, &noise, limit)
         .context(format!("cannot start a sink on {place}")))
 }
 
 fn failure(
-    carrier: &Carrier,
+    transport: &Transport,
     error: &io::Error,
-    carrier_status: Option<std::process::ExitStatus>,
+    transport_status: Option<std::process::ExitStatus>,
     noise: &[u8],
     limit: Duration,
 ) -> Error {
     const REMEDY: &str = "check that the executable is built from this program, and can run there";
-    let trailer = carrier.trailer.as_ref();
+    let trailer = transport.trailer.as_ref();
     let ended = error.kind() == io::ErrorKind::UnexpectedEof;
-    let status = trailer.map(|trailer| trailer.ending.status).or(carrier_status).filter(|_| ended);
+    let status =
+        trailer.map(|trailer| trailer.ending.status).or(transport_status).filter(|_| ended);
     let cause = match (error.kind(), status) {
         (io::ErrorKind::TimedOut, _) => {
             format!("it did not answer within {limit:?}; {REMEDY}, or raise OFFLOAD_START_TIMEOUT")
@@ -61,13 +62,13 @@ fn failure(
         _ => format!("{error}; {REMEDY}"),
     };
     let output = trailer.iter().flat_map(|trailer| &trailer.output).map(|(.., bytes)| &bytes[..]);
-    let printed: Vec<_> = [noise, carrier.said()].into_iter().chain(output).collect();
+    let printed: Vec<_> = [noise, transport.said()].into_iter().chain(output).collect();
     Error::with_status(ErrorKind::Launch, cause + &quote(&printed), status)
 }
 
-/// Reads the carrier's output, while it feeds its input and drains its standard error.
+/// Reads the transport's output, while it feeds its input and drains its standard error.
 struct Exchange<'a> {
-    carrier: &'a mut Carrier,
+    transport: &'a mut Transport,
     requests: OwnedFd,
     replies: OwnedFd,
     unsent: &'a [u8],
@@ -90,7 +91,7 @@ impl Read for Exchange<'_> {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 count => return Ok(count?),
             }
-            if self.carrier.trailer.is_some() {
+            if self.transport.trailer.is_some() {
                 return Ok(0);
             }
             if is_late {
@@ -100,7 +101,8 @@ impl Read for Exchange<'_> {
                 PollFd::new(&self.replies, PollFlags::IN),
                 PollFd::new(&self.requests, PollFlags::OUT),
             ];
-            self.carrier.listen(&fds[..if self.unsent.is_empty() { 1 } else { 2 }], self.deadline);
+            self.transport
+                .listen(&fds[..if self.unsent.is_empty() { 1 } else { 2 }], self.deadline);
             is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
         }
     }

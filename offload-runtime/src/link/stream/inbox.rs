@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
+use offload_sink::wire::channel::Endpoint;
 use offload_sink::wire::message::Status;
 use offload_sink::wire::stream::{
     Allocator, Frame, Header, Parts, Payload, Reader, malformed, read_body,
@@ -15,8 +15,9 @@ use super::Shared;
 use super::credit::Credit;
 use super::outbox::Outbox;
 use super::transfer::Transfers;
+use crate::link::parker::Parker;
 use crate::link::{Received, Reply};
-use crate::sync::{Lock, wait_while};
+use crate::sync::Lock;
 
 /// Whom a frame is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +29,8 @@ pub(super) enum Waiter {
 #[derive(Default)]
 pub(super) struct Inbox {
     state: Mutex<State>,
-    bell: Condvar,
+    pub(super) driver: Parker,
+    pub(super) channel: Arc<Endpoint>,
     pub(super) transfers: Transfers,
     pub(super) allocator: Arc<Allocator>,
 }
@@ -36,7 +38,6 @@ pub(super) struct Inbox {
 #[derive(Default)]
 struct State {
     lanes: HashMap<u32, Mailbox>,
-    rung: bool,
     closed: bool,
 }
 
@@ -83,21 +84,13 @@ impl Inbox {
         }
     }
 
-    /// Has a lane's next reply ring the bell. It rings now if fewer are owed than are `in_flight`.
+    /// Has a lane's next reply wake the driver. It does so now if fewer are owed than are `in_flight`.
     pub(super) fn arm(&self, lane: u32, in_flight: usize) {
         let mut state = self.state.locked();
         match state.lanes.get_mut(&lane) {
             Some(mailbox) if mailbox.credit.owed() >= in_flight => mailbox.armed = true,
-            _ => self.ring(&mut state),
+            _ => self.driver.wake(),
         }
-    }
-
-    /// Returns false if the link has ended.
-    pub(super) fn wait_for_bell(&self) -> bool {
-        let is_quiet = |state: &mut State| !state.rung && !state.closed;
-        let mut state = wait_while(&self.bell, self.state.locked(), Duration::MAX, is_quiet);
-        state.rung = false;
-        !state.closed
     }
 
     /// Wakes every waiter for good. No thread may be reading the stream any more.
@@ -105,15 +98,10 @@ impl Inbox {
         let mut state = self.state.locked();
         state.closed = true;
         state.lanes.clear();
-        self.ring(&mut state);
         drop(state);
+        self.channel.close();
         self.transfers.close();
         self.allocator.clear();
-    }
-
-    fn ring(&self, state: &mut State) {
-        state.rung = true;
-        self.bell.notify_all();
     }
 
     fn deliver(&self, lane: u32, reply: Reply, outbox: &Outbox) -> io::Result<()> {
@@ -125,7 +113,7 @@ impl Inbox {
         // A lane removes its mailbox before it drops the other end.
         let _ = mailbox.replies.send(reply);
         if std::mem::take(&mut mailbox.armed) {
-            self.ring(&mut state);
+            self.driver.wake();
         }
         Ok(())
     }
@@ -135,12 +123,11 @@ impl Inbox {
         from: &mut Reader,
         len: u64,
         status: Status,
-        parts: u32,
+        (parts, objects): (u32, u32),
     ) -> io::Result<Reply> {
-        let Some(payload) = Payload::read(from, len, parts, 0, &self.allocator)? else {
+        let Some(payload) = Payload::read(from, len, parts, objects, &self.allocator)? else {
             let text = format!("the source has no memory for a result of {len} bytes; return less");
-            let misc = text.into_bytes().into();
-            return Ok(Reply { status: Status::Limit, misc, parts: Vec::new() });
+            return Ok(Reply::failure(Status::Limit, text));
         };
         let all = Arc::new(payload.parts);
         let part = |index| Box::new(ReplyPart { all: all.clone(), index }) as Box<dyn Received>;
@@ -148,6 +135,7 @@ impl Inbox {
             status,
             misc: payload.misc.into(),
             parts: (0..parts as usize).map(part).collect(),
+            objects: payload.objects,
         })
     }
 }
@@ -175,19 +163,23 @@ impl Shared {
                 refusal.into_iter().for_each(|frame| self.tell(frame));
                 None
             }
-            Frame::Reply { lane, status, parts, after_output } => {
-                let reply = self.inbox.read_reply(reader, len, status, parts)?;
+            Frame::Reply { lane, status, parts, objects, after_output } => {
+                let reply = self.inbox.read_reply(reader, len, status, (parts, objects))?;
                 let reply = self.output.check(reply, after_output);
                 self.inbox.deliver(lane, reply, &self.outbox)?;
                 Some(Waiter::Lane(lane))
             }
-            Frame::Data { ticket } => {
-                self.inbox.transfers.read_piece(ticket, reader, len)?;
-                Some(Waiter::Transfer(ticket))
+            Frame::Channel { credit } => {
+                self.inbox.channel.deliver(&read_body(reader, len)?, credit)?;
+                None
             }
-            Frame::Done { ticket, refused } => {
-                self.inbox.transfers.finish(ticket, refused)?;
-                Some(Waiter::Transfer(ticket))
+            Frame::Data { transfer } => {
+                self.inbox.transfers.read_piece(transfer, reader, len)?;
+                Some(Waiter::Transfer(transfer))
+            }
+            Frame::Done { transfer, refused } => {
+                self.inbox.transfers.finish(transfer, refused)?;
+                Some(Waiter::Transfer(transfer))
             }
             _ => return Err(malformed(format!("{frame:?} is not for a source"))),
         })

@@ -1,8 +1,8 @@
-//! The thread that looks after a link: it sends queued frames and beats, listens to the carrier,
+//! The thread that looks after a link: it sends queued frames and beats, listens to the transport,
 //! and takes the link down.
 //!
 //! Every end goes the same way. Closing the stream tells the sink's supervisor to kill, signals
-//! deal with a carrier that does not pass that on, and the trailer tells how the sink ended.
+//! deal with a transport that does not pass that on, and the trailer tells how the sink ended.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use offload_sink::wire::stream::{Frame, beat_interval};
 use rustix::event::{PollFd, PollFlags};
 
-use super::carrier::{Carrier, quote};
+use super::transport::{Transport, quote};
 use super::{Shared, Wires};
 use crate::link::Death;
 use crate::{Result, sync};
@@ -27,16 +27,16 @@ const LINGER: Duration = Duration::from_millis(250);
 pub(super) struct Keeper {
     link: Arc<Shared>,
     wires: Arc<Wires>,
-    carrier: Carrier,
+    transport: Transport,
     link_timeout: Duration,
 }
 
 impl Keeper {
-    /// Starts the link's reader, and has the thread that started the carrier be its keeper.
+    /// Starts the link's reader, and has the thread that started the transport be its keeper.
     pub(super) fn start(
         link: Arc<Shared>,
         wires: Arc<Wires>,
-        carrier: Carrier,
+        transport: Transport,
         link_timeout: Duration,
     ) -> Result<()> {
         let (reading_link, reading_wires) = (link.clone(), wires.clone());
@@ -46,8 +46,8 @@ impl Keeper {
             let _ = reading_link.read_error.set(error);
             reading_wires.nudge_keeper();
         })?;
-        let parent = carrier.child.parent();
-        let keeper = Self { link, wires, carrier, link_timeout };
+        let parent = transport.child.parent();
+        let keeper = Self { link, wires, transport, link_timeout };
         parent.run(move || keeper.run(standby));
         Ok(())
     }
@@ -58,13 +58,14 @@ impl Keeper {
         let was_killed = self.link.killed.load(SeqCst);
         self.wires.stop.pull();
         self.link.outbox.close();
-        let carrier_status = self.carrier.reap();
+        let transport_status = self.transport.reap();
         let _ = standby.join();
 
-        let death = self.explain(was_killed, carrier_status);
-        let Self { link, wires, mut carrier, .. } = self;
-        let mut last_output = carrier.trailer.take().map_or(Vec::new(), |trailer| trailer.output);
-        drop((wires, carrier));
+        let death = self.explain(was_killed, transport_status);
+        let Self { link, wires, mut transport, .. } = self;
+        transport.trailer.iter().for_each(|trailer| _ = link.suspects.set(trailer.ending.suspects));
+        let mut last_output = transport.trailer.take().map_or(Vec::new(), |trailer| trailer.output);
+        drop((wires, transport));
         last_output.retain(|&(_, number, _)| !link.output.has_seen(number));
         for (to, number, bytes) in last_output {
             link.output.forward(to, number, &bytes, &link.killed);
@@ -76,7 +77,7 @@ impl Keeper {
     fn serve(&mut self) {
         let interval = beat_interval(self.link_timeout);
         let mut next_beat = Instant::now() + interval;
-        while !self.is_over() && self.carrier.trailer.is_none() {
+        while !self.is_over() && self.transport.trailer.is_none() {
             if Instant::now() >= next_beat {
                 // Queued bytes are as good as a beat.
                 if self.link.outbox.is_idle() {
@@ -110,15 +111,15 @@ impl Keeper {
 
     fn wait(&mut self, room: Option<PollFd<'_>>, deadline: Instant) {
         let nudge = PollFd::new(&self.wires.nudge, PollFlags::IN);
-        self.carrier.listen(&[nudge].into_iter().chain(room).collect::<Vec<_>>(), Some(deadline));
+        self.transport.listen(&[nudge].into_iter().chain(room).collect::<Vec<_>>(), Some(deadline));
         let _ = rustix::io::read(&self.wires.nudge, &mut [0; 8]);
     }
 
-    fn explain(&self, was_killed: bool, carrier_status: Option<ExitStatus>) -> Death {
+    fn explain(&self, was_killed: bool, transport_status: Option<ExitStatus>) -> Death {
         let place = &self.link.place;
-        let ending = self.carrier.trailer.as_ref().map(|trailer| trailer.ending);
+        let ending = self.transport.trailer.as_ref().map(|trailer| trailer.ending);
         let status = ending.map(|ending| ending.status);
-        let printed = || quote(&[self.carrier.said()]);
+        let printed = || quote(&[self.transport.said()]);
         let reason = match (self.link.read_error.get().map(|error| (error.kind(), error)), ending) {
             (Some((io::ErrorKind::InvalidData, error)), _) => {
                 format!("the sink on {place} sent garbage, and was killed: {error}")
@@ -137,7 +138,8 @@ impl Keeper {
                 return Death { status: Some(ExitStatus::from_raw(libc::SIGKILL)), reason: None };
             }
             _ => {
-                let how = carrier_status.map(|status| format!(": its command ended with {status}"));
+                let how =
+                    transport_status.map(|status| format!(": its command ended with {status}"));
                 format!("{place} disconnected{}{}", how.unwrap_or_default(), printed())
             }
         };

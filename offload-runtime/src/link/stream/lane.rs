@@ -2,16 +2,17 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::{Role, role};
-use offload_sink::wire::stream::{BufferName, Frame, Outgoing};
+use offload_sink::wire::stream::{Frame, Outgoing};
 
 use super::Shared;
 use super::inbox::Waiter;
 use super::outbox;
-use crate::link::{Lane, Lost, Reply, Request};
+use crate::link::parker::time_until;
+use crate::link::{Lane, Lost, Reply, Request, Wait};
 use crate::{Error, ErrorKind, Result};
 
 /// Enough calls to fill a link whose round trip is long.
@@ -68,12 +69,10 @@ impl Lane for StreamLane {
             cancellable: request.cancellable,
             parts: count(request.parts.len() + request.returning.len())?,
             returning: count(request.returning.len())?,
-            buffers: count(request.buffers.len())?,
+            objects: count(request.objects.len())?,
         };
         let parts = request.parts.iter().chain(request.returning).copied();
-        let buffers = request.buffers.iter();
-        let buffers = buffers.map(|used| (BufferName { id: used.id, len: used.len }, used.writes));
-        let outgoing = Outgoing::new(frame, request.misc, parts, buffers);
+        let outgoing = Outgoing::new(frame, request.misc, parts, request.objects);
         let mut slices = outgoing.slices();
         let len = slices.iter().map(|slice| slice.len() as u64).sum();
 
@@ -98,17 +97,24 @@ impl Lane for StreamLane {
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<Option<Reply>, Lost> {
-        match self.arrived.take().map_or_else(|| self.replies.try_recv(), Ok) {
-            Err(TryRecvError::Empty) => Ok(None),
-            reply => self.took(reply.ok()).map(Some),
-        }
-    }
-
-    fn wait(&mut self, into: &mut Reply) -> Result<(), Lost> {
-        let reply = self.arrived.take();
-        let reply = reply.or_else(|| self.link.receive(Waiter::Lane(self.id), &self.replies));
-        self.took(reply).map(|reply| *into = reply)
+    fn receive(&mut self, into: &mut Reply, wait: Wait) -> Result<bool, Lost> {
+        let reply = match (self.arrived.take(), wait) {
+            (Some(reply), _) => Some(reply),
+            (None, Wait::Sleep(None)) => self.link.receive(Waiter::Lane(self.id), &self.replies),
+            // A thread that read the stream itself could not keep a deadline.
+            (None, Wait::Sleep(deadline)) => {
+                match self.replies.recv_timeout(time_until(deadline)) {
+                    Err(RecvTimeoutError::Timeout) => return Ok(false),
+                    reply => reply.ok(),
+                }
+            }
+            (None, _) => match self.replies.try_recv() {
+                Err(TryRecvError::Empty) => return Ok(false),
+                reply => reply.ok(),
+            },
+        };
+        *into = self.took(reply)?;
+        Ok(true)
     }
 
     fn arm(&mut self) {

@@ -4,7 +4,6 @@
 //! through the [`inbox`]. Each link has two threads: one stands by to read what no caller does, and
 //! the [`keeper`] sends what had to be queued, beats, and ends the link.
 
-mod carrier;
 mod credit;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
@@ -16,32 +15,35 @@ mod outbox;
 mod output;
 mod sigpipe;
 mod transfer;
+mod transport;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
+use offload_sink::process::suspects::{self, Suspects};
 use offload_sink::process::{Role, descriptors, role};
+use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::handshake::Hello;
 use offload_sink::wire::stream::{Frame, Inlet, Intake, Stop};
 
-use self::carrier::Carrier;
 use self::inbox::Inbox;
 use self::keeper::Keeper;
 use self::lane::StreamLane;
 use self::outbox::Outbox;
 use self::output::Output;
 pub(super) use self::sigpipe::without_sigpipe;
+use self::transport::Transport;
 use super::launch::seconds_from_env;
 use super::{Child, Connection, Lane, Life, Link, RemoteMemory};
 use crate::{Error, ErrorKind, Result};
 
 /// Shakes hands with the sink that `child` is about to run, and reaps `child` whatever happens.
 ///
-/// `child` is a [carrier](Child::carrier). `place` names the engine in errors, and
+/// `child` is a [transport](Child::transport). `place` names the engine in errors, and
 /// `rebuild` is as in [`Connection`].
 pub(crate) fn connect(
     child: Child,
@@ -53,14 +55,14 @@ pub(crate) fn connect(
         let text = format!("cannot open a link to {place}: {error}; raise `ulimit -n`");
         Error::new(ErrorKind::Limit, text)
     };
-    let mut carrier = Carrier::new(child);
-    let (requests, replies) = carrier.take_stream().map_err(cannot)?;
+    let mut transport = Transport::new(child);
+    let (requests, replies) = transport.take_stream().map_err(cannot)?;
     let link_timeout = seconds_from_env("OFFLOAD_LINK_TIMEOUT", Duration::from_secs(30))?;
     let setup = Frame::Setup { link_timeout, one_output: output::is_one_file() };
     let greeting = [hello.encode(), setup.with_body(&[])].concat();
     let (welcome, requests, replies) =
-        handshake::run(&mut carrier, requests, replies, &greeting, rebuild.as_deref(), place)?;
-    carrier.child.note_sink(welcome.pid);
+        handshake::run(&mut transport, requests, replies, &greeting, rebuild.as_deref(), place)?;
+    transport.child.note_sink(welcome.pid);
 
     let wires = Arc::new(Wires::new(replies, link_timeout).map_err(cannot)?);
     let shared = Arc::new(Shared {
@@ -71,10 +73,11 @@ pub(crate) fn connect(
         output: Output::default(),
         killed: AtomicBool::new(false),
         read_error: OnceLock::new(),
-        life: Life::default(),
+        suspects: OnceLock::new(),
+        life: Arc::default(),
     });
     shared.output.probe().for_each(|refusal| shared.tell(refusal));
-    Keeper::start(shared.clone(), wires, carrier, link_timeout)?;
+    Keeper::start(shared.clone(), wires, transport, link_timeout)?;
     Ok(Connection { link: Box::new(StreamLink(shared)), welcome, rebuild })
 }
 
@@ -89,7 +92,9 @@ struct Shared {
     killed: AtomicBool,
     /// Why the stream could not be read further.
     read_error: OnceLock<io::Error>,
-    life: Life,
+    /// From the trailer.
+    suspects: OnceLock<Suspects>,
+    life: Arc<Life>,
 }
 
 struct Wires {
@@ -132,10 +137,20 @@ impl Link for StreamLink {
         Ok(Box::new(StreamLane::open(self.0.clone(), thread)))
     }
 
-    fn wait_for_bell(&self) {
-        if !self.0.inbox.wait_for_bell() {
-            self.0.death();
-        }
+    fn open_channel(&self) -> (Sender, Box<dyn Receiver>) {
+        let link = self.0.clone();
+        self.0.inbox.channel.open(move |bytes: &[u8], credit| {
+            let frame = Frame::Channel { credit }.with_body(bytes);
+            link.outbox.post_small(&mut [io::IoSlice::new(&frame)]);
+        })
+    }
+
+    fn wait_for_wake(&self, deadline: Option<Instant>, _: bool) {
+        self.0.inbox.driver.park(deadline);
+    }
+
+    fn wake(&self) {
+        self.0.inbox.driver.wake();
     }
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
@@ -157,8 +172,12 @@ impl Link for StreamLink {
         }
     }
 
-    fn life(&self) -> &Life {
+    fn life(&self) -> &Arc<Life> {
         &self.0.life
+    }
+
+    fn suspects(&self) -> Vec<u32> {
+        self.0.suspects.get().copied().map_or_else(Vec::new, suspects::indices)
     }
 }
 

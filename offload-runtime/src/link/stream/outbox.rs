@@ -37,7 +37,7 @@ struct State {
 
 enum Entry {
     Copy { bytes: Vec<u8>, sent: usize },
-    Turn(u64),
+    Sender(u64),
 }
 
 impl Outbox {
@@ -78,10 +78,10 @@ impl Outbox {
         let mut state = self.state.locked();
         state.turns += 1;
         let ours = state.turns;
-        state.queue.push_back(Entry::Turn(ours));
+        state.queue.push_back(Entry::Sender(ours));
         let state = wait_while(&self.moved, state, Duration::MAX, |state| {
             state.pipe.is_some()
-                && !matches!(state.queue.front(), Some(Entry::Turn(turn)) if *turn == ours)
+                && !matches!(state.queue.front(), Some(Entry::Sender(turn)) if *turn == ours)
         });
         let (Some(pipe), Some(wires)) = (state.pipe.clone(), self.wires.upgrade()) else { return };
         drop(state);
@@ -149,7 +149,7 @@ impl Outbox {
 
     fn call_next(&self, state: &State) {
         match (state.queue.front(), self.wires.upgrade()) {
-            (Some(Entry::Turn(_)), _) => self.moved.notify_all(),
+            (Some(Entry::Sender(_)), _) => self.moved.notify_all(),
             (Some(Entry::Copy { .. }), Some(wires)) => wires.nudge_keeper(),
             _ => {}
         }

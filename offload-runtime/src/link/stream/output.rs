@@ -83,8 +83,7 @@ impl Output {
         // A caller resumes a panic in silence, because the sink has usually printed it.
         let _ =
             write(Stdio::Err, format!("offload: {message}\n").as_bytes(), &AtomicBool::new(true));
-        let misc = format!("\n{message}").into_bytes().into();
-        Reply { status: Status::Panicked, misc, parts: Vec::new() }
+        Reply::failure(Status::Panicked, format!("\n{message}"))
     }
 
     fn refuse(&self, output: Stdio, error: &io::Error) -> Option<Frame> {
@@ -125,7 +124,7 @@ fn probe(fd: BorrowedFd<'_>) -> Result<(), Errno> {
 
 /// Writes one batch. Once `killed`, it drops what there is no room for.
 fn write(to: Stdio, mut bytes: &[u8], killed: &AtomicBool) -> io::Result<()> {
-    let (Some(_turn), fd) = (Turn::take(to, killed), descriptor(to)) else { return Ok(()) };
+    let (Some(_lock), fd) = (OutputLock::take(to, killed), descriptor(to)) else { return Ok(()) };
     without_sigpipe(|| {
         while !bytes.is_empty() {
             let wait = if killed.load(SeqCst) { Duration::ZERO } else { KILL_CHECK };
@@ -153,13 +152,13 @@ fn first_piece(bytes: &[u8]) -> &[u8] {
 }
 
 /// The right to write to an output, so that the batches of several sinks do not mix.
-struct Turn(Stdio);
+struct OutputLock(Stdio);
 
 /// Not a lock for each, because a wait for one must end when the sink is killed.
 static TAKEN: Mutex<[bool; 2]> = Mutex::new([false; 2]);
 static RETURNED: Condvar = Condvar::new();
 
-impl Turn {
+impl OutputLock {
     fn take(to: Stdio, killed: &AtomicBool) -> Option<Self> {
         loop {
             let is_taken = |taken: &mut [bool; 2]| taken[to as usize];
@@ -174,7 +173,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for OutputLock {
     fn drop(&mut self) {
         TAKEN.locked()[self.0 as usize] = false;
         RETURNED.notify_all();

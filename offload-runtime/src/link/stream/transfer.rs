@@ -17,14 +17,14 @@ use crate::link::{BufferUse, RemoteMemory};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
-/// The transfers that are under way, by ticket.
+/// The transfers that are under way, by id.
 #[derive(Default)]
 pub(super) struct Transfers(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     open: HashMap<u32, Transfer>,
-    last_ticket: u32,
+    last_id: u32,
     closed: bool,
 }
 
@@ -46,23 +46,23 @@ impl Transfers {
         let unfilled = into.filter(|bytes| !bytes.is_empty()).collect();
         let (ended, outcome) = mpsc::channel();
         let mut state = self.0.locked();
-        let mut ticket = state.last_ticket.wrapping_add(1);
-        while state.open.contains_key(&ticket) {
-            ticket = ticket.wrapping_add(1);
+        let mut id = state.last_id.wrapping_add(1);
+        while state.open.contains_key(&id) {
+            id = id.wrapping_add(1);
         }
-        state.last_ticket = ticket;
+        state.last_id = id;
         if !state.closed {
-            state.open.insert(ticket, Transfer { unfilled, ended });
+            state.open.insert(id, Transfer { unfilled, ended });
         }
-        (ticket, outcome)
+        (id, outcome)
     }
 
     /// Reads the body of a `Data` frame.
-    pub(super) fn read_piece(&self, ticket: u32, reader: &mut Reader, len: u64) -> io::Result<()> {
+    pub(super) fn read_piece(&self, id: u32, reader: &mut Reader, len: u64) -> io::Result<()> {
         let unasked = || malformed("it sent data that nobody asked for");
         let (mut pieces, mut left) = (Vec::new(), len as usize);
         let mut state = self.0.locked();
-        let unfilled = &mut state.open.get_mut(&ticket).ok_or_else(unasked)?.unfilled;
+        let unfilled = &mut state.open.get_mut(&id).ok_or_else(unasked)?.unfilled;
         while left > 0 {
             // SAFETY: the promise made to `begin`. Only the thread that is reading ends a transfer,
             // or `close` once no thread can, so the loan outlasts this function.
@@ -80,8 +80,8 @@ impl Transfers {
     }
 
     /// Acts on a `Done` frame. A refused write gets one for each piece, and only the first counts.
-    pub(super) fn finish(&self, ticket: u32, refused: bool) -> io::Result<()> {
-        let Some(transfer) = self.0.locked().open.remove(&ticket) else { return Ok(()) };
+    pub(super) fn finish(&self, id: u32, refused: bool) -> io::Result<()> {
+        let Some(transfer) = self.0.locked().open.remove(&id) else { return Ok(()) };
         if !refused && !transfer.unfilled.is_empty() {
             return Err(malformed("a transfer ended early"));
         }
@@ -121,12 +121,13 @@ impl RemoteMemory for Shared {
         }
         let name = BufferName { id: buffer.id, len: buffer.len };
         // SAFETY: no bytes are lent.
-        let (ticket, ended) = unsafe { self.inbox.transfers.begin(&mut []) };
+        let (id, ended) = unsafe { self.inbox.transfers.begin(&mut []) };
         // Small frames wait here, to share a system call.
         let mut batch = Vec::new();
         while let Some((at, piece)) = pieces.next() {
             let last = pieces.peek().is_none();
-            let header = Frame::Write { ticket, buffer: name, at, last }.header(piece.len() as u64);
+            let header =
+                Frame::Write { transfer: id, buffer: name, at, last }.header(piece.len() as u64);
             if !last && piece.len() <= SMALL && batch.len() < PIECE {
                 [&header, piece, &END_MARK].iter().for_each(|bytes| batch.extend_from_slice(bytes));
                 continue;
@@ -138,7 +139,7 @@ impl RemoteMemory for Shared {
             self.outbox.send(&mut [&batch[..], &header, piece, &END_MARK].map(IoSlice::new));
             batch.clear();
         }
-        self.outcome(self.receive(Waiter::Transfer(ticket), &ended), buffer)
+        self.outcome(self.receive(Waiter::Transfer(id), &ended), buffer)
     }
 
     fn read(&self, buffer: BufferUse, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
@@ -147,10 +148,10 @@ impl RemoteMemory for Shared {
             let wanted = ranges.iter().flat_map(|(at, into)| [*at, into.len() as u64]);
             let wanted: Vec<u8> = wanted.flat_map(u64::to_le_bytes).collect();
             // SAFETY: `receive` returns only with a value or a disconnection, and does not panic.
-            let (ticket, ended) = unsafe { self.inbox.transfers.begin(ranges) };
-            let request = Frame::Read { ticket, buffer: name }.with_body(&wanted);
+            let (id, ended) = unsafe { self.inbox.transfers.begin(ranges) };
+            let request = Frame::Read { transfer: id, buffer: name }.with_body(&wanted);
             self.outbox.send(&mut [IoSlice::new(&request)]);
-            self.outcome(self.receive(Waiter::Transfer(ticket), &ended), buffer)
+            self.outcome(self.receive(Waiter::Transfer(id), &ended), buffer)
         })
     }
 }

@@ -1,73 +1,131 @@
 //! Who may use a buffer, in the order in which they asked: readers together, a writer alone.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use crate::Error;
-use crate::schedule::task::Task;
+use crate::schedule::call::Blocker;
+use crate::schedule::object::Claim;
 
 #[derive(Default)]
 pub(super) struct Claims {
-    queue: VecDeque<Entry>,
-    /// The ticket of the first entry.
-    first: u64,
-    /// How many entries, from the first, have been granted.
-    granted: usize,
-    writers: usize,
+    /// The claims that have been granted.
+    readers: usize,
+    writer: bool,
+    /// The others, by number.
+    waiting: BTreeMap<u64, Waiting>,
+    next: u64,
+    /// How many of those are not readers.
+    waiting_writers: usize,
     /// Why the contents cannot be trusted.
     pub(super) poison: Option<Error>,
+    /// How many threads wait to map the buffer.
+    pub(super) sleepers: usize,
 }
 
-struct Entry {
-    /// Set while its task waits for it.
-    waiter: Option<Arc<Task>>,
-    writes: bool,
-    released: bool,
-    /// Poisons the buffer only once the earlier claims are gone, since those may still read it.
-    failure: Option<Error>,
+enum Waiting {
+    Reader(Option<Blocker>),
+    Writer(Option<Blocker>),
+    /// A writer that has failed. It poisons the buffer only in its turn, as earlier calls may still read it.
+    Poison(Error),
+}
+
+/// The blockers that a release sets free, for its caller to see to after the lock.
+#[derive(Default)]
+pub(super) struct Freed {
+    pub(super) granted: Vec<Blocker>,
+    _given_up: Option<Blocker>,
 }
 
 impl Claims {
-    /// Joins the queue, and blocks `task` unless the claim is granted at once. Returns its ticket.
-    pub(super) fn join(&mut self, task: &Arc<Task>, writes: bool) -> u64 {
-        let ticket = self.first + self.queue.len() as u64;
-        let at_once = self.granted == self.queue.len() && self.may_grant(writes);
-        if at_once {
-            self.granted += 1;
-        } else {
-            task.block();
+    /// Joins the users. A claim that must wait holds up the call of `waiter`.
+    #[inline]
+    pub(super) fn join(&mut self, writes: bool, waiter: Option<&Blocker>) -> Claim {
+        if self.waiting.is_empty() && self.try_grant(writes) {
+            return Claim::Granted;
         }
-        self.writers += usize::from(writes);
-        let waiter = (!at_once).then(|| task.clone());
-        self.queue.push_back(Entry { waiter, writes, released: false, failure: None });
-        ticket
+        let waiting = if writes { Waiting::Writer } else { Waiting::Reader };
+        self.next += 1;
+        self.insert(self.next, waiting(waiter.map(Blocker::another)));
+        Claim::Queued(self.next)
     }
 
-    /// Gives up a claim, granted or not. Returns the tasks to unblock.
-    pub(super) fn release(&mut self, ticket: u64, failure: Option<&Error>) -> Vec<Arc<Task>> {
-        let entry = &mut self.queue[(ticket - self.first) as usize];
-        entry.released = true;
-        entry.failure = failure.filter(|_| entry.writes).cloned();
-        let mut unblocked = Vec::from_iter(entry.waiter.take());
-        while let Some(entry) = self.queue.pop_front_if(|entry| entry.released) {
-            self.first += 1;
-            self.granted = self.granted.saturating_sub(1);
-            self.writers -= usize::from(entry.writes);
-            self.poison = self.poison.take().or(entry.failure);
+    /// Gives up a claim, granted or not.
+    #[inline]
+    pub(super) fn release(&mut self, writes: bool, claim: Claim, failure: Option<&Error>) -> Freed {
+        if failure.is_none() && self.waiting.is_empty() {
+            (self.writer, self.readers) = (false, self.readers - usize::from(!writes));
+            return Freed::default();
         }
-        while self.queue.get(self.granted).is_some_and(|next| self.may_grant(next.writes)) {
-            unblocked.extend(self.queue[self.granted].waiter.take());
-            self.granted += 1;
-        }
-        unblocked
+        self.release_among_others(writes, claim, failure)
     }
 
-    fn may_grant(&self, writes: bool) -> bool {
-        self.granted == 0 || !(writes || self.queue[0].writes)
+    fn release_among_others(
+        &mut self,
+        writes: bool,
+        claim: Claim,
+        failure: Option<&Error>,
+    ) -> Freed {
+        let (failure, mut freed) = (failure.filter(|_| writes).cloned(), Freed::default());
+        match claim {
+            Claim::Queued(number) if self.waiting.contains_key(&number) => {
+                freed._given_up = self.remove(number).ok().flatten();
+                failure.into_iter().for_each(|error| self.insert(number, Waiting::Poison(error)));
+                self.merge_poisons(number);
+            }
+            _ if writes => (self.writer, self.poison) = (false, self.poison.take().or(failure)),
+            _ => self.readers -= 1,
+        }
+        while let Some((&number, next)) = self.waiting.first_key_value() {
+            let is_its_turn = match next {
+                Waiting::Reader(_) => self.try_grant(false),
+                Waiting::Writer(_) => self.try_grant(true),
+                Waiting::Poison(_) => !self.writer && self.readers == 0,
+            };
+            match is_its_turn.then(|| self.remove(number)) {
+                Some(Ok(blocker)) => freed.granted.extend(blocker),
+                Some(Err(error)) => _ = self.poison.get_or_insert(error),
+                None => break,
+            }
+        }
+        freed
     }
 
     /// Whether the source must wait before it reads, or before it writes.
     pub(super) fn hold_up(&self, writes: bool) -> bool {
-        if writes { !self.queue.is_empty() } else { self.writers > 0 }
+        self.writer || self.waiting_writers > 0 || (writes && self.readers > 0)
+    }
+
+    fn try_grant(&mut self, writes: bool) -> bool {
+        let may = !self.writer && (!writes || self.readers == 0);
+        if may {
+            (self.writer, self.readers) = (writes, self.readers + usize::from(!writes));
+        }
+        may
+    }
+
+    /// Keeps only the first of the poisons that lie together at `number`, so that any number of cancelled
+    /// writers take no room.
+    fn merge_poisons(&mut self, number: u64) {
+        let is_poison = |(_, waiting): &(&u64, &Waiting)| matches!(waiting, Waiting::Poison(_));
+        let before = self.waiting.range(..number).next_back().filter(is_poison);
+        let run = before.into_iter().chain(self.waiting.range(number..).take_while(is_poison));
+        for later in Vec::from_iter(run.skip(1).map(|(&later, _)| later)) {
+            let _ = self.remove(later);
+        }
+    }
+
+    fn insert(&mut self, number: u64, waiting: Waiting) {
+        self.waiting_writers += usize::from(!matches!(waiting, Waiting::Reader(_)));
+        self.waiting.insert(number, waiting);
+    }
+
+    /// The blocker of a claim, or the error of a poison.
+    fn remove(&mut self, number: u64) -> Result<Option<Blocker>, Error> {
+        let waiting = self.waiting.remove(&number).expect("it was just seen");
+        self.waiting_writers -= usize::from(!matches!(waiting, Waiting::Reader(_)));
+        match waiting {
+            Waiting::Reader(blocker) | Waiting::Writer(blocker) => Ok(blocker),
+            Waiting::Poison(error) => Err(error),
+        }
     }
 }

@@ -1,75 +1,66 @@
 //! Buffers, untyped: ordered by their [`claims`], and kept coherent by their [`copies`].
 //!
-//! Two rules make the `unsafe` here sound. A task touches a buffer only while it has a claim on it.
-//! And bytes are fetched only into ranges that are stale at home, which nobody can have mapped.
+//! Two rules make the `unsafe` here sound. A call touches a buffer only while it has a claim on it, which
+//! it keeps while it is being staged, even if it is cancelled meanwhile. And bytes are fetched only into
+//! ranges that are stale at home, which nobody can have mapped.
 
 mod claims;
 mod copies;
 mod home;
 mod ranges;
 
-use std::collections::HashMap;
 use std::ops::Range;
+use std::slice;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use offload_sink::process::{Role, role};
-use offload_sink::wire::message::Layout;
+use offload_sink::wire::message::try_copy;
+use offload_sink::wire::object::{Access, ObjectId};
 
 use self::claims::Claims;
 use self::copies::Copies;
 use self::home::Home;
-use super::job::queue_local;
-use super::sink::{Hold, Sink};
-use super::task::{Name, Task};
-use super::workers::Workers;
+use super::call::Blocker;
+use super::context::check_may_call;
+use super::event::Event;
+use super::hold::Hold;
+use super::job::Blocking;
+use super::name::Name;
+use super::object::{Claim, Object, Table};
+use super::sink::{Evacuate, Sink};
+use super::workers::COPIERS;
+use super::{operation, pace};
 use crate::element::Element;
-use crate::link::{BufferUse, RemoteMemory};
 use crate::sync::{Lock, wait_while};
-use crate::{Error, Result};
-
-/// How much is converted at a time for a sink of another byte order.
-const SWAP_PIECE: usize = 1 << 20;
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Store {
     home: Home,
-    /// In bytes.
-    len: usize,
-    element: Element,
     claims: Mutex<Claims>,
     released: Condvar,
     /// Locked while data moves, and before `claims`.
     copies: Mutex<Copies>,
 }
 
-/// Whether getting a sink ready may block.
-#[derive(Clone, Copy)]
-pub(super) enum Patience<'a> {
-    None,
-    /// It may, for as long as the task still has its claims.
-    While(&'a dyn Fn() -> bool),
-}
-
 impl Store {
     pub(crate) fn zeroed(len: usize, element: Element) -> Result<Arc<Self>> {
-        let (home, copies) = (Home::zeroed(len)?, Mutex::new(Copies::zeroed(len)));
-        Ok(Arc::new(Self {
+        let home = Home::zeroed(len, element)?;
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             home,
-            len,
-            element,
             claims: Mutex::default(),
             released: Condvar::new(),
-            copies,
+            copies: Mutex::new(Copies::zeroed(len, this.clone())),
         }))
     }
 
-    /// Waits for the tasks that are in the way, and makes `range` current at home.
+    /// Waits for the calls that are in the way, and makes `range` current at home.
     ///
-    /// The bytes stay valid until a task that conflicts with the access is queued.
+    /// The bytes stay valid until a call that conflicts with the access is queued.
     pub(crate) fn map(&self, range: Range<usize>, writes: bool) -> Result<*mut [u8]> {
         self.wait_for_claims(writes)?;
         let mut copies = self.sound_copies(self.copies.locked())?;
-        copies.fetch(self, range.clone())?;
+        self.fetch(&mut copies, slice::from_ref(&range))?;
         if writes {
             copies.will_write(None, range.clone());
         }
@@ -79,38 +70,46 @@ impl Store {
     fn wait_for_claims(&self, writes: bool) -> Result<()> {
         // A reverse call may map what is ready, but not wait: it may be what the wait is for.
         if role() != Role::Source || self.claims.locked().hold_up(writes) {
-            super::check_may_call("waiting for a buffer")?;
-            let claims = self.claims.locked();
-            drop(wait_while(&self.released, claims, Duration::MAX, |claims| {
-                claims.hold_up(writes)
-            }));
+            check_may_call("waiting for a buffer")?;
+            pace::recall_drivers();
+            let mut claims = self.claims.locked();
+            claims.sleepers += 1;
+            wait_while(&self.released, claims, Duration::MAX, |it| it.hold_up(writes)).sleepers -=
+                1;
         }
         Ok(())
     }
 
     pub(crate) fn clear_poison(&self) -> Result<()> {
         self.wait_for_claims(true)?;
-        self.copies.locked().accept_losses(self.len);
+        self.copies.locked().accept_losses(self.home.len);
         self.claims.locked().poison = None;
         Ok(())
     }
 
-    /// Queues a write of `data` at byte `at`.
+    /// Writes `data` at byte `at`, or queues that and returns its event.
     ///
     /// # Safety
     /// Nothing that [`map`](Self::map) returned is still in use.
-    pub(crate) unsafe fn write(self: &Arc<Self>, at: usize, data: &[u8]) -> Arc<Task> {
-        const NAME: &str = "Buffer::write";
+    pub(crate) unsafe fn write(self: &Arc<Self>, at: usize, data: &[u8]) -> Result<Option<Event>> {
         if !self.claims.locked().hold_up(true) {
-            // SAFETY: no task has a claim, and the caller has no mapping.
-            let written = unsafe { self.overwrite(at, data) };
-            return Task::ended(Name::Other(NAME), written.map_err(|error| error.in_call(NAME)));
+            // SAFETY: no call has a claim, and the caller has no mapping.
+            return unsafe { self.overwrite(at, data) }.map(|()| None);
         }
-        let (store, data) = (self.clone(), data.to_vec());
-        // SAFETY: it runs with the claim of a writer.
-        let write =
-            move || unsafe { store.overwrite(at, &data) }.map_err(|error| error.in_call(NAME));
-        queue_local(NAME, &[self.used(true)], Workers::shared(), write)
+        let (store, len, data) = (self.clone(), data.len(), try_copy(data));
+        let write = move || {
+            let text =
+                format!("there was no memory to keep {len} bytes while it waited; use `map_mut`");
+            let data = data.ok_or_else(|| Error::new(ErrorKind::Limit, text))?;
+            // SAFETY: it runs with the claim of a writer.
+            unsafe { store.overwrite(at, &data) }
+        };
+        Ok(Some(operation::queue(
+            Name::BUFFER_WRITE,
+            table([(self, Access::Write)]),
+            &COPIERS,
+            write,
+        )))
     }
 
     /// Queues a copy of a range of another buffer to byte `at`.
@@ -122,33 +121,28 @@ impl Store {
         at: usize,
         from: &Arc<Self>,
         range: Range<usize>,
-    ) -> Arc<Task> {
-        const NAME: &str = "Buffer::copy_from";
+    ) -> Event {
         let (to, source) = (self.clone(), from.clone());
         let copy = move || {
-            source.sound_copies(source.copies.locked())?.fetch(&source, range.clone())?;
+            source.fetch(
+                &mut *source.sound_copies(source.copies.locked())?,
+                slice::from_ref(&range),
+            )?;
             // SAFETY: it runs with the claims of a writer of the one and a reader of the other.
             unsafe { to.overwrite(at, &*source.home.bytes(range)) }
         };
-        let copy = || copy().map_err(|error| error.in_call(NAME));
-        queue_local(NAME, &[self.used(true), from.used(false)], Workers::shared(), copy)
+        let objects = table([(self, Access::Write), (from, Access::Read)]);
+        operation::queue(Name::BUFFER_COPY, objects, &COPIERS, copy)
     }
 
     /// Queues the transfer of whatever is stale in a sink.
-    pub(crate) fn prefetch(self: &Arc<Self>, to: Arc<Hold>) -> Arc<Task> {
-        const NAME: &str = "Buffer::prefetch";
-        let (buffer, movers) = (self.used(false), to.0.movers.clone());
-        let transfer = move || match to.0.is_dead() {
-            true => Err(to.0.death()),
-            false => buffer.bring_to(&to.0, Patience::While(&|| true)).map(drop),
+    pub(crate) fn prefetch(self: &Arc<Self>, to: Arc<Hold>) -> Event {
+        let (store, workers) = (self.clone(), to.0.sink.transfers.clone());
+        let transfer = move || match &to.0.sink {
+            sink if sink.is_dead() => Err(sink.death()),
+            sink => store.bring_to(sink, Access::Read, Blocking::Allowed).map(drop),
         };
-        queue_local(NAME, &[self.used(false)], movers, move || {
-            transfer().map_err(|error| error.in_call(NAME))
-        })
-    }
-
-    pub(crate) fn used(self: &Arc<Self>, writes: bool) -> Use {
-        Use { store: self.clone(), writes }
+        operation::queue(Name::BUFFER_PREFETCH, table([(self, Access::Read)]), &workers, transfer)
     }
 
     /// # Safety
@@ -160,89 +154,94 @@ impl Store {
         Ok(())
     }
 
+    fn fetch(&self, copies: &mut Copies, ranges: &[Range<usize>]) -> Result<()> {
+        copies.fetch(&self.home, ranges).map_err(|loss| self.poison(loss))
+    }
+
     /// Passes the lock on, unless the buffer is poisoned or has just turned out to be.
     fn sound_copies<'a>(
         &self,
         mut copies: MutexGuard<'a, Copies>,
     ) -> Result<MutexGuard<'a, Copies>> {
-        copies.forget_the_dead(self.len).map_err(|loss| self.poison(loss))?;
-        self.check_poison().map(|()| copies)
-    }
-
-    fn check_poison(&self) -> Result<()> {
-        self.claims.locked().poison.as_ref().map_or(Ok(()), |cause| Err(poisoned(cause)))
+        copies.forget_the_dead(self.home.len).map_err(|loss| self.poison(loss))?;
+        self.check().map(|()| copies)
     }
 
     /// Poisons the buffer, and returns the error that its users now get.
     fn poison(&self, cause: Error) -> Error {
         poisoned(self.claims.locked().poison.get_or_insert(cause))
     }
-
-    /// Only the byte order of a buffer is converted, so that its ranges are the same everywhere.
-    fn check_crosses_to(&self, layout: Layout) -> Result<()> {
-        if layout == Layout::NATIVE
-            || self.element.size_in(layout)? == self.element.size_in(Layout::NATIVE)?
-        {
-            return Ok(());
-        }
-        let text = "a buffer of `usize` or `isize` cannot go to a sink of another pointer width; use `u64` or `u32`";
-        Err(Error::new(crate::ErrorKind::Encoding, text))
-    }
-
-    fn for_link(&self, writes: bool) -> BufferUse {
-        BufferUse { id: self.home.id(), len: self.len as u64, writes }
-    }
-
-    fn upload(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
-        let (memory, buffer) = (remote_memory(sink), self.for_link(true));
-        let lend = |range: &Range<usize>| {
-            // SAFETY: the range is current at home, and its writers wait for the lock on `copies`.
-            (range.start as u64, unsafe { &*self.home.bytes(range.clone()) })
-        };
-        let ranges: Vec<_> = ranges.iter().map(lend).collect();
-        if sink.layout.big_endian == Layout::NATIVE.big_endian {
-            return memory.write(buffer, &ranges);
-        }
-        let pieces = ranges
-            .iter()
-            .flat_map(|&(at, bytes)| (at..).step_by(SWAP_PIECE).zip(bytes.chunks(SWAP_PIECE)));
-        let (mut pieces, mut batch, mut batched) = (pieces.peekable(), Vec::new(), 0);
-        while let Some((at, piece)) = pieces.next() {
-            let mut piece = piece.to_vec();
-            self.element.swap(&mut piece);
-            batched += piece.len();
-            batch.push((at, piece));
-            if batched >= SWAP_PIECE || pieces.peek().is_none() {
-                memory.write(
-                    buffer,
-                    &Vec::from_iter(batch.iter().map(|(at, piece)| (*at, &piece[..]))),
-                )?;
-                (batch, batched) = (Vec::new(), 0);
-            }
-        }
-        Ok(())
-    }
-
-    fn download(&self, sink: &Sink, ranges: &[Range<usize>]) -> Result<()> {
-        let lend = |range: &Range<usize>| {
-            // SAFETY: the ranges are disjoint and stale at home, and the caller has locked `copies`.
-            (range.start as u64, unsafe { &mut *self.home.bytes(range.clone()) })
-        };
-        let mut ranges: Vec<_> = ranges.iter().map(lend).collect();
-        remote_memory(sink).read(self.for_link(false), &mut ranges)?;
-        if sink.layout.big_endian != Layout::NATIVE.big_endian {
-            ranges.iter_mut().for_each(|(_, bytes)| self.element.swap(bytes));
-        }
-        Ok(())
-    }
 }
 
-fn remote_memory(sink: &Sink) -> &dyn RemoteMemory {
-    sink.link.memory().expect("only a sink with memory of its own has a copy")
+fn table<const N: usize>(buffers: [(&Arc<Store>, Access); N]) -> Table {
+    let mut table = Table::default();
+    buffers.into_iter().for_each(|(store, access)| _ = table.push(store.clone(), access));
+    table
 }
 
 fn poisoned(cause: &Error) -> Error {
     cause.cancels("a buffer is poisoned until `clear_poison`")
+}
+
+impl Object for Store {
+    #[inline]
+    fn id(&self) -> ObjectId {
+        ObjectId::Buffer { id: self.home.id(), len: self.home.len as u64 }
+    }
+
+    #[inline]
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn claim(&self, access: Access, waiter: Option<&Blocker>) -> Claim {
+        self.claims.locked().join(access == Access::Write, waiter)
+    }
+
+    fn release(&self, access: Access, claim: Claim, failure: Option<&Error>) {
+        let mut claims = self.claims.locked();
+        let freed = claims.release(access == Access::Write, claim, failure);
+        let has_sleepers = { claims }.sleepers > 0;
+        if has_sleepers {
+            self.released.notify_all();
+        }
+        for blocker in freed.granted {
+            blocker.remove();
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.claims.locked().poison.as_ref().map_or(Ok(()), |cause| Err(poisoned(cause)))
+    }
+
+    /// Makes the buffer current in `sink`, and stale elsewhere if the call writes it.
+    fn bring_to(&self, sink: &Arc<Sink>, access: Access, blocking: Blocking) -> Result<bool> {
+        self.home.check_crosses_to(sink.layout)?;
+        let copies = match blocking {
+            Blocking::Forbidden => self.copies.try_lock().ok(),
+            Blocking::Allowed => Some(self.copies.locked()),
+        };
+        let Some(copies) = copies else { return Ok(false) };
+        let mut copies = self.sound_copies(copies)?;
+        let stale = copies.stale_in(&self.home, sink);
+        if !stale.is_empty() {
+            if blocking == Blocking::Forbidden {
+                return Ok(false);
+            }
+            self.fetch(&mut copies, &stale)?;
+            copies.update(&self.home, sink, &stale)?;
+        }
+        if access == Access::Write {
+            copies.will_write(Some(sink), 0..self.home.len);
+        }
+        Ok(true)
+    }
+}
+
+impl Evacuate for Store {
+    fn evacuate(&self, sink: &Sink) {
+        self.copies.locked().evacuate(&self.home, sink);
+    }
 }
 
 impl Drop for Store {
@@ -250,89 +249,9 @@ impl Drop for Store {
         if role() == Role::Source {
             let copies = self.copies.get_mut().unwrap_or_else(PoisonError::into_inner);
             copies.sinks().for_each(|sink| {
-                sink.buffers.0.locked().remove(&self.home.id());
+                sink.holdings().copies.remove(&self.home.id());
                 sink.link.forget_buffer(self.home.id());
             });
-        }
-    }
-}
-
-/// A task's use of a buffer.
-#[derive(Clone)]
-pub(crate) struct Use {
-    store: Arc<Store>,
-    writes: bool,
-}
-
-impl Use {
-    pub(super) fn claim(&self, task: &Arc<Task>) -> Claim {
-        Claim {
-            store: self.store.clone(),
-            ticket: self.store.claims.locked().join(task, self.writes),
-        }
-    }
-
-    pub(super) fn for_link(&self) -> BufferUse {
-        self.store.for_link(self.writes)
-    }
-
-    pub(super) fn check_poison(&self) -> Result<()> {
-        self.store.check_poison()
-    }
-
-    /// Makes the buffer current in `sink`, and stale elsewhere if this writes. Returns false if that
-    /// is beyond `patience`.
-    pub(super) fn bring_to(&self, sink: &Arc<Sink>, patience: Patience<'_>) -> Result<bool> {
-        let store = &self.store;
-        store.check_crosses_to(sink.layout)?;
-        let copies = match patience {
-            Patience::None => store.copies.try_lock().ok(),
-            // Asked under the lock, which whoever gets the claim next must also take.
-            Patience::While(wanted) => Some(store.copies.locked()).filter(|_| wanted()),
-        };
-        let Some(copies) = copies else { return Ok(false) };
-        let mut copies = store.sound_copies(copies)?;
-        if !copies.is_current_in(store, sink) {
-            if let Patience::None = patience {
-                return Ok(false);
-            }
-            copies.update(store, sink)?;
-        }
-        if self.writes {
-            copies.will_write(Some(sink), 0..store.len);
-        }
-        Ok(true)
-    }
-}
-
-/// A place in a buffer's queue.
-pub(super) struct Claim {
-    store: Arc<Store>,
-    ticket: u64,
-}
-
-impl Claim {
-    pub(super) fn release(self, failure: Option<&Error>) {
-        let unblocked = self.store.claims.locked().release(self.ticket, failure);
-        self.store.released.notify_all();
-        unblocked.iter().for_each(Task::unblock);
-    }
-}
-
-/// The buffers of which one sink has copies, by id.
-#[derive(Default)]
-pub(super) struct Visitors(Mutex<HashMap<u64, Weak<Store>>>);
-
-impl Visitors {
-    fn add(&self, store: &Arc<Store>) {
-        self.0.locked().insert(store.home.id(), Arc::downgrade(store));
-    }
-
-    /// Fetches what would be lost with `sink`.
-    pub(super) fn evacuate(&self, sink: &Sink) {
-        let stores = std::mem::take(&mut *self.0.locked());
-        for store in stores.values().filter_map(Weak::upgrade) {
-            store.copies.locked().evacuate(&store, sink);
         }
     }
 }

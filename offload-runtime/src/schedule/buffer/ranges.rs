@@ -23,6 +23,12 @@ impl Ranges {
         self.0.range(first..within.end).map(clip).filter(|range| !range.is_empty())
     }
 
+    /// Whether all of `range` is in the set.
+    pub(super) fn covers(&self, range: &Range<usize>) -> bool {
+        let around = self.0.range(..=range.start).next_back();
+        range.is_empty() || around.is_some_and(|(_, &end)| end >= range.end)
+    }
+
     /// The parts of `within` that are not.
     pub(super) fn missing(&self, within: Range<usize>) -> Vec<Range<usize>> {
         let mut from = within.start;
@@ -32,7 +38,7 @@ impl Ranges {
     }
 
     pub(super) fn insert(&mut self, Range { mut start, mut end }: Range<usize>) {
-        if start >= end {
+        if self.covers(&(start..end)) {
             return;
         }
         while let Some((&other_start, &other_end)) = self.0.range(..=end).next_back()
@@ -78,6 +84,7 @@ mod tests {
                         (present, missing),
                         (expected & mask(within), !expected & mask(within))
                     );
+                    assert_eq!(set.covers(within), missing == 0);
                 }
             }
         }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::{mem, ptr};
 
-use crate::function::{BufferBytes, Incoming};
+use crate::function::{Incoming, Object};
 use crate::wire::coi::{Answer, Body, Head, Packed};
 use crate::wire::message::{Layout, Message, PART_ALIGN, Part, Status};
+use crate::wire::object::{ObjectId, ObjectName};
 
 /// Stands for a buffer of no bytes, which COI does not have. Buffers begin at a page.
 const NO_BYTES: *mut [u8] = ptr::slice_from_raw_parts_mut(ptr::without_provenance_mut(4096), 0);
@@ -22,6 +23,7 @@ pub(super) struct Invocation {
     inline: Vec<u8>,
     inline_start: usize,
     buffers: Vec<*mut [u8]>,
+    objects: Vec<Object>,
     area: &'static mut [u8],
 }
 
@@ -42,7 +44,7 @@ impl Invocation {
         let inline_start = inline.as_ptr().addr().wrapping_neg() % PART_ALIGN;
         inline.resize(inline_start, 0);
         inline.extend_from_slice(body);
-        Some(Self { head, inline, inline_start, buffers, area })
+        Some(Self { head, inline, inline_start, buffers, objects: Vec::new(), area })
     }
 
     pub(super) fn request(&mut self) -> Option<Incoming<'_>> {
@@ -57,16 +59,17 @@ impl Invocation {
         // they do not overlap. A buffer that is written is named only once.
         unsafe {
             let body = Body::read(&*bytes)?;
-            let buffers = body.buffers.iter().map(|&(index, len, writes)| {
+            let objects = body.objects.iter().map(|&(words, index)| {
+                let name = ObjectName::from_words(words)?;
+                let ObjectId::Buffer { len, .. } = name.id else { return Some(Object::new(name)) };
                 let whole = index.map_or(Some(&NO_BYTES), |at| self.buffers.get(at as usize))?;
                 // COI may have rounded the length up.
-                Some(match writes {
-                    true => BufferBytes::Write((&mut **whole).get_mut(..len as usize)?),
-                    false => BufferBytes::Read((&**whole).get(..len as usize)?),
-                })
+                let len = usize::try_from(len).ok().filter(|&len| len <= whole.len())?;
+                Some(Object::with_memory(name, ptr::slice_from_raw_parts_mut(whole.cast(), len)))
             });
+            self.objects = objects.collect::<Option<_>>()?;
             Some(Incoming {
-                buffers: buffers.collect::<Option<_>>()?,
+                objects: &mut self.objects,
                 parts: body.parts.into_iter().map(|part| &*piece(part)).collect(),
                 returning: body.returning.into_iter().map(|part| &mut *piece(part)).collect(),
                 ..Incoming::new(Layout::NATIVE, &*piece(body.misc))
@@ -103,6 +106,6 @@ impl Invocation {
 }
 
 fn pack<'a>(message: &'a Message<'_>) -> Packed<'a> {
-    let parts: Vec<_> = message.parts.iter().map(Part::bytes).collect();
-    Packed::new(&message.misc, &parts, &[], Vec::new())
+    let objects = message.objects.iter().map(|object| (object.to_words(), None));
+    Packed::new(&message.misc, &message.part_bytes(), &[], objects.collect())
 }

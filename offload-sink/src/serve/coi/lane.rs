@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::invocation::{Invocation, Outcome};
-use super::{emulator, forward_output};
+use super::{channel, emulator, forward_output};
 use crate::function::fail;
 use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process::{self, memory_limit, overflow};
@@ -83,6 +83,11 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
                     to.send(invocation).ok().and_then(|()| from.recv().ok())??
                 }
             };
+            forward_output();
+        }
+        Order::Push => channel::push(invocation.request()?.misc)?,
+        Order::Pull => {
+            channel::pull(&mut outcome.message.misc)?;
             forward_output();
         }
         Order::Fetch => invocation.deliver(&unfetched?)?,

@@ -1,5 +1,6 @@
 //! The sink's end of the COI link. COI's own threads call [`offload_run`], and the main thread waits.
 
+mod channel;
 mod emulator;
 mod invocation;
 mod lane;
@@ -54,6 +55,7 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<Infallible> {
     }
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     initialize();
+    channel::install();
     // SAFETY: both take nothing, and are called once each, in the order that COI asks for.
     let code = unsafe {
         match (device.COIPipelineStartExecutingRunFunctions)() {

@@ -1,6 +1,6 @@
 //! The source's buffers, mapped when a call first names them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,7 +9,7 @@ use crate::wire::shm::{Mapping, SharedFile};
 
 pub(super) struct Buffers {
     file: SharedFile,
-    mapped: Mutex<HashMap<u64, Arc<Mapping>>>,
+    mapped: Mutex<BTreeMap<u64, Arc<Mapping>>>,
 }
 
 impl Buffers {

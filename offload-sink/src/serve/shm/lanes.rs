@@ -110,9 +110,9 @@ impl Unstarted {
     fn attend(mut self, shared: &Arc<Shared>) -> Option<Self> {
         loop {
             let slot = self.open.ring.slot(self.next_call);
-            let seen = slot.signal.stamp();
+            let seen = slot.futex.stamp();
             if seen != ring::request_stamp(self.next_call) {
-                if slot.signal.arm(seen) {
+                if slot.futex.arm(seen) {
                     return Some(self);
                 }
                 continue;

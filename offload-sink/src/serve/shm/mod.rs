@@ -6,6 +6,7 @@
 mod buffers;
 mod lane;
 mod lanes;
+mod objects;
 mod receipts;
 
 use std::fs::File;
@@ -20,11 +21,11 @@ use rustix::io::retry_on_intr;
 
 use self::lanes::Lanes;
 use self::receipts::Receipts;
-use crate::process::{self, descriptors, memory_limit};
+use crate::process::{self, descriptors, memory_limit, suspects};
 use crate::wire::handshake::Hello;
-use crate::wire::shm::SharedFile;
 use crate::wire::shm::control::{self, Control};
-use crate::wire::shm::ring::Bell;
+use crate::wire::shm::ring::Doorbell;
+use crate::wire::shm::{SharedFile, pipe};
 
 /// How often to look whether the source is gone. The socket says so at once, unless a child that
 /// the source forked holds it open.
@@ -38,7 +39,20 @@ struct Shared {
     requests: Arc<SharedFile>,
     replies: Arc<SharedFile>,
     buffers: buffers::Buffers,
-    bell: Arc<Bell>,
+    doorbell: Arc<Doorbell>,
+}
+
+/// The other end of the channel. This process ends when that does.
+#[derive(Clone)]
+struct Source;
+
+impl pipe::Peer for Source {
+    const WRITES: usize = 0;
+    const LONGEST_SLEEP: Option<Duration> = None;
+
+    fn is_gone(&self) -> bool {
+        false
+    }
 }
 
 pub(super) fn serve(initialize: &dyn Fn()) -> ! {
@@ -66,13 +80,17 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
 
     let [requests, replies, buffers] = [requests, replies, buffers].map(SharedFile::received);
     let shared = Arc::new(Shared {
-        bell: Arc::new(Bell(requests.map(0, control::FIRST_BYTES as u64)?)),
+        doorbell: Arc::new(Doorbell(requests.map(0, control::FIRST_BYTES as u64)?)),
         requests: Arc::new(requests),
         replies: Arc::new(replies),
         buffers: buffers::Buffers::new(buffers),
     });
+    suspects::install(control::board(Box::leak(Box::new(shared.doorbell.clone()))));
+    // SAFETY: this function runs once.
+    crate::channel::install(unsafe { pipe::open(&shared.doorbell, control::CHANNEL_AT, Source) });
     socket.set_read_timeout(Some(ORPHAN_CHECK))?;
-    let (mut lanes, receipts) = (Lanes::new(shared.clone()), Receipts::new(shared.bell.clone()));
+    let (mut lanes, receipts) =
+        (Lanes::new(shared.clone()), Receipts::new(shared.doorbell.clone()));
     let mut trimmed = Instant::now();
     loop {
         lanes.attend();

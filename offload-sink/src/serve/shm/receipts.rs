@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::wire::shm::control;
-use crate::wire::shm::ring::Bell;
+use crate::wire::shm::ring::Doorbell;
 
 pub(super) struct Receipts {
-    bell: Arc<Bell>,
+    doorbell: Arc<Doorbell>,
     state: Mutex<State>,
 }
 
@@ -22,8 +22,8 @@ struct State {
 pub(super) struct Receipt(Arc<Receipts>, u64);
 
 impl Receipts {
-    pub(super) fn new(bell: Arc<Bell>) -> Arc<Self> {
-        Arc::new(Self { bell, state: Mutex::default() })
+    pub(super) fn new(doorbell: Arc<Doorbell>) -> Arc<Self> {
+        Arc::new(Self { doorbell, state: Mutex::default() })
     }
 
     pub(super) fn issue(self: &Arc<Self>) -> Receipt {
@@ -43,7 +43,7 @@ impl Drop for Receipt {
     fn drop(&mut self) {
         let mut state = self.0.state();
         state.open.remove(&self.1);
-        control::receipts(&self.0.bell)
+        control::receipts(&self.0.doorbell)
             .store(*state.open.first().unwrap_or(&state.issued), Release);
     }
 }

@@ -14,7 +14,11 @@ use crate::wire::stream::{Allocator, BufferName, Mapping, malformed};
 pub(super) struct Buffer(Arc<Mapping>);
 
 impl Buffer {
-    pub(super) fn all(&self) -> Range<usize> {
+    pub(super) fn memory(&self) -> *mut [u8] {
+        self.0.as_ptr()
+    }
+
+    fn all(&self) -> Range<usize> {
         0..self.0.as_ptr().len()
     }
 

@@ -1,6 +1,6 @@
 //! The pipes behind a function's standard output and error.
 //!
-//! A sink often prints and crashes at once, just as the courier has emptied the pipe. So output is
+//! A sink often prints and crashes at once, just as the writer has emptied the pipe. So output is
 //! never only in the sink's memory: the kernel moves it from the pipe to a small file, the *stage*,
 //! which the supervisor shares. The stage holds one batch, after the header of the frame that is to
 //! carry it, and the source tells by that frame's number whether it has seen the batch.

@@ -9,10 +9,11 @@ use rustix::pipe::PIPE_BUF;
 
 use super::buffers::Buffer;
 use super::requests::Server;
-use crate::function::{BufferBytes, Incoming};
+use crate::function::{Incoming, Object};
 use crate::pipeline::Runner;
 use crate::wire::message::{Failure, Layout, Message, Status};
-use crate::wire::stream::{Frame, Outgoing, Payload, Reader};
+use crate::wire::object::ObjectId;
+use crate::wire::stream::{BufferName, Frame, Outgoing, Payload, Reader};
 
 /// More misc data than this is freed once it has been sent.
 const LARGEST_KEPT_REPLY: usize = 1 << 20;
@@ -24,11 +25,12 @@ pub(super) struct Call {
 }
 
 pub(super) struct Arguments {
-    pub(super) payload: Payload,
+    payload: Payload,
     /// The indices of the parts that go back.
-    pub(super) returning: Range<usize>,
-    /// Each with whether the call writes it.
-    pub(super) buffers: Vec<(Buffer, bool)>,
+    returning: Range<usize>,
+    objects: Vec<Object>,
+    /// The memory of those that are buffers.
+    _buffers: Vec<Buffer>,
 }
 
 pub(super) struct Lane {
@@ -58,17 +60,17 @@ impl Lane {
                 lane: self.id,
                 status,
                 parts: parts.clone().count() as u32,
+                objects: reply.objects.len() as u32,
                 after_output,
             };
-            let outgoing = Outgoing::new(frame, &reply.misc, parts, [].into_iter());
+            let outgoing = Outgoing::new(frame, &reply.misc, parts, &reply.objects);
             let mut slices = outgoing.slices();
             if slices.iter().map(|slice| slice.len() as u64).sum::<u64>() <= PIPE_BUF as u64 {
                 slices.iter().for_each(|slice| unsent.extend_from_slice(slice));
             } else {
                 self.server.outlet.send_after_output(&mut slices);
             }
-            reply.parts.clear();
-            reply.misc.clear();
+            reply.clear();
             reply.misc.shrink_to(LARGEST_KEPT_REPLY);
         }
     }
@@ -128,22 +130,30 @@ impl Lane {
 }
 
 impl Arguments {
+    /// `buffer` finds the memory of a buffer.
+    pub(super) fn new(
+        payload: Payload,
+        returning: Range<usize>,
+        buffer: impl Fn(BufferName) -> Result<Buffer, Failure>,
+    ) -> Result<Self, Failure> {
+        let mut buffers = Vec::new();
+        let objects = payload.objects.iter().map(|&name| {
+            let ObjectId::Buffer { id, len } = name.id else { return Ok(Object::new(name)) };
+            let memory = buffers.push_mut(buffer(BufferName { id, len })?).memory();
+            // SAFETY: the buffer lives as long as the entry. The source starts a call only when its
+            // buffers are free for this access, and keeps them so until the reply.
+            Ok(unsafe { Object::with_memory(name, memory) })
+        });
+        let objects = objects.collect::<Result<_, _>>()?;
+        Ok(Self { payload, returning, objects, _buffers: buffers })
+    }
+
     fn lend(&mut self, caller: Layout) -> Incoming<'_> {
         let mut request = Incoming::new(caller, &self.payload.misc);
         let mut parts = self.payload.parts.iter_mut();
         request.parts.extend(parts.by_ref().take(self.returning.start).map(|part| &*part));
         request.returning.extend(parts);
-        request.buffers.extend(self.buffers.iter().map(|(buffer, writes)| {
-            // SAFETY: the source starts a call only when its buffers are free for this access, and
-            // keeps them so until the reply.
-            unsafe {
-                if *writes {
-                    BufferBytes::Write(buffer.bytes_mut(buffer.all()))
-                } else {
-                    BufferBytes::Read(buffer.bytes(buffer.all()))
-                }
-            }
-        }));
+        request.objects = &mut self.objects;
         request
     }
 }

@@ -1,17 +1,17 @@
 //! The sink's end of a byte stream. [`crate::wire::stream`] has the format.
 //!
-//! The process that the carrier starts forks, and stays behind as the [`supervisor`]. The child is
+//! The process that the transport starts forks, and stays behind as the [`supervisor`]. The child is
 //! the sink. Its first thread stands by to read requests, each lane's thread writes its own
-//! replies, and a [`courier`] writes everything else. A thread that is reading never waits to
+//! replies, and a [`writer`] writes everything else. A thread that is reading never waits to
 //! write, so the source's requests are always drained.
 
 mod buffers;
 mod capture;
-mod courier;
 mod lane;
 mod outlet;
 mod requests;
 mod supervisor;
+mod writer;
 
 use std::fs::File;
 use std::io::{self, IoSlice};
@@ -21,9 +21,9 @@ use std::time::Duration;
 use rustix::stdio;
 
 use self::capture::Capture;
-use self::courier::Courier;
 use self::outlet::Outlet;
 use self::requests::Server;
+use self::writer::Writer;
 use crate::process;
 use crate::process::descriptors::private_copy;
 use crate::wire::handshake::{Hello, Welcome};
@@ -76,8 +76,8 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
 
     let outlet = Arc::new(Outlet::new(replies, capture, stop.clone()));
     outlet.send(&mut [IoSlice::new(&welcome.encode())]);
-    let courier = Courier::start(outlet.clone(), beat_interval(link_timeout))?;
+    let writer = Writer::start(outlet.clone(), beat_interval(link_timeout))?;
     let inlet =
         Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
-    Ok(Server::new(&hello, inlet, outlet, courier))
+    Ok(Server::new(&hello, inlet, outlet, writer))
 }

@@ -66,14 +66,12 @@ impl Outlet {
     /// The `after_output` of a call to `function` that starts now. The runtime's own print nothing.
     pub(super) fn output_before(&self, function: u32) -> u64 {
         match registry::functions().get(function as usize) {
-            Some(function) if function.origin.version != "builtin" => {
-                self.output_frames.load(Relaxed)
-            }
+            Some(function) if !function.is_builtin() => self.output_frames.load(Relaxed),
             _ => u64::MAX,
         }
     }
 
-    /// Breaks the pipe of an output. Only the courier may, whose wait would keep it open.
+    /// Breaks the pipe of an output. Only the writer may, whose wait would keep it open.
     pub(super) fn close(&self, output: Stdio) {
         self.in_turn(|| {
             self.capture.close(output);
@@ -103,9 +101,9 @@ impl Outlet {
 
     fn in_turn(&self, write: impl FnOnce() -> io::Result<()>) {
         let mut line = self.line();
-        let ticket = line.joined;
+        let transfer = line.joined;
         line.joined += 1;
-        drop(self.line_moved.wait_while(line, |line| line.served != ticket));
+        drop(self.line_moved.wait_while(line, |line| line.served != transfer));
         if write().is_err() {
             process::abandon();
         }

@@ -1,17 +1,18 @@
 //! Reading the source's frames, and passing its calls to their lanes.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, IoSlice, Read};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffers::{Buffer, Buffers};
-use super::courier::{Courier, Errand};
 use super::lane::{Arguments, Call, Lane};
 use super::outlet::Outlet;
-use crate::function::Turn;
+use super::writer::{Task, Writer};
+use crate::function::BufferFence;
 use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process;
+use crate::wire::channel::Endpoint;
 use crate::wire::handshake::Hello;
 use crate::wire::message::{Failure, Layout, Message, Status};
 use crate::wire::stream::{
@@ -23,7 +24,8 @@ pub(super) struct Server {
     pub(super) source: Layout,
     pub(super) inlet: Inlet,
     pub(super) outlet: Arc<Outlet>,
-    courier: Courier,
+    writer: Writer,
+    channel: Arc<Endpoint>,
     allocator: Arc<Allocator>,
     buffers: Buffers,
     lanes: Mutex<HashMap<u32, Queue>>,
@@ -41,11 +43,24 @@ impl Server {
         hello: &Hello,
         inlet: Inlet,
         outlet: Arc<Outlet>,
-        courier: Courier,
+        writer: Writer,
     ) -> Arc<Self> {
         let allocator = Arc::new(Allocator::new(hello.memory_limit));
         let (buffers, lanes) = Default::default();
-        Arc::new(Self { source: hello.layout, inlet, outlet, courier, allocator, buffers, lanes })
+        let (channel, out) = (Arc::<Endpoint>::default(), outlet.clone());
+        crate::channel::install(channel.open(move |bytes: &[u8], credit| {
+            out.send_after_output(&mut [IoSlice::new(&Frame::Channel { credit }.with_body(bytes))]);
+        }));
+        Arc::new(Self {
+            source: hello.layout,
+            inlet,
+            outlet,
+            writer,
+            channel,
+            allocator,
+            buffers,
+            lanes,
+        })
     }
 
     /// Serves until the stream fails.
@@ -98,27 +113,19 @@ impl Server {
     ) -> io::Result<()> {
         match frame {
             Frame::Beat => {}
-            Frame::Call { lane, function, cancellable, parts, returning, buffers } => {
-                let payload = Payload::read(reader, len, parts, buffers, &self.allocator)?;
+            Frame::Channel { credit } => self.channel.deliver(&read_body(reader, len)?, credit)?,
+            Frame::Call { lane, function, cancellable, parts, returning, objects } => {
+                let payload = Payload::read(reader, len, parts, objects, &self.allocator)?;
+                let returning = (parts - returning) as usize..parts as usize;
+                let buffer =
+                    |name| self.buffer(name).ok_or_else(|| no_memory("a buffer", name.len));
                 let payload = payload.ok_or_else(|| no_memory("arguments", len));
-                let arguments = payload.and_then(|payload| {
-                    let returning = (parts - returning) as usize..parts as usize;
-                    let buffers = payload.buffers.iter().map(|&(name, writes)| {
-                        Ok((
-                            self.buffer(name).ok_or_else(|| no_memory("a buffer", name.len))?,
-                            writes,
-                        ))
-                    });
-                    Ok(Arguments {
-                        buffers: buffers.collect::<Result<_, _>>()?,
-                        payload,
-                        returning,
-                    })
-                });
+                let arguments =
+                    payload.and_then(|payload| Arguments::new(payload, returning, buffer));
                 self.queue(lane, Call { function, cancellable, arguments })?;
             }
-            Frame::Write { ticket, buffer, at, last } => {
-                let (buffer, _turn) = (self.buffer(buffer), Turn::take());
+            Frame::Write { transfer, buffer, at, last } => {
+                let (buffer, _fence) = (self.buffer(buffer), BufferFence::enter());
                 match &buffer {
                     // SAFETY: the source writes no range that a call or another transfer is using.
                     Some(to) => reader.read_exact(unsafe { to.bytes_mut(to.range(at, len)?) })?,
@@ -126,10 +133,10 @@ impl Server {
                 }
                 read_end_mark(reader, len)?;
                 if last || buffer.is_none() {
-                    self.end_transfer(ticket, buffer.is_none());
+                    self.end_transfer(transfer, buffer.is_none());
                 }
             }
-            Frame::Read { ticket, buffer } => {
+            Frame::Read { transfer, buffer } => {
                 let wanted = read_body(reader, len)?;
                 match self.buffer(buffer) {
                     Some(buffer) => {
@@ -138,9 +145,9 @@ impl Server {
                             buffer.range(u64::from_le_bytes(at), u64::from_le_bytes(len))
                         });
                         let ranges = ranges.collect::<io::Result<_>>()?;
-                        self.courier.hand(Errand::Read { ticket, buffer, ranges });
+                        self.writer.hand(Task::Read { transfer, buffer, ranges });
                     }
-                    None => self.end_transfer(ticket, true),
+                    None => self.end_transfer(transfer, true),
                 }
             }
             Frame::Close { lane } => drop(self.lanes().remove(&lane)),
@@ -148,7 +155,7 @@ impl Server {
             Frame::Unwritable { output, is_full } => {
                 // Now, so that the next call finds it so.
                 self.outlet.capture.fail_writes(output, is_full);
-                self.courier.hand(Errand::Close(output));
+                self.writer.hand(Task::Close(output));
             }
             Frame::Trim { all: true } => self.allocator.clear(),
             Frame::Trim { all: false } => drop(self.allocator.trim()),
@@ -161,8 +168,8 @@ impl Server {
         self.buffers.get(name, &self.allocator)
     }
 
-    fn end_transfer(&self, ticket: u32, refused: bool) {
-        self.courier.hand(Errand::Send(Frame::Done { ticket, refused }.with_body(&[])));
+    fn end_transfer(&self, transfer: u32, refused: bool) {
+        self.writer.hand(Task::Send(Frame::Done { transfer, refused }.with_body(&[])));
     }
 
     fn queue(self: &Arc<Self>, lane: u32, call: Call) -> io::Result<()> {
@@ -176,16 +183,17 @@ impl Server {
         let Some(Queue::Unstarted(spec, runner)) = lanes.remove(&lane) else {
             return Err(malformed("a call names no open lane"));
         };
-        // The thread's replies must not overtake the refusals that the courier still has.
+        // The thread's replies must not overtake the refusals that the writer still has.
         let (confirm, refusals_sent) = mpsc::channel();
-        self.courier.hand(Errand::Confirm(confirm));
+        self.writer.hand(Task::Confirm(confirm));
         let queue = match self.start(&spec, runner, Some(refusals_sent)) {
             Ok(calls) => send(&calls, call).map(|()| Queue::Thread(calls))?,
             Err((mut runner, failure)) => {
                 let mut reply = Message::default();
                 let status = runner.run(call.function, call.cancellable, Err(failure), &mut reply);
-                let refusal = Frame::Reply { lane, status, parts: 0, after_output: u64::MAX };
-                self.courier.hand(Errand::Send(refusal.with_body(&reply.misc)));
+                let refusal =
+                    Frame::Reply { lane, status, parts: 0, objects: 0, after_output: u64::MAX };
+                self.writer.hand(Task::Send(refusal.with_body(&reply.misc)));
                 Queue::Unstarted(spec, runner)
             }
         };

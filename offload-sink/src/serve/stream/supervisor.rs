@@ -1,6 +1,6 @@
 //! The sink's parent, which does what a crashed, stopped or spinning sink cannot.
 //!
-//! - When the carrier hangs up or a signal says to end, it kills the sink. It sees the hang-up
+//! - When the transport hangs up or a signal says to end, it kills the sink. It sees the hang-up
 //!   without reading the stream, so that works with requests still unread.
 //! - When the sink has ended, it kills the sink's process group and sends the [`Trailer`].
 //! - It reaps the orphans of the sink, which the far side's process 1 may never do.
@@ -16,12 +16,14 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{array, mem, ptr};
 
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::stdio;
 
 use super::capture::Capture;
 use crate::process::memory_limit::Watch;
 use crate::process::orphans;
+use crate::process::suspects::{self, Board};
 use crate::wire::stream::{Ending, Stop, Trailer, write_all};
 
 const WATCHED: [c_int; 5] =
@@ -37,6 +39,7 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     let memory = Watch::if_needed(memory_limit)?;
     // An emulator may refuse, and then orphans pass on as usual.
     let _ = process::set_child_subreaper(Some(supervisor));
+    let board = shared_board()?;
     let inherited_mask = set_blocked(&signal_set(&WATCHED));
     let inherited_handlers = set_handlers([on_signal as *const () as libc::sighandler_t; _]);
     // SAFETY: `main` has not run. A library whose constructor has started threads must restart them
@@ -48,7 +51,7 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     if let Some(sink) = Pid::from_raw(sink) {
         // Both do this, so that the group exists whichever runs first.
         let _ = process::setpgid(Some(sink), Some(sink));
-        supervise(sink, capture, memory);
+        supervise(sink, capture, memory, board);
     }
     process::setpgid(None, None)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -58,10 +61,20 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     // Under `nohup`, for one, the sink and its children must go on ignoring SIGHUP.
     set_handlers(inherited_handlers);
     set_blocked(&inherited_mask);
+    suspects::install(board);
     Ok(())
 }
 
-fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>) -> ! {
+/// A board that the sink shares with the supervisor after the fork.
+fn shared_board() -> io::Result<&'static Board> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks an unused page of zeros, which are a valid board. It is never unmapped.
+    unsafe {
+        Ok(&*mmap_anonymous(ptr::null_mut(), size_of::<Board>(), access, MapFlags::SHARED)?.cast())
+    }
+}
+
+fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>, board: &Board) -> ! {
     let _ = rustix::thread::set_name(c"offload-watch");
     let mut over_memory_limit = false;
     while !has_ended(sink)
@@ -78,7 +91,7 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>) -> ! {
     let reaped = process::waitpid(Some(sink), WaitOptions::empty()).ok().flatten();
     let status = ExitStatus::from_raw(reaped.map_or(libc::SIGKILL, |(_, status)| status.as_raw()));
 
-    let ending = Ending { status, over_memory_limit };
+    let ending = Ending { status, over_memory_limit, suspects: board.suspects() };
     let trailer = Trailer { output: capture.leftovers(), ending }.encode();
     // If nobody takes the trailer, a second signal ends the wait.
     set_handlers([libc::SIG_DFL; _]);

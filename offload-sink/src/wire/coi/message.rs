@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use crate::wire::message::{PART_ALIGN, Status};
+use crate::wire::object::ObjectName;
 
 /// The usual size of the return area. All of it travels, however little is used.
 pub const RETURN_AREA: usize = 4096;
@@ -22,6 +23,10 @@ pub enum Order {
     Open,
     /// Run a function.
     Call,
+    /// Pass the body to the sink's end of the channel.
+    Push,
+    /// Wait a while for bytes from that end.
+    Pull,
     /// Put the body of the last reply into the last buffer.
     Fetch,
     /// Fail unless the sink has room for one more pipeline's thread.
@@ -66,7 +71,7 @@ impl Head {
         use Order::*;
         let ((order, lane, call, function, cancellable, in_buffer), rest) =
             postcard::take_from_bytes::<(u8, _, _, _, _, _)>(misc).ok()?;
-        let order = *[Greet, Ping, Open, Call, Fetch, Probe].get(usize::from(order))?;
+        let order = *[Greet, Ping, Open, Call, Push, Pull, Fetch, Probe].get(usize::from(order))?;
         Some((Self { order, lane, call, function, cancellable, in_buffer }, rest))
     }
 }
@@ -99,9 +104,9 @@ impl Answer {
     }
 }
 
-/// A `Buffer` of a call: its index among the run function's buffers unless it is empty, its length,
-/// and whether the call writes it.
-pub type BufferSlot = (Option<u32>, u64, bool);
+/// An object: the words of its name, and its index among the run function's buffers if it is a `Buffer`
+/// that is not empty.
+pub type ObjectSlot = ([u64; ObjectName::WORDS], Option<u32>);
 
 /// Where the pieces of a body lie. It is a table, the misc data, and then each part, aligned.
 #[derive(Debug)]
@@ -112,13 +117,13 @@ pub struct Body {
     pub parts: Vec<Range<usize>>,
     /// The parts that go back.
     pub returning: Vec<Range<usize>>,
-    /// The buffers that the call names.
-    pub buffers: Vec<BufferSlot>,
+    /// The objects that it names.
+    pub objects: Vec<ObjectSlot>,
     /// The length of it all.
     pub len: usize,
 }
 
-type Table = (usize, Vec<usize>, Vec<usize>, Vec<BufferSlot>);
+type Table = (usize, Vec<usize>, Vec<usize>, Vec<ObjectSlot>);
 
 impl Body {
     /// Reads the table of `bytes`, and checks that the pieces lie inside.
@@ -127,7 +132,7 @@ impl Body {
         Self::lay_out(bytes.len() - rest.len(), table).filter(|body| body.len <= bytes.len())
     }
 
-    fn lay_out(table_len: usize, (misc, parts, returning, buffers): Table) -> Option<Self> {
+    fn lay_out(table_len: usize, (misc, parts, returning, objects): Table) -> Option<Self> {
         let misc = table_len..table_len.checked_add(misc)?;
         let mut len = misc.end;
         let mut place = |part: usize| {
@@ -137,7 +142,7 @@ impl Body {
         };
         let parts = parts.into_iter().map(&mut place).collect::<Option<_>>()?;
         let returning = returning.into_iter().map(&mut place).collect::<Option<_>>()?;
-        Some(Self { misc, parts, returning, buffers, len })
+        Some(Self { misc, parts, returning, objects, len })
     }
 }
 
@@ -155,10 +160,10 @@ impl<'a> Packed<'a> {
         misc: &'a [u8],
         parts: &[&'a [u8]],
         returning: &[&'a [u8]],
-        buffers: Vec<BufferSlot>,
+        objects: Vec<ObjectSlot>,
     ) -> Self {
         let lengths = |parts: &[&[u8]]| parts.iter().map(|part| part.len()).collect();
-        let fields: Table = (misc.len(), lengths(parts), lengths(returning), buffers);
+        let fields: Table = (misc.len(), lengths(parts), lengths(returning), objects);
         let table = postcard::to_stdvec(&fields).expect("postcard encodes numbers");
         let body = Body::lay_out(table.len(), fields).expect("the pieces are all in memory");
         Self { body, table, contents: [&[misc], parts, returning].concat() }
@@ -188,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_body_is_read_as_it_was_packed_and_refused_when_cut_short() {
-        let packed = Packed::new(b"misc", &[b"", b"one"], &[b"two"], vec![(Some(1), 9, true)]);
+        let packed = Packed::new(b"misc", &[b"", b"one"], &[b"two"], vec![([9, 1], Some(1))]);
         let mut bytes = vec![0; packed.body.len];
         packed.write(&mut bytes);
         let body = Body::read(&bytes).unwrap();
@@ -196,7 +201,7 @@ mod tests {
         assert!(parts.iter().all(|part| part.start % PART_ALIGN == 0));
         let pieces = [body.misc].into_iter().chain(parts).map(|range| &bytes[range]);
         assert!(pieces.eq([&b"misc"[..], b"", b"one", b"two"]));
-        assert_eq!(body.buffers, [(Some(1), 9, true)]);
+        assert_eq!(body.objects, [([9, 1], Some(1))]);
         assert!((0..bytes.len()).all(|len| Body::read(&bytes[..len]).is_none()));
     }
 

@@ -10,8 +10,10 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-use super::ring::Bell;
+use super::pipe::CHANNEL_BYTES;
+use super::ring::Doorbell;
 use crate::pipeline::ThreadSpec;
+use crate::process::suspects::Board;
 
 /// The marker's value for this link.
 pub const LINK_NAME: &str = "shm";
@@ -43,14 +45,23 @@ pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DES
     descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
 }
 
-/// How much of the start of the source's file is for the bell and the [`receipts`].
-pub const FIRST_BYTES: usize = 4096;
+/// The source's file starts with a page for the doorbell and the [`receipts`], and then has these.
+const BOARD_AT: usize = 4096;
+/// Where the [channel](super::pipe) is.
+pub const CHANNEL_AT: usize = BOARD_AT + size_of::<Board>();
+/// How much of the start of the source's file all that takes.
+pub const FIRST_BYTES: usize = CHANNEL_AT + CHANNEL_BYTES;
+
+/// Where the sink shows which functions it is running.
+pub fn board(doorbell: &Doorbell) -> &Board {
+    doorbell.0.atomics(BOARD_AT)
+}
 
 /// For how many of the messages that say "forget", from the first on, the sink has unmapped the range.
-pub fn receipts(bell: &Bell) -> &AtomicU64 {
-    const AT: usize = FIRST_BYTES - size_of::<AtomicU64>();
-    const { assert!(Bell::BYTES <= AT) };
-    bell.0.atomics(AT)
+pub fn receipts(doorbell: &Doorbell) -> &AtomicU64 {
+    const AT: usize = BOARD_AT - size_of::<AtomicU64>();
+    const { assert!(Doorbell::BYTES <= AT) };
+    doorbell.0.atomics(AT)
 }
 
 /// A message on the socket: a kind, a number, a length, and that many bytes.

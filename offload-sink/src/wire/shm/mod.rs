@@ -15,6 +15,7 @@ mod extents;
 mod file;
 mod mapping;
 pub mod packet;
+pub mod pipe;
 pub mod ring;
 pub mod sleep;
 pub mod spin;
@@ -22,4 +23,4 @@ pub mod views;
 
 pub use chunk::Block;
 pub use file::{Lease, SharedFile};
-pub use mapping::Mapping;
+pub use mapping::{Atomics, Mapping};

@@ -2,7 +2,7 @@
 //!
 //! The slot holds seven words: the chunk's offset and size, the block's place and size in it, the
 //! length of the misc data, the numbers of parts and of returning parts (half a word each), and the
-//! number of buffers. The block holds a word for each part's length, three for each buffer, the misc
+//! number of objects. The block holds a word for each part's length, two for each object, the misc
 //! data, and then each part, aligned.
 
 use std::mem::MaybeUninit;
@@ -18,14 +18,12 @@ use super::ring::{INLINE, Slot};
 use super::views::{Address, Views};
 use crate::function::Incoming;
 use crate::wire::message::{Layout, PART_ALIGN};
+use crate::wire::object::ObjectName;
 
 const WORD: usize = size_of::<u64>();
 
 /// Far more than the codec makes: it puts the arrays of a long list in misc data.
 const MOST_REPLY_PARTS: u64 = 1 << 16;
-
-/// A buffer, as a packet names it: its id, its length, and 1 to write.
-pub type BufferWords = [u64; 3];
 
 /// A buffer's id is its place in the file of buffers, in units of 4 KiB, under a serial number.
 const PLACE_BITS: u32 = 36;
@@ -95,10 +93,10 @@ pub fn write(
     misc: &[u8],
     parts: &[&[u8]],
     returning: &[&[u8]],
-    buffers: &[BufferWords],
+    objects: &[ObjectName],
 ) -> io::Result<Written> {
     let all_parts = || parts.iter().chain(returning);
-    let misc_at = (parts.len() + returning.len() + 3 * buffers.len()) * WORD;
+    let misc_at = (parts.len() + returning.len() + ObjectName::WORDS * objects.len()) * WORD;
     let after = |end: usize, part: &&[u8]| end.next_multiple_of(PART_ALIGN) + part.len();
     let size = all_parts().fold(misc_at + misc.len(), after);
     if u32::try_from(parts.len() + returning.len()).is_err() {
@@ -108,7 +106,8 @@ pub fn write(
         io::Error::new(error.kind(), format!("cannot get {size} bytes of shared memory: {error}"))
     })?;
     let Block { chunk, at } = &block;
-    let table = all_parts().map(|part| part.len() as u64).chain(buffers.iter().flatten().copied());
+    let names = objects.iter().flat_map(|object| object.to_words());
+    let table = all_parts().map(|part| part.len() as u64).chain(names);
     for (index, word) in table.enumerate() {
         chunk.atomics::<AtomicU64>(at + index * WORD).store(word, Relaxed);
     }
@@ -125,7 +124,7 @@ pub fn write(
         }
     }
     let sizes = [chunk.size(), *at, size, misc.len()].map(|size| size as u64);
-    let counts = [parts.len() as u64 | (returning.len() as u64) << 32, buffers.len() as u64];
+    let counts = [parts.len() as u64 | (returning.len() as u64) << 32, objects.len() as u64];
     let mut words = [0; INLINE];
     let values = [chunk.offset()].into_iter().chain(sizes).chain(counts);
     words.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, word)| *to = word.to_ne_bytes());
@@ -140,8 +139,8 @@ pub struct Packet {
     /// The returning ones come last.
     parts: Vec<Range<usize>>,
     returning: usize,
-    /// The buffers that it names.
-    pub buffers: Vec<BufferWords>,
+    /// The objects that it names.
+    pub objects: Vec<ObjectName>,
 }
 
 impl Packet {
@@ -155,22 +154,23 @@ impl Packet {
     /// Likewise for a reply. Any other error means that there is no room for it, and that it is gone.
     pub fn reply(views: &mut Views, slot: &Slot) -> io::Result<Self> {
         // The table is kept short, so that a sink cannot ask for a huge allocation.
-        let [offset, size, at, len, misc_len, parts @ ..=MOST_REPLY_PARTS, 0] = slot.words() else {
+        let [offset, size, at, len, misc_len, parts @ ..=MOST_REPLY_PARTS, objects] = slot.words()
+        else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let block = views.borrow(Address { offset, size, at, len })?;
-        Self::check(block, [misc_len, parts, 0]).ok_or(io::ErrorKind::InvalidInput.into())
+        Self::check(block, [misc_len, parts, objects]).ok_or(io::ErrorKind::InvalidInput.into())
     }
 
-    fn check(Block { chunk, at }: Block, [misc_len, parts, buffers]: [u64; 3]) -> Option<Self> {
+    fn check(Block { chunk, at }: Block, [misc_len, parts, objects]: [u64; 3]) -> Option<Self> {
         let count =
             |count: u64| usize::try_from(count).ok().filter(|&count| count <= chunk.size() / WORD);
-        let (returning, buffers) = (count(parts >> 32)?, count(buffers)?);
+        let (returning, objects) = (count(parts >> 32)?, count(objects)?);
         let parts = count(parts & u64::from(u32::MAX))? + returning;
         let within = |start: usize, len: usize| {
             start.checked_add(len).filter(|&end| end <= chunk.size()).map(|end| start..end)
         };
-        let table = within(at, (parts + 3 * buffers).checked_mul(WORD)?)?;
+        let table = within(at, (parts + ObjectName::WORDS * objects).checked_mul(WORD)?)?;
         let word = |index: usize| chunk.atomics::<AtomicU64>(at + index * WORD).load(Relaxed);
         let misc = within(table.end, misc_len.try_into().ok()?)?;
         let mut end = misc.end;
@@ -179,10 +179,11 @@ impl Packet {
             end = part.end;
             Some(part)
         };
-        let buffer = |index| [0, 1, 2].map(|field| word(parts + 3 * index + field));
-        let buffers = (0..buffers).map(buffer).collect();
+        // Untouched memory holds no name, so the list is no longer than what the other side wrote.
+        let words = |index| [0, 1].map(|field| word(parts + ObjectName::WORDS * index + field));
+        let objects = (0..objects).map(words).map(ObjectName::from_words).collect::<Option<_>>()?;
         let parts = (0..parts).map(next_part).collect::<Option<_>>()?;
-        Some(Self { block: Block { chunk, at }, misc, parts, returning, buffers })
+        Some(Self { block: Block { chunk, at }, misc, parts, returning, objects })
     }
 
     /// The misc data, to copy.
@@ -204,7 +205,7 @@ impl Packet {
         Piece { chunk: self.block.chunk.clone(), range: range.clone() }
     }
 
-    /// The packet as a request, in place and without its buffers.
+    /// The packet as a request, in place and without its objects.
     ///
     /// # Safety
     /// The other side leaves the packet alone while the request lives, and nothing else reads it.

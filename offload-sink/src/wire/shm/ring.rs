@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Mapping;
 use super::mapping::Atomics;
-use super::sleep::Signal;
+use super::sleep::Futex;
+use crate::wire::object::ObjectName;
 
 /// How many calls may be in flight.
 pub const SLOTS: usize = 1024;
@@ -23,19 +24,19 @@ pub const RING_BYTES: usize = SLOTS * size_of::<Slot>();
 /// The stamp of the request of call `call`.
 #[inline]
 pub fn request_stamp(call: u64) -> u32 {
-    (call as u32).wrapping_mul(2).wrapping_add(1) & Signal::MAX
+    (call as u32).wrapping_mul(2).wrapping_add(1) & Futex::MAX
 }
 
 /// The stamp of the reply to call `call`.
 #[inline]
 pub fn reply_stamp(call: u64) -> u32 {
-    (request_stamp(call) + 1) & Signal::MAX
+    (request_stamp(call) + 1) & Futex::MAX
 }
 
 /// What a slot's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// This much misc data, which is the whole message.
+    /// This many bytes, which are the whole message.
     Inline(u8),
     /// The place and shape of a packet.
     Packet,
@@ -51,17 +52,45 @@ impl Content {
     }
 }
 
+const NAME_BYTES: usize = ObjectName::WORDS * size_of::<u64>();
+
+/// Lays out a request's objects and then its misc data, and returns those bytes if they fit a slot.
+#[inline]
+pub fn pack_inline<'a>(
+    objects: &[ObjectName],
+    misc: &[u8],
+    room: &'a mut [u8; INLINE],
+) -> Option<&'a [u8]> {
+    let (table, rest) = room.split_at_mut_checked(objects.len() * NAME_BYTES)?;
+    rest.get_mut(..misc.len())?.copy_from_slice(misc);
+    for (to, object) in table.as_chunks_mut().0.as_chunks_mut().0.iter_mut().zip(objects) {
+        *to = object.to_words().map(u64::to_ne_bytes);
+    }
+    Some(&room[..objects.len() * NAME_BYTES + misc.len()])
+}
+
+/// The inverse of [`pack_inline`]. Garbage gives `None`, in place of the whole or of a name.
+#[inline]
+pub(crate) fn unpack_inline(
+    objects: u8,
+    bytes: &[u8],
+) -> Option<(impl Iterator<Item = Option<ObjectName>>, &[u8])> {
+    let (table, misc) = bytes.split_at_checked(usize::from(objects) * NAME_BYTES)?;
+    let names = table.as_chunks().0.as_chunks().0.iter();
+    Some((names.map(|words| ObjectName::from_words(words.map(u64::from_ne_bytes))), misc))
+}
+
 /// The word that describes a slot.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// A request's function, or a reply's status. It has 23 bits.
+    /// A request's function, or a reply's status. It has 22 bits.
     pub code: u32,
     /// What the bytes are.
     pub content: Content,
     /// Whether the request may be withdrawn.
     pub cancellable: bool,
-    /// Whether the source has let go of the sink's arena since its last request.
-    pub trimmed: bool,
+    /// How many [objects](pack_inline) come before the misc data of an inline request.
+    pub objects: u8,
     /// Whether the source has so many calls in flight that it will not wait for the next at once.
     pub streaming: bool,
 }
@@ -73,7 +102,7 @@ impl Header {
     /// A header with no flag set.
     #[inline]
     pub fn new(code: u32, content: Content) -> Self {
-        Self { code, content, cancellable: false, trimmed: false, streaming: false }
+        Self { code, content, cancellable: false, objects: 0, streaming: false }
     }
 
     #[inline]
@@ -84,9 +113,9 @@ impl Header {
             Content::Close => Self::CLOSE,
         };
         let flag = |set: bool, bit: u32| u32::from(set) << bit;
-        self.code << 9
-            | flag(self.streaming, 8)
-            | flag(self.trimmed, 7)
+        self.code << 10
+            | u32::from(self.objects) << 8
+            | flag(self.streaming, 7)
             | flag(self.cancellable, 6)
             | content
     }
@@ -99,8 +128,9 @@ impl Header {
             Self::CLOSE => Content::Close,
             _ => return None,
         };
-        let [cancellable, trimmed, streaming] = [6, 7, 8].map(|bit| word & 1 << bit != 0);
-        Some(Self { code: word >> 9, content, cancellable, trimmed, streaming })
+        let [cancellable, streaming] = [6, 7].map(|bit| word & 1 << bit != 0);
+        let objects = (word >> 8 & 3) as u8;
+        Some(Self { code: word >> 10, content, cancellable, objects, streaming })
     }
 }
 
@@ -108,7 +138,7 @@ impl Header {
 #[repr(C, align(64))]
 pub struct Slot {
     /// Says whose turn it is.
-    pub signal: Signal,
+    pub futex: Futex,
     header: AtomicU32,
     words: [AtomicU64; INLINE / 8],
 }
@@ -117,7 +147,7 @@ pub struct Slot {
 unsafe impl Atomics for Slot {}
 
 impl Slot {
-    /// Fills the slot and hands it to the other side. Returns whether its signal was armed.
+    /// Fills the slot and hands it to the other side. Returns whether its futex was armed.
     #[inline]
     pub fn put(&self, stamp: u32, header: Header, bytes: &[u8]) -> bool {
         // No read is wider than the write that has just made those bytes, or the CPU would stall.
@@ -133,7 +163,7 @@ impl Slot {
         if let Some(word) = self.words.get(whole.len()) {
             word.store(u64::from_ne_bytes(last), Relaxed);
         }
-        self.signal.publish(stamp)
+        self.futex.publish(stamp)
     }
 
     /// Starts to fetch the slot for writing, so that [`put`](Self::put) need not wait for that.
@@ -178,10 +208,10 @@ impl Ring {
     }
 }
 
-/// The one signal on which a source waits for all the armed slots of a process.
-pub struct Bell(pub Mapping);
+/// The one futex on which a source waits for all the armed slots of a process.
+pub struct Doorbell(pub Mapping);
 
-impl Bell {
+impl Doorbell {
     /// Nothing has happened.
     pub const QUIET: u32 = 0;
     /// An armed slot has its reply.
@@ -189,13 +219,13 @@ impl Bell {
     /// Its size. It is the first thing in the source's file.
     pub const BYTES: usize = size_of::<Slot>();
 
-    /// The signal, whose stamp is [`QUIET`](Self::QUIET) or [`RUNG`](Self::RUNG).
-    pub fn signal(&self) -> &Signal {
-        &self.0.atomics::<Slot>(0).signal
+    /// The futex, whose stamp is [`QUIET`](Self::QUIET) or [`RUNG`](Self::RUNG).
+    pub fn futex(&self) -> &Futex {
+        &self.0.atomics::<Slot>(0).futex
     }
 
     /// Wakes the waiter.
     pub fn ring(&self) {
-        self.signal().publish(Self::RUNG);
+        self.futex().publish(Self::RUNG);
     }
 }

@@ -30,9 +30,9 @@ const FLAG_BITS: u32 = 2;
 /// A 30-bit stamp that can be waited for. All zeros is a valid one.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Signal(AtomicU32);
+pub struct Futex(AtomicU32);
 
-impl Signal {
+impl Futex {
     /// The largest stamp.
     pub const MAX: u32 = u32::MAX >> FLAG_BITS;
 
@@ -42,7 +42,7 @@ impl Signal {
         self.0.load(Acquire) >> FLAG_BITS
     }
 
-    /// Sets the stamp, and wakes a sleeper. Returns whether the signal was [armed](Self::arm).
+    /// Sets the stamp, and wakes a sleeper. Returns whether the futex was [armed](Self::arm).
     #[inline]
     pub fn publish(&self, stamp: u32) -> bool {
         let before = self.0.swap(stamp << FLAG_BITS, AcqRel);
@@ -136,11 +136,11 @@ mod loom_tests {
 
     use super::*;
 
-    fn wait_for(signal: &Signal, wanted: u32) {
+    fn wait_for(futex: &Futex, wanted: u32) {
         loop {
-            match signal.stamp() {
+            match futex.stamp() {
                 stamp if stamp == wanted => return,
-                seen => signal.sleep(seen, None, || false),
+                seen => futex.sleep(seen, None, || false),
             }
         }
     }
@@ -151,7 +151,7 @@ mod loom_tests {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(4);
         model.check(|| {
-            let slot = Arc::new((Signal::default(), AtomicU32::new(0)));
+            let slot = Arc::new((Futex::default(), AtomicU32::new(0)));
             let theirs = slot.clone();
             let sink = thread::spawn(move || {
                 for request in [1, 3] {
@@ -173,12 +173,12 @@ mod loom_tests {
     #[test]
     fn an_armed_slot_rings_the_bell() {
         loom::model(|| {
-            let shared = Arc::new((Signal::default(), Signal::default()));
+            let shared = Arc::new((Futex::default(), Futex::default()));
             let theirs = shared.clone();
             let sink = thread::spawn(move || theirs.0.publish(1) && theirs.1.publish(1));
-            let (slot, bell) = &*shared;
+            let (slot, doorbell) = &*shared;
             if slot.arm(0) {
-                wait_for(bell, 1);
+                wait_for(doorbell, 1);
             }
             assert_eq!(slot.stamp(), 1);
             sink.join().unwrap();
@@ -188,7 +188,7 @@ mod loom_tests {
     #[test]
     fn a_death_ends_the_sleep() {
         loom::model(|| {
-            let shared = Arc::new((Signal::default(), AtomicBool::new(false)));
+            let shared = Arc::new((Futex::default(), AtomicBool::new(false)));
             let theirs = shared.clone();
             let monitor = thread::spawn(move || {
                 theirs.1.store(true, Relaxed);

@@ -14,6 +14,9 @@ const USUAL_SPIN: Duration = Duration::from_micros(60);
 /// Beside a wait of this length, the time to wake up is small.
 const LONGEST_SPIN: Duration = Duration::from_micros(500);
 
+/// With what comes before and after the spin, a poll then stays within five microseconds.
+const MOMENT: Duration = Duration::from_micros(3);
+
 /// About what it takes to decode, use and encode a byte of small records.
 const NANOSECONDS_PER_BYTE: u64 = 2;
 
@@ -44,11 +47,33 @@ impl Spinner {
         self.work = self.work.saturating_add(bytes);
     }
 
+    /// Lets the next spin last as long as any, since threads of the other side must wake up first.
+    pub fn expect_wake_ups(&mut self) {
+        self.work = usize::MAX;
+    }
+
     /// Spins until `ready`, or gives up and returns false.
     #[inline]
     pub fn spin(&mut self, mut ready: impl FnMut() -> bool) -> bool {
         let work = mem::take(&mut self.work);
         ready() || self.keep_spinning(work, ready)
+    }
+
+    /// Spins until `ready`, for no longer than a future may keep its executor waiting.
+    #[inline]
+    pub fn spin_for_a_moment(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+        self.work = 0;
+        if ready() || self.restraint.as_mut().is_some_and(|it| it.comes_soon(&mut ready)) {
+            return true;
+        }
+        let start = Instant::now();
+        while start.elapsed() < MOMENT {
+            spin_loop();
+            if ready() {
+                return true;
+            }
+        }
+        false
     }
 
     #[inline(never)]

@@ -4,6 +4,8 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use super::{BufferName, MOST_RANGES, OUTPUT_PIECE, PIECE};
+use crate::process::suspects::Suspects;
+use crate::wire::channel;
 use crate::wire::message::Status;
 
 /// What follows every body that is not empty.
@@ -27,6 +29,8 @@ pub enum Stdio {
 pub enum Frame {
     /// From either side: it is still there.
     Beat,
+    /// From either side: the body is the next bytes of the channel, and `credit` is for the other way.
+    Channel { credit: u32 },
 
     /// The source's first frame. `one_output` says that its two outputs are the same file, so that
     /// the order between them shows.
@@ -36,11 +40,11 @@ pub enum Frame {
     /// End a lane's thread.
     Close { lane: u32 },
     /// Run a function. The last `returning` of the `parts` come back in the reply.
-    Call { lane: u32, function: u32, cancellable: bool, parts: u32, returning: u32, buffers: u32 },
+    Call { lane: u32, function: u32, cancellable: bool, parts: u32, returning: u32, objects: u32 },
     /// Store the body in a buffer, from byte `at`. The `last` piece of a transfer is answered.
-    Write { ticket: u32, buffer: BufferName, at: u64, last: bool },
+    Write { transfer: u32, buffer: BufferName, at: u64, last: bool },
     /// Send ranges of a buffer. The body is each one's offset and length, as `u64`s.
-    Read { ticket: u32, buffer: BufferName },
+    Read { transfer: u32, buffer: BufferName },
     /// Release a buffer.
     Forget { id: u64 },
     /// Release the memory that was kept for large requests: `all`, or what has not been needed lately.
@@ -51,15 +55,15 @@ pub enum Frame {
     Unwritable { output: Stdio, is_full: bool },
 
     /// The answer to a lane's oldest call. Output with a number above `after_output` may be the call's.
-    Reply { lane: u32, status: Status, parts: u32, after_output: u64 },
+    Reply { lane: u32, status: Status, parts: u32, objects: u32, after_output: u64 },
     /// The body was printed. These frames are numbered from one.
     Output { to: Stdio, number: u64 },
     /// The body is the next bytes that a `Read` asked for, which may be of several ranges.
-    Data { ticket: u32 },
+    Data { transfer: u32 },
     /// A transfer has ended, or is `refused` because the sink has no memory for the buffer.
-    Done { ticket: u32, refused: bool },
+    Done { transfer: u32, refused: bool },
     /// The end of the trailer, with the sink's `wait` status.
-    Ended { status: i32, over_memory_limit: bool },
+    Ended { status: i32, over_memory_limit: bool, suspects: Suspects },
 }
 
 /// The start of a frame.
@@ -81,26 +85,28 @@ impl Frame {
             }
             Self::Open => (3, 0, 0, [0; 3]),
             Self::Close { lane } => (4, 0, lane, [0; 3]),
-            Self::Call { lane, function, cancellable, parts, returning, buffers } => {
+            Self::Call { lane, function, cancellable, parts, returning, objects } => {
                 let counts = u64::from(parts) | u64::from(returning) << 32;
-                (5, cancellable.into(), lane, [function.into(), counts, buffers.into()])
+                (5, cancellable.into(), lane, [function.into(), counts, objects.into()])
             }
-            Self::Write { ticket, buffer, at, last } => {
-                (6, last.into(), ticket, [buffer.id, buffer.len, at])
+            Self::Write { transfer, buffer, at, last } => {
+                (6, last.into(), transfer, [buffer.id, buffer.len, at])
             }
-            Self::Read { ticket, buffer } => (7, 0, ticket, [buffer.id, buffer.len, 0]),
+            Self::Read { transfer, buffer } => (7, 0, transfer, [buffer.id, buffer.len, 0]),
             Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
             Self::Trim { all } => (9, all.into(), 0, [0; 3]),
             Self::Exit => (10, 0, 0, [0; 3]),
-            Self::Reply { lane, status, parts, after_output } => {
-                (11, status as u8, lane, [parts.into(), after_output, 0])
+            Self::Reply { lane, status, parts, objects, after_output } => {
+                (11, status as u8, lane, [parts.into(), after_output, objects.into()])
             }
             Self::Output { to, number } => (12, to as u8, 0, [number, 0, 0]),
-            Self::Data { ticket } => (13, 0, ticket, [0; 3]),
-            Self::Done { ticket, refused } => (14, refused.into(), ticket, [0; 3]),
-            Self::Ended { status, over_memory_limit } => {
-                (15, over_memory_limit.into(), status.cast_unsigned(), [0; 3])
+            Self::Data { transfer } => (13, 0, transfer, [0; 3]),
+            Self::Done { transfer, refused } => (14, refused.into(), transfer, [0; 3]),
+            Self::Ended { status, over_memory_limit, suspects } => {
+                let pair = |at: usize| u64::from(suspects[at]) | u64::from(suspects[at + 1]) << 32;
+                (15, over_memory_limit.into(), status.cast_unsigned(), [0, 2, 4].map(pair))
             }
+            Self::Channel { credit } => (17, 0, credit, [0; 3]),
             Self::Unwritable { output, is_full } => (16, is_full.into(), 0, [output as u64, 0, 0]),
         };
         let words = [u64::from(kind) | u64::from(code) << 8 | u64::from(id) << 32, len, a, b, c];
@@ -127,6 +133,7 @@ impl Frame {
             Self::Write { .. } | Self::Data { .. } => len <= PIECE as u64,
             Self::Read { .. } => len.is_multiple_of(16) && len / 16 <= MOST_RANGES as u64,
             Self::Output { .. } => len <= OUTPUT_PIECE as u64,
+            Self::Channel { .. } => len <= channel::PIECE as u64,
             _ => len == 0,
         }
     }
@@ -155,10 +162,10 @@ impl Header {
                 cancellable: flag,
                 parts: b as u32,
                 returning: (b >> 32) as u32,
-                buffers: c as u32,
+                objects: c as u32,
             },
-            6 => Frame::Write { ticket: id, buffer, at: c, last: flag },
-            7 => Frame::Read { ticket: id, buffer },
+            6 => Frame::Write { transfer: id, buffer, at: c, last: flag },
+            7 => Frame::Read { transfer: id, buffer },
             8 => Frame::Forget { id: a },
             9 => Frame::Trim { all: flag },
             10 => Frame::Exit,
@@ -166,16 +173,22 @@ impl Header {
                 lane: id,
                 status: Status::from_code(code)?,
                 parts: a as u32,
+                objects: c as u32,
                 after_output: b,
             },
             12 => Frame::Output { to: if flag { Stdio::Err } else { Stdio::Out }, number: a },
-            13 => Frame::Data { ticket: id },
-            14 => Frame::Done { ticket: id, refused: flag },
-            15 => Frame::Ended { status: id.cast_signed(), over_memory_limit: flag },
+            13 => Frame::Data { transfer: id },
+            14 => Frame::Done { transfer: id, refused: flag },
+            15 => Frame::Ended {
+                status: id.cast_signed(),
+                over_memory_limit: flag,
+                suspects: [a, a >> 32, b, b >> 32, c, c >> 32].map(|half| half as u32),
+            },
             16 => Frame::Unwritable {
                 output: if a == 0 { Stdio::Out } else { Stdio::Err },
                 is_full: flag,
             },
+            17 => Frame::Channel { credit: id },
             _ => return None,
         };
         // Encoding it again checks the hash, and every bit that was dropped above.
@@ -233,7 +246,7 @@ mod tests {
 
     const BUFFER: BufferName = BufferName { id: u64::MAX, len: 5 << 30 };
 
-    const EXAMPLES: [(Frame, u64); 16] = [
+    const EXAMPLES: [(Frame, u64); 17] = [
         (Frame::Beat, 0),
         (Frame::Setup { link_timeout: Duration::MAX, one_output: true }, 0),
         (Frame::Open, 9),
@@ -245,20 +258,24 @@ mod tests {
                 cancellable: true,
                 parts: 5,
                 returning: 4,
-                buffers: 3,
+                objects: 3,
             },
             5 << 30,
         ),
-        (Frame::Write { ticket: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
-        (Frame::Read { ticket: 7, buffer: BUFFER }, 32),
+        (Frame::Write { transfer: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
+        (Frame::Read { transfer: 7, buffer: BUFFER }, 32),
         (Frame::Forget { id: 1 << 40 }, 0),
         (Frame::Trim { all: true }, 0),
         (Frame::Exit, 0),
-        (Frame::Reply { lane: 3, status: Status::Limit, parts: 2, after_output: 8 }, 5 << 30),
+        (
+            Frame::Reply { lane: 3, status: Status::Limit, parts: 2, objects: 1, after_output: 8 },
+            5 << 30,
+        ),
         (Frame::Output { to: Stdio::Err, number: 9 }, 1),
-        (Frame::Data { ticket: 7 }, 1),
-        (Frame::Done { ticket: 7, refused: true }, 0),
-        (Frame::Ended { status: -1, over_memory_limit: true }, 0),
+        (Frame::Data { transfer: 7 }, 1),
+        (Frame::Done { transfer: 7, refused: true }, 0),
+        (Frame::Ended { status: -1, over_memory_limit: true, suspects: [1, 2, 3, 4, 5, 6] }, 0),
+        (Frame::Channel { credit: 9 }, 1),
         (Frame::Unwritable { output: Stdio::Err, is_full: true }, 0),
     ];
 

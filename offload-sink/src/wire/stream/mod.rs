@@ -1,6 +1,6 @@
 //! What both ends of a byte stream share: the format, and the way to read and write it.
 //!
-//! The stream is the standard input and output of a *carrier*: `ssh`, `srun`, an emulator or any
+//! The stream is the standard input and output of a *transport*: `ssh`, `srun`, an emulator or any
 //! other command. After the handshake, each direction is a series of frames.
 //!
 //! # Frames
@@ -9,7 +9,7 @@
 //!
 //! | Word | Content |
 //! |---|---|
-//! | 0 | the kind (bits 0 to 7), a flag or status (8 to 15), and a lane or ticket (32 to 63) |
+//! | 0 | the kind (bits 0 to 7), a flag or status (8 to 15), and a lane or transfer (32 to 63) |
 //! | 1 | the length of the body, in bytes |
 //! | 2 to 4 | numbers whose meaning [`Frame`] gives, or zero |
 //! | 5 | a hash of the other five |
@@ -17,20 +17,20 @@
 //! A body that is not empty is followed by an end mark. The hash keeps stray bytes from being taken
 //! for a length, and the mark keeps a body that gained or lost bytes from being taken for a value.
 //!
-//! The body of a call or a reply is a table of `u64`s (each part's length, then each buffer's id,
-//! length and access), the misc data, and the parts, with no padding.
+//! The body of a call or a reply is a table of `u64`s (each part's length, then two for each
+//! object), the misc data, and the parts, with no padding.
 //!
 //! # Silence
 //!
 //! Each side sends [`Frame::Beat`] four times in every link timeout, whatever its calls are doing.
 //! The source gives up on a sink that is silent for one timeout. The sink gives up on a source that
 //! is silent for [`SINK_PATIENCE`] of them, which is half an hour by default: long enough for a stop
-//! in a debugger, and needed only where a carrier can vanish without ending the sink's input.
+//! in a debugger, and needed only where a transport can vanish without ending the sink's input.
 //!
 //! # The end
 //!
-//! A sink may die in the middle of a frame, and carriers lose signals. So its supervisor sends the
-//! exit status and the last output on the carrier's standard error, as a [`Trailer`].
+//! A sink may die in the middle of a frame, and transports lose signals. So its supervisor sends the
+//! exit status and the last output on the transport's standard error, as a [`Trailer`].
 
 mod frame;
 mod inlet;

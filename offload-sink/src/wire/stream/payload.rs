@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::frame::{END_MARK, Frame, Header, malformed, read_end_mark, skip};
 use super::memory::{Allocator, Block};
 use crate::wire::message::PART_ALIGN;
+use crate::wire::object::ObjectName;
 
 /// A buffer, as a frame names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +26,20 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    /// `frame` counts these parts and buffers. A buffer's flag says that the call writes it.
+    /// `frame` counts these parts and objects.
     pub fn new(
         frame: Frame,
         misc: &'a [u8],
         parts: impl Iterator<Item = &'a [u8]>,
-        buffers: impl Iterator<Item = (BufferName, bool)>,
+        objects: &[ObjectName],
     ) -> Self {
         let mut rest = Vec::with_capacity(4);
         rest.push(misc);
         rest.extend(parts);
         let lengths = rest[1..].iter().map(|part| part.len() as u64);
-        let buffers = buffers.flat_map(|(name, writes)| [name.id, name.len, writes.into()]);
+        let names = objects.iter().flat_map(|object| object.to_words());
         let mut head = vec![0; Header::SIZE];
-        head.extend(lengths.chain(buffers).flat_map(u64::to_le_bytes));
+        head.extend(lengths.chain(names).flat_map(u64::to_le_bytes));
         let table = (head.len() - Header::SIZE) as u64;
         let len = table + rest.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
         head[..Header::SIZE].copy_from_slice(&frame.header(len));
@@ -60,8 +61,8 @@ pub struct Payload {
     pub misc: Vec<u8>,
     /// The arrays beside them.
     pub parts: Parts,
-    /// The buffers of a call, each with whether the call writes it.
-    pub buffers: Vec<(BufferName, bool)>,
+    /// The objects that it names.
+    pub objects: Vec<ObjectName>,
 }
 
 /// The parts of a message, each aligned to [`PART_ALIGN`].
@@ -100,7 +101,7 @@ impl Parts {
 }
 
 impl Payload {
-    /// Reads a body of `len` bytes with this many parts and buffers.
+    /// Reads a body of `len` bytes with this many parts and objects.
     ///
     /// One that there is no memory for is skipped, and gives `None`. Memory is touched only as bytes
     /// arrive.
@@ -108,17 +109,18 @@ impl Payload {
         from: &mut impl Read,
         len: u64,
         parts: u32,
-        buffers: u32,
+        objects: u32,
         allocator: &Arc<Allocator>,
     ) -> io::Result<Option<Self>> {
         let too_long = || malformed("a frame's parts are longer than the frame");
-        let table = 8 * (u64::from(parts) + 3 * u64::from(buffers));
+        let table = 8 * (u64::from(parts) + ObjectName::WORDS as u64 * u64::from(objects));
         let content = len.checked_sub(table).ok_or_else(too_long)?;
         let lengths = (0..parts).map(|_| read_u64(from)).collect::<io::Result<Vec<_>>>()?;
-        let buffers = (0..buffers).map(|_| {
-            Ok((BufferName { id: read_u64(from)?, len: read_u64(from)? }, read_u64(from)? != 0))
+        let objects = (0..objects).map(|_| {
+            let name = ObjectName::from_words([read_u64(from)?, read_u64(from)?]);
+            name.ok_or_else(|| malformed("a frame names an object of no known kind"))
         });
-        let buffers = buffers.collect::<io::Result<_>>()?;
+        let objects = objects.collect::<io::Result<_>>()?;
         let misc_len = lengths.iter().try_fold(content, |left, &part| left.checked_sub(part));
         let misc_len = misc_len.ok_or_else(too_long)?;
 
@@ -126,7 +128,7 @@ impl Payload {
             let mut misc = Vec::new();
             allocator.allows(content).then_some(())?;
             misc.try_reserve_exact(misc_len.try_into().ok()?).ok()?;
-            Some(Self { misc, parts: Parts::allocate(&lengths, allocator)?, buffers })
+            Some(Self { misc, parts: Parts::allocate(&lengths, allocator)?, objects })
         };
         let mut payload = room();
         match &mut payload {
@@ -154,12 +156,12 @@ mod tests {
     use crate::wire::message::Status;
 
     fn reply(parts: u32) -> Frame {
-        Frame::Reply { lane: 1, status: Status::Done, parts, after_output: 0 }
+        Frame::Reply { lane: 1, status: Status::Done, parts, objects: 0, after_output: 0 }
     }
 
     fn encode(misc: &[u8], parts: &[&[u8]]) -> Vec<u8> {
         let frame = reply(parts.len() as u32);
-        let outgoing = Outgoing::new(frame, misc, parts.iter().copied(), [].into_iter());
+        let outgoing = Outgoing::new(frame, misc, parts.iter().copied(), &[]);
         outgoing.slices().iter().flat_map(|slice| slice.iter().copied()).collect()
     }
 

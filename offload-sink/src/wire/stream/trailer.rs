@@ -1,4 +1,4 @@
-//! The supervisor's last words, on the carrier's standard error.
+//! The supervisor's last words, on the transport's standard error.
 //!
 //! A trailer is a magic string, any number of `Output` frames, and an `Ended` frame.
 
@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 
 use super::OUTPUT_PIECE;
 use super::frame::{Frame, Header, Stdio, read_body};
+use crate::process::suspects::Suspects;
 
 const MAGIC: &[u8] = b"\0offload ended\x01";
 
@@ -17,6 +18,8 @@ pub struct Ending {
     pub status: ExitStatus,
     /// Whether the supervisor killed it for using more memory than it may.
     pub over_memory_limit: bool,
+    /// The functions that may have caused it.
+    pub suspects: Suspects,
 }
 
 /// What a dead sink could no longer say.
@@ -40,19 +43,20 @@ impl Trailer {
                 bytes.extend(Frame::Output { to, number }.with_body(piece));
             }
         }
-        let Ending { status, over_memory_limit } = self.ending;
-        bytes.extend(Frame::Ended { status: status.into_raw(), over_memory_limit }.header(0));
-        // Some carriers pass standard error on by the line.
+        let Ending { status, over_memory_limit, suspects } = self.ending;
+        let status = status.into_raw();
+        bytes.extend(Frame::Ended { status, over_memory_limit, suspects }.header(0));
+        // Some transports pass standard error on by the line.
         bytes.push(b'\n');
         bytes
     }
 
-    /// Whether what a carrier has printed holds the start of a trailer.
+    /// Whether what a transport has printed holds the start of a trailer.
     pub fn has_begun(stderr: &[u8]) -> bool {
         find_start(stderr).is_some()
     }
 
-    /// Removes a whole trailer from what a carrier has printed, if one is there.
+    /// Removes a whole trailer from what a transport has printed, if one is there.
     pub fn extract(stderr: &mut Vec<u8>) -> Option<Self> {
         let start = find_start(stderr)?;
         let mut rest = &stderr[start + MAGIC.len()..];
@@ -63,10 +67,14 @@ impl Trailer {
                 Frame::Output { to, number } => {
                     output.push((to, number, read_body(&mut rest, len).ok()?));
                 }
-                Frame::Ended { status, over_memory_limit } => {
+                Frame::Ended { status, over_memory_limit, suspects } => {
                     let end = stderr.len() - rest.len();
                     stderr.drain(start..end);
-                    let ending = Ending { status: ExitStatus::from_raw(status), over_memory_limit };
+                    let ending = Ending {
+                        status: ExitStatus::from_raw(status),
+                        over_memory_limit,
+                        suspects,
+                    };
                     return Some(Self { output, ending });
                 }
                 _ => return None,
@@ -85,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_trailer_is_found_among_noise_once_it_is_whole() {
-        let ending = Ending { status: ExitStatus::from_raw(11), over_memory_limit: false };
+        let ending =
+            Ending { status: ExitStatus::from_raw(11), over_memory_limit: false, suspects: [3; 6] };
         let trailer = Trailer { output: vec![(Stdio::Err, 3, MAGIC.to_vec())], ending };
         let bytes = [b"before", &trailer.encode()[..]].concat();
         for len in 0..bytes.len() - 1 {

@@ -38,7 +38,7 @@ pub(crate) fn launch(triple: &str, launch: &Launch) -> Result<Connection> {
     if !launch.library_path.is_empty() {
         command.env(LIBRARY_PATH, library_path(launch)?);
     }
-    let child = Child::carrier(&command).map_err(|error| {
+    let child = Child::transport(&command).map_err(|error| {
         let text = format!("cannot run `{}` for {place}: {error}; {remedy}", program.display());
         Error::new(Child::error_kind(&error), text)
     })?;

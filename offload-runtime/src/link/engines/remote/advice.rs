@@ -1,6 +1,6 @@
 //! Errors that say at which stage a launch failed, and what to do about it.
 
-use super::Carrier;
+use super::RemoteCommand;
 use super::ssh::Failure;
 use crate::link::engines::oversize;
 use crate::link::image::Platform;
@@ -16,60 +16,67 @@ pub(super) enum Stage {
 }
 
 impl Stage {
-    pub(super) fn failed(self, carrier: &Carrier, cause: &Error) -> Error {
+    pub(super) fn failed(self, remote: &RemoteCommand, cause: &Error) -> Error {
         let said = cause.to_string();
         let (verb, remedy) = match self {
-            Self::Connect => ("connect to", for_connection(carrier, cause)),
+            Self::Connect => ("connect to", for_connection(remote, cause)),
             Self::Upload => ("upload to", for_upload(&said).map(Into::into)),
             Self::Start => ("start a sink on", said.contains(SILENCE).then(|| NOT_A_SINK.into())),
         };
-        append(cause, "", remedy).context(format_args!("cannot {verb} {carrier}"))
+        append(cause, "", remedy).context(format_args!("cannot {verb} {remote}"))
     }
 }
 
 const NOT_A_SINK: &str = "check that the image is built from this program, or give a slow machine \
     more seconds in OFFLOAD_START_TIMEOUT";
 
-fn for_connection(carrier: &Carrier, cause: &Error) -> Option<String> {
+fn for_connection(remote: &RemoteCommand, cause: &Error) -> Option<String> {
     let said = cause.to_string();
     let says = |words: &str| said.contains(words);
-    Some(match carrier {
+    Some(match remote {
+        _ if cause.kind() == ErrorKind::Limit => "raise `ulimit -u`, or use fewer sinks".into(),
         _ if said.starts_with("cannot run") => "install that program, or put it on PATH".into(),
         _ if says("Slurm allocation") || says("a sink needs Linux") => return None,
         _ if says(SILENCE) => "check that the far side is up and asks nothing at login, or give \
             it more seconds in OFFLOAD_START_TIMEOUT"
             .into(),
-        Carrier::Slurm(_) if said.starts_with("`scontrol") => {
+        RemoteCommand::Slurm(_) if said.starts_with("`scontrol") => {
             "check that the job still runs, and that Slurm's controller answers".into()
         }
         _ if lacks_shell(cause) => "something is missing there: the far side needs `sh` and the \
             basic tools, so add busybox to an image that has none"
             .into(),
-        Carrier::Ssh(_) if Failure::of(cause) == Failure::SessionRefused => {
+        RemoteCommand::Ssh(_) if Failure::of(cause) == Failure::SessionRefused => {
             "the shared connection \
             is full, for sshd's MaxSessions is 10 by default: start fewer sinks there, raise that, \
             or install a key so that the others can log in"
                 .into()
         }
-        Carrier::Ssh(_) if says("authentication failures") => {
+        RemoteCommand::Ssh(_) if says("authentication failures") => {
             "`ssh` offers too many keys: set IdentityFile and IdentitiesOnly in ~/.ssh/config"
                 .into()
         }
-        Carrier::Ssh(_) if says("Host key verification failed") => {
-            format!("run `ssh {carrier}` once, and check the host's key")
+        RemoteCommand::Ssh(_) if says("Host key verification failed") => {
+            format!("run `ssh {remote}` once, and check the host's key")
         }
-        Carrier::Ssh(_) if says("Permission denied (") => {
-            format!("passwords are never asked for: install a key with `ssh-copy-id {carrier}`")
+        RemoteCommand::Ssh(_) if says("Permission denied (") => {
+            format!("passwords are never asked for: install a key with `ssh-copy-id {remote}`")
         }
-        Carrier::Ssh(_) if Failure::of(cause) == Failure::Dropped => format!(
+        RemoteCommand::Ssh(_) if Failure::of(cause) == Failure::Dropped => format!(
             "the server may be busy (MaxStartups), or shut this address out after failed logins \
-             (PerSourcePenalties): wait, and check that `ssh {carrier} sh -c true` works"
+             (PerSourcePenalties): wait, and check that `ssh {remote} sh -c true` works"
         ),
-        Carrier::Ssh(_) => format!("check that `ssh {carrier} sh -c true` works with no prompt"),
-        Carrier::Exec(_) => "the command must run `sh -c ...` and pass standard input on, with no \
+        RemoteCommand::Ssh(_) => {
+            format!("check that `ssh {remote} sh -c true` works with no prompt")
+        }
+        RemoteCommand::Exec(_) => {
+            "the command must run `sh -c ...` and pass standard input on, with no \
             terminal: `docker exec -i NAME`, not `-t`"
-            .into(),
-        Carrier::Slurm(node) => format!("check that `srun -N1 -n1 --overlap -w {node} true` works"),
+                .into()
+        }
+        RemoteCommand::Slurm(node) => {
+            format!("check that `srun -N1 -n1 --overlap -w {node} true` works")
+        }
     })
 }
 

@@ -11,8 +11,8 @@ use super::advice::Stage;
 use super::dialogue::Dialogue;
 use super::parcel::{BLOCK, Parcel};
 use super::progress::Progress;
-use super::turns::Turn;
-use super::{Carrier, refusal};
+use super::semaphore::SemaphoreGuard;
+use super::{RemoteCommand, refusal};
 use crate::Result;
 
 const DEFAULT_SIZE: u64 = 1 << 30;
@@ -54,7 +54,7 @@ fn parse_size(text: &str) -> Option<u64> {
 }
 
 pub(super) struct Cache<'a> {
-    pub(super) carrier: &'a Carrier,
+    pub(super) remote: &'a RemoteCommand,
     folder: PathBuf,
     settings: CacheSettings,
     /// The entries that this launch needs.
@@ -65,12 +65,12 @@ impl<'a> Cache<'a> {
     /// Makes the folder if it is missing, and checks that it is the user's own.
     pub(super) fn open(
         far: &mut Dialogue,
-        carrier: &'a Carrier,
+        remote: &'a RemoteCommand,
         settings: CacheSettings,
     ) -> Result<Self> {
         let folder = far.ask(&[&"offload_open", &settings.parent]);
-        let folder = folder.map_err(|error| Stage::Upload.failed(carrier, &error))?;
-        Ok(Self { carrier, folder: OsString::from_vec(folder).into(), settings, in_use: vec![] })
+        let folder = folder.map_err(|error| Stage::Upload.failed(remote, &error))?;
+        Ok(Self { remote, folder: OsString::from_vec(folder).into(), settings, in_use: vec![] })
     }
 
     /// The far side's path of `parcel`, which is uploaded unless it is there.
@@ -78,7 +78,7 @@ impl<'a> Cache<'a> {
         let key = parcel.key.to_string();
         let path = self.folder.join(&key).join(&parcel.name);
         self.in_use.push(key);
-        self.provide(far, parcel, &path).map_err(|e| Stage::Upload.failed(self.carrier, &e))?;
+        self.provide(far, parcel, &path).map_err(|e| Stage::Upload.failed(self.remote, &e))?;
         Ok(path)
     }
 
@@ -91,7 +91,7 @@ impl<'a> Cache<'a> {
             return Ok(());
         }
         // Of the sinks that start together, one uploads and the others then find the file.
-        let _turn = Turn::take(format!("upload {} to {}", parcel.key, self.disk()), 1);
+        let _guard = SemaphoreGuard::take(format!("upload {} to {}", parcel.key, self.disk()), 1);
         if is_there(far)? {
             return Ok(());
         }
@@ -106,16 +106,16 @@ impl<'a> Cache<'a> {
 
     /// Names the storage behind the cache. A cluster's nodes usually share their home folders.
     fn disk(&self) -> String {
-        match self.carrier {
-            Carrier::Slurm(_) if self.settings.parent.is_empty() => "slurm".into(),
-            carrier => carrier.to_string(),
+        match self.remote {
+            RemoteCommand::Slurm(_) if self.settings.parent.is_empty() => "slurm".into(),
+            remote => remote.to_string(),
         }
     }
 
     /// Feeds `offload_store`. Pieces are sized to take about a second: the answers then show
-    /// true progress, whatever the carrier buffers, and cost a fast link little.
+    /// true progress, whatever the transport buffers, and cost a fast link little.
     fn upload(&self, far: &mut Dialogue, parcel: &Parcel) -> Result<()> {
-        let what = format!("{} to {}", parcel.name.display(), self.carrier);
+        let what = format!("{} to {}", parcel.name.display(), self.remote);
         let mut progress = Progress::new(what, parcel.size());
         let pace = Duration::from_secs(1).min(far.patience() / 8);
         let (mut reader, mut piece) = (parcel.reader(), FIRST_PIECE);

@@ -1,4 +1,4 @@
-//! Talking to the shell at the far end of a carrier, with a time limit on every silence.
+//! Talking to the shell at the far end of a transport, with a time limit on every silence.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -20,15 +20,15 @@ const STEPS: &str = include_str!("steps.sh");
 const END_OF_ANSWER: &[u8] = b"\n--offload--\n";
 const LONGEST_ANSWER: usize = 4 << 20;
 const LONGEST_QUOTE: usize = 4096;
-/// How long a carrier gets to end by itself, so that the far side can remove a partial upload.
+/// How long a transport gets to end by itself, so that the far side can remove a partial upload.
 const GRACE: Duration = Duration::from_secs(1);
-/// How often to see whether a carrier has ended while a child of its own holds the pipes open.
+/// How often to see whether a transport has ended while a child of its own holds the pipes open.
 const TICK: Duration = Duration::from_millis(200);
 
-/// A shell that runs the functions of `steps.sh`. Dropping it ends and reaps the carrier.
+/// A shell that runs the functions of `steps.sh`. Dropping it ends and reaps the transport.
 pub(super) struct Dialogue {
-    /// `None` once the carrier was reaped or handed over, after which no method is called.
-    carrier: Option<Child>,
+    /// `None` once the transport was reaped or handed over, after which no method is called.
+    transport: Option<Child>,
     patience: Duration,
     /// Standard output that no answer has taken yet.
     unread: Vec<u8>,
@@ -39,9 +39,9 @@ pub(super) struct Dialogue {
 impl Dialogue {
     /// Starts `command`, which must lead to a shell that reads its standard input.
     pub(super) fn start(command: Command, patience: Duration) -> io::Result<Self> {
-        let carrier = Some(Child::carrier(&command)?);
-        let dialogue = Self { carrier, patience, unread: Vec::new(), noise: Vec::new() };
-        pipes(dialogue.carrier()).try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
+        let transport = Some(Child::transport(&command)?);
+        let dialogue = Self { transport, patience, unread: Vec::new(), noise: Vec::new() };
+        pipes(dialogue.transport()).try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
         Ok(dialogue)
     }
 
@@ -83,7 +83,7 @@ impl Dialogue {
     pub(super) fn send(&mut self, mut bytes: &[u8]) -> Result<()> {
         let mut moved = Instant::now();
         while !bytes.is_empty() {
-            match without_sigpipe(|| self.carrier().stdin.as_ref().expect("piped").write(bytes)) {
+            match without_sigpipe(|| self.transport().stdin.as_ref().expect("piped").write(bytes)) {
                 Ok(sent) => (bytes, moved) = (&bytes[sent..], Instant::now()),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.wait(moved, PollFlags::OUT)?;
@@ -99,17 +99,17 @@ impl Dialogue {
         self.patience
     }
 
-    /// Has the shell replace itself with `command`. Returns the carrier, and the noise so far.
+    /// Has the shell replace itself with `command`. Returns the transport, and the noise so far.
     pub(super) fn hand_over(mut self, command: &[&dyn AsRef<OsStr>]) -> Result<(Child, String)> {
         self.ask(&[&[&"offload_become" as _], command].concat())?;
         self.send(b"\n")?;
-        let blocking = pipes(self.carrier()).try_for_each(|pipe| ioctl_fionbio(pipe, false));
+        let blocking = pipes(self.transport()).try_for_each(|pipe| ioctl_fionbio(pipe, false));
         blocking.map_err(|error| self.fail(Some(error.to_string())))?;
-        Ok((self.carrier.take().expect("still talking"), quote(&self.noise)))
+        Ok((self.transport.take().expect("still talking"), quote(&self.noise)))
     }
 
-    fn carrier(&self) -> &Child {
-        self.carrier.as_ref().expect("still talking")
+    fn transport(&self) -> &Child {
+        self.transport.as_ref().expect("still talking")
     }
 
     /// Sleeps until there may be output, or room for input if `input` asks for it, and reads.
@@ -120,12 +120,12 @@ impl Dialogue {
         if self.unread.len() > LONGEST_ANSWER {
             return Err(self.fail(Some("it sends something other than a shell's answers".into())));
         }
-        let events = pipes(self.carrier()).zip([input, PollFlags::IN, PollFlags::IN]);
+        let events = pipes(self.transport()).zip([input, PollFlags::IN, PollFlags::IN]);
         let wanted = events.filter(|(_, events)| !events.is_empty());
         let mut polled: Vec<_> = wanted.map(|(fd, on)| PollFd::from_borrowed_fd(fd, on)).collect();
         // An interrupted wait is only a short one.
         let _ = poll(&mut polled, Timespec::try_from(TICK).ok().as_ref());
-        let (ended, before) = (has_ended(self.carrier()), self.unread.len());
+        let (ended, before) = (has_ended(self.transport()), self.unread.len());
         let open = self.read();
         if self.unread.len() == before && (ended || !open) {
             return Err(self.fail(None));
@@ -135,13 +135,13 @@ impl Dialogue {
 
     /// Takes what has arrived. Returns whether standard output is still open.
     fn read(&mut self) -> bool {
-        let carrier = self.carrier.as_mut().expect("still talking");
+        let transport = self.transport.as_mut().expect("still talking");
         let mut said = Vec::new();
-        if carrier.stderr.as_mut().is_some_and(|pipe| !drain(pipe, &mut said)) {
+        if transport.stderr.as_mut().is_some_and(|pipe| !drain(pipe, &mut said)) {
             // A closed pipe always polls as ready, so the wait must not spin on it.
             thread::sleep(Duration::from_millis(1));
         }
-        let open = carrier.stdout.as_mut().is_some_and(|pipe| drain(pipe, &mut self.unread));
+        let open = transport.stdout.as_mut().is_some_and(|pipe| drain(pipe, &mut self.unread));
         self.note(&said);
         open
     }
@@ -151,13 +151,13 @@ impl Dialogue {
         self.noise.drain(..self.noise.len().saturating_sub(LONGEST_QUOTE));
     }
 
-    /// Ends the carrier, and describes the failure: `reason`, or else how the carrier ended.
+    /// Ends the transport, and describes the failure: `reason`, or else how the transport ended.
     fn fail(&mut self, reason: Option<String>) -> Error {
-        stop(self.carrier.as_mut().expect("still talking"));
+        stop(self.transport.as_mut().expect("still talking"));
         let printed = std::mem::take(&mut self.unread);
         self.noise.splice(..0, printed[printed.len().saturating_sub(LONGEST_QUOTE)..].to_vec());
         self.read();
-        let status = self.carrier.take().and_then(|mut carrier| carrier.reap());
+        let status = self.transport.take().and_then(|mut transport| transport.reap());
         let status = status.filter(|_| reason.is_none());
         let ended = status.map_or("it ended".into(), |status| format!("it ended with {status}"));
         let said =
@@ -168,9 +168,9 @@ impl Dialogue {
 
 impl Drop for Dialogue {
     fn drop(&mut self) {
-        if let Some(mut carrier) = self.carrier.take() {
-            stop(&mut carrier);
-            carrier.reap();
+        if let Some(mut transport) = self.transport.take() {
+            stop(&mut transport);
+            transport.reap();
         }
     }
 }
@@ -182,8 +182,8 @@ pub(super) fn quote(said: &[u8]) -> String {
 }
 
 /// Standard input, output and error.
-fn pipes(carrier: &Child) -> impl Iterator<Item = BorrowedFd<'_>> {
-    let Child { stdin, stdout, stderr, .. } = carrier;
+fn pipes(transport: &Child) -> impl Iterator<Item = BorrowedFd<'_>> {
+    let Child { stdin, stdout, stderr, .. } = transport;
     let stdin = stdin.iter().map(AsFd::as_fd);
     stdin.chain(stdout.iter().map(AsFd::as_fd)).chain(stderr.iter().map(AsFd::as_fd))
 }
@@ -197,20 +197,20 @@ fn drain(pipe: &mut impl Read, into: &mut Vec<u8>) -> bool {
     }
 }
 
-/// Does not reap, so the carrier's id stays its own.
-fn has_ended(carrier: &Child) -> bool {
+/// Does not reap, so the transport's id stays its own.
+fn has_ended(transport: &Child) -> bool {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(waitid(WaitId::Pid(carrier.pid()), options), Ok(None))
+    !matches!(waitid(WaitId::Pid(transport.pid()), options), Ok(None))
 }
 
-/// Ends the carrier and its group, gently first: after SIGKILL, `srun` would leave its task behind.
-fn stop(carrier: &mut Child) {
-    carrier.stdin = None;
+/// Ends the transport and its group, gently first: after SIGKILL, `srun` would leave its task behind.
+fn stop(transport: &mut Child) {
+    transport.stdin = None;
     for signal in [Signal::TERM, Signal::KILL] {
         let start = Instant::now();
-        while !has_ended(carrier) && start.elapsed() < GRACE {
+        while !has_ended(transport) && start.elapsed() < GRACE {
             thread::sleep(Duration::from_millis(2));
         }
-        carrier.signal(signal);
+        transport.signal(signal);
     }
 }

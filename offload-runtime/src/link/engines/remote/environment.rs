@@ -4,14 +4,14 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use super::carrier::{CANARY, Carrier, Probe};
+use super::command::{CANARY, Probe, RemoteCommand};
 use super::refusal;
 use crate::Result;
 use crate::link::Launch;
 
 /// What every remote sink gets from the source.
 pub(in crate::link) const FORWARDED: [&str; 2] = ["RUST_BACKTRACE", "RUST_LOG"];
-/// What a login would set. A carrier that does not log in may leave these as the source has them.
+/// What a login would set. A transport that does not log in may leave these as the source has them.
 pub(super) const OF_A_LOGIN: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -36,8 +36,8 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    pub(super) fn new(carrier: &Carrier, probe: &Probe, launch: &Launch) -> Self {
-        let unset = leaked(carrier, &probe.inherited);
+    pub(super) fn new(transport: &RemoteCommand, probe: &Probe, launch: &Launch) -> Self {
+        let unset = leaked(transport, &probe.inherited);
         let forwarded =
             FORWARDED.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?)));
         let set: Vec<_> = forwarded.chain(launch.env.iter().cloned()).collect();
@@ -60,12 +60,12 @@ impl Environment {
     }
 }
 
-/// The source's variables that came through a carrier such as `chroot` though nobody named them.
-fn leaked(carrier: &Carrier, inherited: &[u8]) -> Vec<OsString> {
+/// The source's variables that came through a transport such as `chroot` though nobody named them.
+fn leaked(transport: &RemoteCommand, inherited: &[u8]) -> Vec<OsString> {
     if inherited.is_empty() {
         return Vec::new();
     }
-    let words = if let Carrier::Exec(words) = carrier { &words[..] } else { &[] };
+    let words = if let RemoteCommand::Exec(words) = transport { &words[..] } else { &[] };
     let named = words.iter().flat_map(|word| word.split(['=', ',']));
     let kept: Vec<_> = named.chain(OF_A_LOGIN).collect();
     let is_there = |name: &OsStr, value: &OsStr| {

@@ -43,7 +43,7 @@ impl Installed {
         let mut libc = if has_our_libc { own_libc() } else { None };
         while !libraries.is_empty() || libc.is_some() {
             let trial = self.try_out(far, environment);
-            let (said, code) = trial.map_err(|e| Stage::Start.failed(cache.carrier, &e))?;
+            let (said, code) = trial.map_err(|e| Stage::Start.failed(cache.remote, &e))?;
             if let Some(lacking) = libraries.iter().position(|one| blames(&said, &one.name)) {
                 let path = cache.install(far, &Parcel::of_library(&libraries.remove(lacking))?)?;
                 self.library_folders.push(folder_of(&path)?);

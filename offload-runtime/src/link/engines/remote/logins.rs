@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::semaphore::SemaphoreGuard;
 use super::ssh::{Destination, Failure, Route};
-use super::turns::Turn;
 use crate::sync::Lock;
 use crate::{Error, Result};
 
@@ -31,9 +31,9 @@ pub(super) fn paced<T>(
     log_in: impl Fn(Route) -> Result<T>,
 ) -> Result<T> {
     let mut asked = Instant::now();
-    let _turn = Turn::take(format!("log in to {}", to.server()), AT_ONCE);
+    let _guard = SemaphoreGuard::take(format!("log in to {}", to.server()), AT_ONCE);
     loop {
-        let first = Turn::take(format!("be the first to log in to {to}"), 1);
+        let first = SemaphoreGuard::take(format!("be the first to log in to {to}"), 1);
         let latest = LATEST.locked().get(to).cloned();
         match latest {
             Some((at, Err(error))) if at > asked || still_stands(at, &error) => {

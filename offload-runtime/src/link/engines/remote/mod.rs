@@ -5,7 +5,7 @@
 
 mod advice;
 mod cache;
-mod carrier;
+mod command;
 mod dialogue;
 mod digest;
 pub(in crate::link) mod environment;
@@ -13,18 +13,18 @@ mod libraries;
 mod logins;
 mod parcel;
 mod progress;
+mod semaphore;
 mod share;
 mod shell;
 pub(super) mod slurm;
 mod ssh;
-mod turns;
 
 use std::env::consts::ARCH;
 use std::ffi::OsStr;
 
 use offload_sink::wire::stream::LINK_NAME;
 
-pub(super) use carrier::Carrier;
+pub(super) use command::RemoteCommand;
 pub(super) use ssh::Destination;
 
 use crate::link::image::{self, Image, Platform};
@@ -32,19 +32,19 @@ use crate::link::{Connection, Launch, stream};
 use crate::{Error, ErrorKind, Result};
 use advice::Stage;
 use cache::{Cache, CacheSettings};
-use carrier::Probe;
+use command::Probe;
 use environment::Environment;
 use libraries::Installed;
 use parcel::Parcel;
 
-/// Starts a sink at the far end of `carrier`.
-pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
+/// Starts a sink at the far end of `remote`.
+pub(super) fn launch(remote: &RemoteCommand, launch: &Launch) -> Result<Connection> {
     let settings = CacheSettings::from_env()?;
-    let (mut far, probe) = carrier.connect(Launch::time_limit()?)?;
-    let (platform, image) = choose(&probe, launch).map_err(|error| error.context(carrier))?;
-    let environment = Environment::new(carrier, &probe, launch);
+    let (mut far, probe) = remote.connect(Launch::time_limit()?)?;
+    let (platform, image) = choose(&probe, launch).map_err(|error| error.context(remote))?;
+    let environment = Environment::new(remote, &probe, launch);
 
-    let mut cache = Cache::open(&mut far, carrier, settings)?;
+    let mut cache = Cache::open(&mut far, remote, settings)?;
     let installed = Installed::new(cache.install(&mut far, &Parcel::of_image(&image)?)?);
     let libraries = image.libraries(launch)?;
     let has_our_libc = platform.arch() == ARCH && image.glibc()?.is_some();
@@ -54,9 +54,9 @@ pub(super) fn launch(carrier: &Carrier, launch: &Launch) -> Result<Connection> {
     let mut command = installed.command(&environment, LINK_NAME);
     command.extend(launch.args.iter().cloned());
     let words: Vec<_> = command.iter().map(|word| word as &dyn AsRef<OsStr>).collect();
-    let (child, noise) = far.hand_over(&words).map_err(|e| Stage::Start.failed(carrier, &e))?;
+    let (child, noise) = far.hand_over(&words).map_err(|e| Stage::Start.failed(remote, &e))?;
     let hello = launch.hello(!image.is_this_executable());
-    stream::connect(child, &hello, image.rebuild_command(), &carrier.to_string())
+    stream::connect(child, &hello, image.rebuild_command(), &remote.to_string())
         .map_err(|error| advice::for_start(&error, &noise, &platform))
 }
 

@@ -7,7 +7,7 @@
 offload_end_answer() { printf '\n--%s--\n' offload; }
 
 # Answers: whatever the start-up files printed; the kernel's CPU; the loaders; the CPU's flags; the
-# loader's path; and the whole environment, if the carrier has passed the source's on.
+# loader's path; and the whole environment, if the transport has passed the source's on.
 offload_probe() (
   if [ -t 0 ]; then echo 'the input is a terminal' >&2; exit 1; fi
   offload_end_answer
@@ -21,7 +21,7 @@ offload_probe() (
   offload_end_answer
   printf %s "${LD_LIBRARY_PATH-}"
   offload_end_answer
-  if [ "${OFFLOAD_CARRIER-}" ]; then env; fi
+  if [ "${OFFLOAD_CANARY-}" ]; then env; fi
 )
 
 # For root, busybox's `test -w` is true even on a read-only file system, so this also tries.

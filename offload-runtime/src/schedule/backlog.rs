@@ -1,0 +1,64 @@
+//! Calls that wait in the source, in order.
+
+use std::collections::VecDeque;
+
+use super::call::Call;
+
+/// Room for so many calls is kept.
+const KEPT_ROOM: usize = 1024;
+
+/// A call that ends here stays until it is first, or until half have.
+#[derive(Default)]
+pub(super) struct Backlog {
+    calls: VecDeque<Call>,
+    dropouts: usize,
+}
+
+impl Backlog {
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub(super) fn front(&self) -> Option<&Call> {
+        self.calls.front()
+    }
+
+    pub(super) fn push_back(&mut self, call: Call) {
+        self.calls.push_back(call);
+    }
+
+    pub(super) fn push_front(&mut self, call: Call) {
+        self.calls.push_front(call);
+    }
+
+    pub(super) fn pop_front(&mut self) -> Option<Call> {
+        self.shrink();
+        self.calls.pop_front()
+    }
+
+    /// Notes that a call has ended here.
+    pub(super) fn note_dropout(&mut self) {
+        self.dropouts += 1;
+        if 2 * self.dropouts > self.calls.len() {
+            self.dropouts = 0;
+            self.calls.retain(|call| !call.has_ended());
+            self.shrink();
+        }
+    }
+
+    fn shrink(&mut self) {
+        let wanted = (2 * self.calls.len()).max(KEPT_ROOM);
+        if self.calls.capacity() > 2 * wanted {
+            self.calls.shrink_to(wanted);
+        }
+    }
+}
+
+impl IntoIterator for Backlog {
+    type Item = Call;
+    type IntoIter = std::collections::vec_deque::IntoIter<Call>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.calls.into_iter()
+    }
+}

@@ -1,0 +1,49 @@
+//! The runtime's own calls that must keep their place in a pipeline. Even a closing sink takes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offload_sink::wire::message::Message;
+
+use super::call::{Blocker, Call, Label, Outcome, Slot};
+use super::job::Outgoing;
+use super::name::Name;
+use super::queue::CallQueue;
+use crate::Result;
+use crate::builtin::Builtin;
+use crate::sink_side::control::PING;
+
+/// Calls `function` with no arguments, behind the calls that are in `queue`, and waits.
+pub(super) fn run(queue: &Arc<CallQueue>, function: &Builtin) -> Result<()> {
+    let outgoing = Outgoing::new(function.id()?, Message::default());
+    if let Some(mut lane) = queue.try_hold().filter(|lane| lane.admits(true)) {
+        let request = (Name::function(outgoing.function), &outgoing, &[][..]);
+        return lane.call(request, &mut Outcome::default());
+    }
+    queue.sink.driver.start()?;
+    let call = enqueue(queue, outgoing);
+    call.sleep_until_ended(Duration::MAX);
+    call.take_outcome().map(drop)
+}
+
+/// Waits for the calls that are in `queue`, and fails if its thread could not be made as asked.
+pub(crate) fn ping(queue: &Arc<CallQueue>) -> Result<()> {
+    run(queue, &PING)
+}
+
+/// Queues a call whose failure is of no interest, since it only frees something in the sink.
+pub(super) fn post(queue: &Arc<CallQueue>, function: &Builtin, message: Message<'static>) {
+    if let (Ok(function), false) = (function.id(), queue.sink.is_dead()) {
+        enqueue(queue, Outgoing::new(function, message));
+    }
+}
+
+fn enqueue(queue: &Arc<CallQueue>, outgoing: Outgoing<'static>) -> Call {
+    let label = Label::new(Name::function(outgoing.function), false);
+    let (call, permit) = Call::staging(Slot::new(label));
+    call.mark_seen();
+    permit.put_back(Box::new(outgoing)).unwrap_or_else(|(ended, job)| ended.abandon(job));
+    queue.push(call.clone());
+    Blocker::first(call.clone(), queue.clone()).remove();
+    call
+}

@@ -1,0 +1,57 @@
+//! Answering what a sink asks of the source. Nothing in a request is trusted.
+
+use offload_sink::channel::{Arrived, Request};
+use offload_sink::function::{Incoming, fail};
+use offload_sink::registry::{Function, Side};
+use offload_sink::wire::message::{Layout, Message, Status};
+
+use super::context;
+use super::grants::Grants;
+use crate::{Error, ErrorKind, Result};
+
+/// What a sink may name, and how it lays out numbers.
+pub(super) struct Asker<'a, F> {
+    pub(super) layout: Layout,
+    pub(super) grants: &'a Grants,
+    /// The function that it knows by an index.
+    pub(super) function_at: F,
+}
+
+/// Does what `request` asks, and leaves the answer in `reply`, which is empty. The request's returning
+/// parts are changed where they are.
+pub(super) fn answer(
+    asker: Asker<'_, impl FnOnce(u32) -> Result<&'static Function>>,
+    request: &mut Arrived<Request>,
+    reply: &mut Message<'static>,
+) -> Status {
+    let Asker { layout, grants, function_at } = asker;
+    let done = match request.head {
+        _ if !request.is_whole => {
+            Err(Error::new(ErrorKind::Limit, "the source has no memory for its arguments"))
+        }
+        Request::Call(index) => match function_at(index) {
+            Ok(function) if function.side == Side::Source => {
+                let (parts, returning) = request.parts.split_at_mut(request.one_way);
+                let incoming = Incoming {
+                    parts: parts.iter().map(|part| &part[..]).collect(),
+                    returning: returning.iter_mut().map(|part| &mut part[..]).collect(),
+                    ..Incoming::new(layout, &request.misc)
+                };
+                return context::in_reverse_call(|| function.run.call(incoming, reply));
+            }
+            Ok(function) => Err(Error::misuse(format!(
+                "a sink cannot have the source run `{}`, which is not marked `#[offload(source)]`",
+                function.name()
+            ))),
+            Err(error) => Err(error),
+        },
+        Request::Keep(id) => grants.keep(id).ok_or_else(not_granted),
+        Request::Release(id) => grants.release(id).ok_or_else(not_granted),
+        Request::Signal(id) => grants.get(id).map(|event| event.signal()).ok_or_else(not_granted),
+    };
+    done.map_or_else(|error| fail(reply, &error.into()), |()| Status::Done)
+}
+
+fn not_granted() -> Error {
+    Error::misuse("this sink has not been given that `UserEvent`")
+}

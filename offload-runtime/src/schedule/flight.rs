@@ -1,0 +1,373 @@
+//! The source's end of a pipeline's lane: sending requests, and matching replies to the calls in flight.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::object::ObjectId;
+
+use super::call::{Call, Label, Slot};
+use super::job::{Job, Outgoing};
+use super::name::Name;
+use super::records::Records;
+use super::sink::{Sink, Verdict};
+use super::time_limit::TimeLimit;
+use super::workers::UNLIMITED;
+use super::{blame, pace};
+use crate::link::{Lane, Lost, Reply, Request, Wait};
+use crate::sink_side::control::PING;
+use crate::trace::{Record, Track};
+use crate::{Error, ErrorKind, Result};
+
+/// How often a lane that has carried large messages gives back the memory that it no longer needs.
+const TRIM_EVERY: Duration = Duration::from_secs(1);
+
+/// Less misc data than this is not worth trimming for.
+const LARGE_MISC: usize = 4 << 10;
+
+/// A request of up to so many bytes counts as having arrived when it is sent.
+const ARRIVES_AT_ONCE: usize = 16 << 10;
+
+/// What the sender of a request will do next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// Wait for the reply, so the link may do that at once.
+    Awaited,
+    /// Anything, cancelling the call included.
+    Cancellable,
+    /// Anything but that.
+    Committed,
+}
+
+/// A call whose reply has not been read.
+pub(super) struct InFlight {
+    pub(super) call: Call,
+    pub(super) job: Option<Box<dyn Job>>,
+}
+
+/// The oldest call in flight, if it has a time limit. Such a call is sent only to an empty lane.
+struct Limited {
+    function: Name,
+    limit: TimeLimit,
+    ran_out: bool,
+}
+
+pub(super) struct Flight {
+    sink: Arc<Sink>,
+    /// Gone once the sink is.
+    lane: Option<Box<dyn Lane>>,
+    window: usize,
+    sent: u64,
+    received: u64,
+    /// How many replies said that the sink had run out of something.
+    refused: u64,
+    /// A blocking call is not listed, as nothing but its caller can ask for it.
+    calls: VecDeque<InFlight>,
+    /// Empty slots, at most as many as the window holds.
+    #[expect(clippy::vec_box, reason = "a slot's address is its identity")]
+    slab: Vec<Box<Slot>>,
+    limited: Option<Limited>,
+    trim_at: Option<Instant>,
+    /// Set when something has happened that needs an alarm.
+    pub(super) wants_alarm: bool,
+    records: Option<Box<Records>>,
+    /// The function that was first in the lane when the sink died.
+    first_lost: Option<&'static str>,
+}
+
+impl Flight {
+    pub(super) fn new(sink: &Arc<Sink>, id: u32, lane: Box<dyn Lane>) -> Self {
+        let track = Track { process: sink.pid, pipeline: id };
+        Self {
+            sink: sink.clone(),
+            window: lane.window(),
+            lane: Some(lane),
+            sent: 0,
+            received: 0,
+            refused: 0,
+            calls: VecDeque::new(),
+            slab: Vec::new(),
+            limited: None,
+            trim_at: None,
+            wants_alarm: false,
+            records: sink.is_traced().then(|| Records::new(track)),
+            first_lost: None,
+        }
+    }
+
+    /// The number of the next call.
+    #[inline]
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// The number of the oldest call in flight.
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    /// Whether the sink is known to have found a thread for this lane.
+    pub(super) fn has_thread(&self) -> bool {
+        self.received > self.refused
+    }
+
+    #[inline]
+    pub(super) fn is_lost(&self) -> bool {
+        self.lane.is_none()
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, alone: bool) -> bool {
+        self.calls.len() < if alone { 1 } else { self.window } && self.lane.is_some()
+    }
+
+    #[inline]
+    pub(super) fn oldest(&self) -> Option<&Call> {
+        self.calls.front().map(|oldest| &oldest.call)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, call: Call, job: Option<Box<dyn Job>>) {
+        self.calls.push_back(InFlight { call, job });
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> InFlight {
+        self.calls.pop_front().expect("a reply is read only for a call in flight")
+    }
+
+    #[inline(always)]
+    pub(super) fn take_slot(&mut self, name: Name, goes_alone: bool) -> Box<Slot> {
+        let mut slot = self.slab.pop().unwrap_or_else(|| Slot::new(Label::new(name, goes_alone)));
+        slot.label = Label::new(name, goes_alone);
+        slot
+    }
+
+    #[inline]
+    pub(super) fn recycle(&mut self, slot: Box<Slot>) {
+        if self.slab.len() < self.window {
+            self.slab.push(slot);
+        }
+    }
+
+    /// Sends a request, for which there must be room. `record` is that of a call that has waited.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        (name, outgoing, returning): (Name, &Outgoing<'_>, &[&[u8]]),
+        manner: Manner,
+        record: Option<Box<Record>>,
+    ) -> Result<()> {
+        let Outgoing { function, message, kill_after, .. } = outgoing;
+        let function = self.sink.index_of(*function)?;
+        let no_arrays = message.parts.is_empty() && returning.is_empty();
+        if let (Some(lane), true) = (&mut self.lane, no_arrays && self.records.is_none())
+            && lane.send_small(function, message, manner == Manner::Cancellable)
+        {
+            self.sent += 1;
+            kill_after.iter().for_each(|&time| self.limit(name, time, None));
+            return Ok(());
+        }
+        self.send_large((name, outgoing, returning), function, manner, record)
+    }
+
+    #[inline(never)]
+    fn send_large(
+        &mut self,
+        (name, outgoing, returning): (Name, &Outgoing<'_>, &[&[u8]]),
+        function: u32,
+        manner: Manner,
+        record: Option<Box<Record>>,
+    ) -> Result<()> {
+        let Outgoing { message, kill_after, .. } = outgoing;
+        let parts = message.part_bytes();
+        let request = Request {
+            cancellable: manner == Manner::Cancellable,
+            // A link that waited here could not keep a time limit.
+            blocking: manner == Manner::Awaited && kill_after.is_none(),
+            returning,
+            ..Request::new(function, message, &parts)
+        };
+        let lane = self.lane.as_mut().expect("there is room");
+        match &mut self.records {
+            None => lane.send(&request)?,
+            Some(records) => {
+                let record = record.map_or_else(|| Record::new(name.text()), |record| *record);
+                records.sending(record, || lane.send(&request))?;
+            }
+        }
+        self.sent += 1;
+        self.note_size(message.misc.len(), parts.len() + returning.len());
+        if let Some(time) = *kill_after {
+            let arrays = parts.iter().chain(returning).map(|part| part.len());
+            let is_large = message.misc.len() + arrays.sum::<usize>() > ARRIVES_AT_ONCE;
+            let travels = is_large && self.sink.link.memory().is_some();
+            self.limit(name, time, travels.then(|| self.watch_arrival()).flatten());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn limit(&mut self, function: Name, time: Duration, arrival: Option<Arc<AtomicBool>>) {
+        let limit = TimeLimit::new(time, arrival);
+        self.limited = Some(Limited { function, limit, ran_out: false });
+    }
+
+    /// A stream keeps its order, so a request has arrived once a later one is answered.
+    fn watch_arrival(&self) -> Option<Arc<AtomicBool>> {
+        let (sink, arrived) = (self.sink.clone(), Arc::<AtomicBool>::default());
+        let flag = arrived.clone();
+        let ping = move || {
+            let _ = sink.control().call(&PING, &Message::default());
+            flag.store(true, Relaxed);
+        };
+        UNLIMITED.run(ping).ok().map(|()| arrived)
+    }
+
+    /// Puts the oldest reply in `reply`, which is empty, and returns false if it has not come in time.
+    /// [`Wait::Sleep`] spins first, and keeps the call's time limit.
+    #[inline(always)]
+    pub(super) fn receive(&mut self, reply: &mut Reply, wait: Wait) -> Result<bool, Lost> {
+        let lane = self.lane.as_mut().ok_or(Lost)?;
+        if !lane.receive(reply, wait.awake())? {
+            if wait == wait.awake() {
+                return Ok(false);
+            }
+            self.sleep(reply)?;
+        }
+        self.received += 1;
+        if self.limited.is_some() {
+            self.limited = None;
+        }
+        if let Some(records) = &mut self.records {
+            records.received(reply);
+        }
+        self.note_size(reply.misc.len(), reply.parts.len());
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn sleep(&mut self, reply: &mut Reply) -> Result<(), Lost> {
+        pace::recall_drivers();
+        loop {
+            let ran_out = self.has_run_out();
+            let wait = if ran_out { Wait::No } else { Wait::Sleep(self.next_look()) };
+            if self.lane.as_mut().ok_or(Lost)?.receive(reply, wait)? {
+                return Ok(());
+            }
+            if ran_out {
+                self.enforce_limit();
+            }
+        }
+    }
+
+    /// Turns the reply that was last received into an error, if it is one, and checks its objects.
+    #[inline(always)]
+    pub(super) fn check(&mut self, name: Name, reply: &Reply) -> Result<()> {
+        if reply.status == Status::Done && reply.objects.is_empty() {
+            return Ok(());
+        }
+        self.check_unusual(name, reply)
+    }
+
+    #[cold]
+    fn check_unusual(&mut self, name: Name, reply: &Reply) -> Result<()> {
+        if reply.status != Status::Done {
+            self.refused += u64::from(reply.status == Status::Limit);
+            return Err(Error::from_reply(name.text(), reply.status, &reply.misc));
+        }
+        let allotted = (0..).map(|index| ObjectId::Resident { call: self.received - 1, index });
+        if reply.objects.iter().zip(allotted).all(|(object, id)| object.id == id) {
+            return Ok(());
+        }
+        let text = "its reply names an object that it may not";
+        Err(Error::new(ErrorKind::Encoding, text).in_call(name.text()))
+    }
+
+    /// Has the oldest reply wake the driver.
+    pub(super) fn arm(&mut self) {
+        self.lane.iter_mut().for_each(|lane| lane.arm());
+    }
+
+    /// Whether the oldest call's time is up. Its reply must be looked for once more after that.
+    pub(super) fn has_run_out(&mut self) -> bool {
+        self.running_limit().is_some_and(|limit| limit.next_look(Instant::now()).is_none())
+    }
+
+    /// Kills the sink, unless the call whose time ran out has been answered.
+    pub(super) fn enforce_limit(&mut self) {
+        if let Some(limited) = &mut self.limited {
+            limited.ran_out = true;
+            self.sink.condemn(Verdict::RanTooLong(limited.function.text()));
+        }
+    }
+
+    fn running_limit(&mut self) -> Option<&mut TimeLimit> {
+        self.limited.as_mut().filter(|limited| !limited.ran_out).map(|limited| &mut limited.limit)
+    }
+
+    fn next_look(&mut self) -> Option<Instant> {
+        let (limit, now) = (self.running_limit()?, Instant::now());
+        Some(limit.next_look(now).unwrap_or(now))
+    }
+
+    /// When it next has something to do, if nothing else happens.
+    #[inline]
+    pub(super) fn next_alarm(&mut self) -> Option<Instant> {
+        self.wants_alarm = false;
+        self.next_look().into_iter().chain(self.trim_at).min()
+    }
+
+    #[inline(always)]
+    fn note_size(&mut self, misc: usize, parts: usize) {
+        if (parts > 0 || misc > LARGE_MISC) && self.trim_at.is_none() {
+            (self.trim_at, self.wants_alarm) = (Some(Instant::now() + TRIM_EVERY), true);
+        }
+    }
+
+    pub(super) fn trim_if_due(&mut self) {
+        if let (Some(due), Some(lane)) = (self.trim_at, &mut self.lane)
+            && let now = Instant::now()
+            && now >= due
+        {
+            self.trim_at = (!self.calls.is_empty() || lane.trim()).then_some(now + TRIM_EVERY);
+        }
+    }
+
+    /// The error of the oldest call in flight, which was to `function`, now that the sink is dead.
+    #[cold]
+    pub(super) fn lose_oldest(&mut self, function: Name) -> Error {
+        let (function, death) = (function.text(), self.sink.death());
+        self.first_lost = Some(function);
+        match self.limited.take() {
+            Some(Limited { limit, ran_out: true, .. }) => {
+                let time = limit.total;
+                let text = format!("`{function}` ran longer than {time:?}, so its sink was killed");
+                Error::with_status(ErrorKind::TimedOut, text, death.exit_status())
+            }
+            _ => blame::interrupted(&self.sink, function),
+        }
+    }
+
+    /// The sink is dead: so is every call that is in flight, and those that were `waiting`.
+    #[cold]
+    pub(super) fn lose_all(&mut self, waiting: impl IntoIterator<Item = Call>) {
+        (self.lane, self.trim_at, self.slab) = (None, None, Vec::new());
+        self.records.iter_mut().for_each(|records| records.lost());
+        if let Some(InFlight { call, job }) = self.calls.pop_front() {
+            call.finish(Err(self.lose_oldest(call.label.name)), job);
+        }
+        let waiting = waiting.into_iter().map(|call| InFlight { call, job: None });
+        for InFlight { call, job } in self.calls.drain(..).chain(waiting) {
+            call.finish(Err(blame::not_run(&self.sink, call.name(), self.first_lost)), job);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Starting a process.
+
+use std::sync::Arc;
+
+use offload_sink::wire::message::Message;
+
+use super::hold::Hold;
+use super::process::Process;
+use super::sink::Sink;
+use super::{builtins, closing, context, exit, resident, reverse};
+use crate::builtin::Builtin;
+use crate::link::Launch;
+use crate::link::engines::Kind;
+use crate::sink_side::control::START;
+use crate::sink_side::hooks::{self, When};
+use crate::{Error, ErrorKind, Result, trace};
+
+/// Launches a sink, and returns once its `on_start` functions have run.
+pub(crate) fn start(engine: &Kind, launch: &Launch) -> Result<Hold> {
+    context::stall_start_during_exit();
+    let process = Process::new(Sink::connect(engine, launch)?, resident::adopt);
+    prepare(&process).inspect_err(|_| closing::kill(&process.sink))?;
+    exit::register(&process, matches!(engine, Kind::Coi(_)));
+    context::stall_start_during_exit();
+    Ok(Hold::new(&process))
+}
+
+fn prepare(process: &Arc<Process>) -> Result<()> {
+    let sink = &process.sink;
+    if trace::is_wanted()? {
+        sink.start_tracing()?;
+    }
+    if sink.may_call_back() {
+        reverse::serve(sink)?;
+    }
+    // A card executable may have hooks that `cfg` leaves out of this one.
+    if hooks::any(When::Start) || !sink.runs_this_executable() {
+        run_start_hooks(process).map_err(|error| match error.kind() {
+            ErrorKind::Limit if !sink.is_dead() => error,
+            _ => Error::with_status(ErrorKind::Launch, error.to_string(), error.exit_status()),
+        })?;
+    }
+    Ok(())
+}
+
+/// They run on the pipeline that the first calling thread will get.
+fn run_start_hooks(process: &Arc<Process>) -> Result<()> {
+    let queue = process.lend_queue()?;
+    builtins::run(&queue, &START)?;
+    process.take_back(&queue);
+    Ok(())
+}
+
+/// Calls `question` in a sink of its own, in which none of the user's code runs.
+pub(crate) fn ask(engine: &Kind, question: &Builtin) -> Result<Vec<u8>> {
+    let sink = Sink::connect(engine, &Launch::default())?;
+    let answer = sink.control().call(question, &Message::default());
+    closing::dismiss(&sink);
+    Ok(answer?.misc.to_vec())
+}

@@ -1,0 +1,229 @@
+//! Objects: what a call takes by handle. Each kind implements [`Object`], and a call lists its own in a
+//! [`Table`].
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::{iter, mem};
+
+use offload_sink::wire::object::{Access, ObjectId, ObjectName};
+
+use super::call::Blocker;
+use super::grants::Grant;
+use super::hold::HeldQueue;
+use super::job::Blocking;
+use super::queue::CallQueue;
+use super::sink::Sink;
+use crate::sync::Lock;
+use crate::{Error, Result};
+
+/// Makes taking a place in a queue and the claims on objects one step, so that no two calls hold them
+/// in opposite orders. A call that takes only claims that are granted at once never waits, and needs no lock.
+static CLAIMING: Mutex<()> = Mutex::new(());
+
+/// Room for so many objects is kept from one call to the next.
+const KEPT_ROOM: usize = 64;
+
+/// A call's place among the users of an object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Granted,
+    /// It had to wait, under this number.
+    Queued(u64),
+}
+
+/// The source's side of one kind of handle. Dropping the last reference frees it in the sinks.
+pub(crate) trait Object: Send + Sync {
+    fn id(&self) -> ObjectId;
+
+    /// The pipeline on which calls that take it must run.
+    fn home(&self) -> Option<&Arc<HeldQueue>> {
+        None
+    }
+
+    /// Whether its users are ordered by their claims. A call that takes such an object goes only to an
+    /// empty lane, where it holds the claim no longer than it runs.
+    fn is_ordered(&self) -> bool {
+        false
+    }
+
+    /// Joins its users. A claim that must wait keeps a blocker of `waiter`'s call until it is granted.
+    fn claim(&self, _access: Access, _waiter: Option<&Blocker>) -> Claim {
+        Claim::Granted
+    }
+
+    /// Gives up a claim, granted or not. `failure` is that of its call.
+    fn release(&self, _access: Access, _claim: Claim, _failure: Option<&Error>) {}
+
+    /// False if it is not ordered, and none of the methods below does anything.
+    fn needs_staging(&self) -> bool {
+        true
+    }
+
+    /// Fails if no call can use it.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gets `sink` ready for a call that holds a claim. Returns false if that would block, and may not.
+    fn bring_to(&self, _sink: &Arc<Sink>, _access: Access, _blocking: Blocking) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Lets `sink` name it in messages to the source, if it is of a kind that sinks act on.
+    fn grant(&self, _sink: &Arc<Sink>) -> Option<Grant> {
+        None
+    }
+}
+
+struct Entry {
+    object: Arc<dyn Object>,
+    access: Access,
+    claim: Option<Claim>,
+    grant: Option<Grant>,
+}
+
+/// The objects of one call, which live until it has ended.
+#[derive(Default)]
+pub(crate) struct Table {
+    entries: Vec<Entry>,
+    is_ordered: bool,
+    needs_staging: bool,
+    /// The first entry that has a home, and whether another has a different one.
+    homed: Option<u32>,
+    has_two_homes: bool,
+    /// Whether the sink has all that they stand for.
+    is_staged: bool,
+}
+
+impl Table {
+    /// Adds an object, and returns what the message calls it.
+    #[inline(always)]
+    pub(crate) fn push(
+        &mut self,
+        object: Arc<impl Object + 'static>,
+        access: Access,
+    ) -> ObjectName {
+        let name = ObjectName { id: object.id(), access };
+        self.is_ordered |= object.is_ordered();
+        self.needs_staging |= object.needs_staging();
+        match (object.home(), self.homed) {
+            (None, _) => {}
+            (Some(_), None) => self.homed = Some(self.entries.len() as u32),
+            (Some(home), Some(_)) => {
+                self.has_two_homes |=
+                    self.first_home().is_some_and(|it| !Arc::ptr_eq(it, &home.queue));
+            }
+        }
+        // Unlike `push`, this makes the entry in its place, and so spares a copy that would stall.
+        self.entries.extend(iter::once_with(|| Entry { object, access, claim: None, grant: None }));
+        name
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_ordered(&self) -> bool {
+        self.is_ordered
+    }
+
+    /// The pipeline on which the call must run, if any.
+    #[inline]
+    pub(super) fn home(&self) -> Result<Option<&Arc<CallQueue>>> {
+        if self.has_two_homes {
+            return Err(Error::misuse("its `Resident`s belong to two pipelines; make them on one"));
+        }
+        Ok(self.first_home())
+    }
+
+    #[inline]
+    fn first_home(&self) -> Option<&Arc<CallQueue>> {
+        Some(&self.entries[self.homed? as usize].object.home()?.queue)
+    }
+
+    /// Takes every claim, for the call of `waiter`, and runs `take_place` in the same step.
+    pub(super) fn claim(&mut self, waiter: Option<&Blocker>, take_place: impl FnOnce()) {
+        let _claiming = self.is_ordered.then(|| CLAIMING.locked());
+        for entry in &mut self.entries {
+            entry.claim = Some(entry.object.claim(entry.access, waiter));
+        }
+        take_place();
+    }
+
+    /// Takes every claim and gets `sink` ready, if that needs no wait and does not fail.
+    #[inline]
+    pub(super) fn try_acquire(&mut self, sink: &Arc<Sink>) -> bool {
+        !self.needs_staging || self.try_claim_and_stage(sink)
+    }
+
+    fn try_claim_and_stage(&mut self, sink: &Arc<Sink>) -> bool {
+        let grant = |entry: &mut Entry| {
+            *entry.claim.insert(entry.object.claim(entry.access, None)) == Claim::Granted
+        };
+        let acquired = (!self.is_ordered || self.entries.iter_mut().all(grant))
+            && matches!(self.stage(sink, Blocking::Forbidden), Ok(true));
+        if !acquired {
+            self.release(None);
+        }
+        acquired
+    }
+
+    /// Gives `sink` what it lacks. Returns false if that would block, and may not.
+    pub(super) fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
+        if self.is_staged || !self.needs_staging {
+            return Ok(true);
+        }
+        // Before any is marked as written there, as the call may yet fail. The first checks itself.
+        self.entries.iter().skip(1).try_for_each(|entry| entry.object.check())?;
+        for entry in &self.entries {
+            if !entry.object.bring_to(sink, entry.access, blocking)? {
+                return Ok(false);
+            }
+        }
+        self.entries.iter_mut().for_each(|entry| entry.grant = entry.object.grant(sink));
+        self.is_staged = true;
+        Ok(true)
+    }
+
+    /// Gives up the claims and grants. A `failure` poisons what the call was to write.
+    #[inline]
+    pub(super) fn release(&mut self, failure: Option<&Error>) {
+        if self.needs_staging {
+            self.release_each(failure);
+        }
+    }
+
+    fn release_each(&mut self, failure: Option<&Error>) {
+        self.is_staged = false;
+        for entry in &mut self.entries {
+            entry.grant = None;
+            if let Some(claim) = entry.claim.take() {
+                entry.object.release(entry.access, claim, failure);
+            }
+        }
+    }
+
+    /// Makes it empty, for another call.
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        // Only a panic leaves a claim.
+        if self.is_ordered && self.entries.iter().any(|entry| entry.claim.is_some()) {
+            self.release(Some(&Error::misuse("its caller panicked")));
+        }
+        (self.is_ordered, self.needs_staging, self.is_staged) = (false, false, false);
+        (self.homed, self.has_two_homes) = (None, false);
+        self.entries.clear();
+        if self.entries.capacity() > KEPT_ROOM {
+            drop(mem::take(&mut self.entries));
+        }
+    }
+}
+
+/// An id that no other object of this source has had.
+pub(super) fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}

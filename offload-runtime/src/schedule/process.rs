@@ -1,0 +1,110 @@
+//! A process: a sink, with the queues of its pipelines.
+
+use std::any::Any;
+use std::mem;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+
+use offload_sink::pipeline::ThreadSpec;
+use offload_sink::wire::object::ObjectName;
+
+use super::flight::Flight;
+use super::queue::CallQueue;
+use super::sink::Sink;
+use crate::Result;
+use crate::sync::Lock;
+
+/// How many pipelines of threads that have ended are kept for later threads.
+const MOST_SPARE_QUEUES: usize = 16;
+
+/// How many pipelines the awaited `async fn`s of one process share.
+const ASYNC_QUEUES: usize = 8;
+
+/// Makes the handles on the objects that a call has left on a pipeline.
+pub(super) type Adopt =
+    fn(&Arc<Process>, &Arc<CallQueue>, &[ObjectName]) -> Result<Box<dyn Any + Send>>;
+
+pub(crate) struct Process {
+    pub(crate) sink: Arc<Sink>,
+    /// How many handles keep it from being shut down.
+    pub(super) holds: AtomicUsize,
+    adopt: Adopt,
+    queues: Mutex<Queues>,
+}
+
+/// Queues refer to their process, so these are cleared when it dies.
+#[derive(Default)]
+struct Queues {
+    all: Vec<Weak<CallQueue>>,
+    spare: Vec<Arc<CallQueue>>,
+    shared: Vec<Share>,
+}
+
+/// A queue that `async fn`s share. Each call there holds a clone, so these count how busy it is.
+pub(super) type Share = Arc<Arc<CallQueue>>;
+
+impl Process {
+    pub(super) fn new(sink: Arc<Sink>, adopt: Adopt) -> Arc<Self> {
+        let process =
+            Arc::new(Self { sink, holds: AtomicUsize::new(0), adopt, queues: Mutex::default() });
+        let dying = process.clone();
+        process.sink.life.on_end(move || {
+            let queues = mem::take(&mut *dying.queues.locked());
+            queues.all.iter().filter_map(Weak::upgrade).for_each(|queue| queue.notify());
+        });
+        process
+    }
+
+    pub(crate) fn open_queue(self: &Arc<Self>, thread: ThreadSpec) -> Result<Arc<CallQueue>> {
+        self.open(&mut self.queues.locked(), thread)
+    }
+
+    fn open(self: &Arc<Self>, queues: &mut Queues, thread: ThreadSpec) -> Result<Arc<CallQueue>> {
+        let process = self.clone();
+        let adopt = move |queue: &_, objects: &_| (process.adopt)(&process, queue, objects);
+        let queue = CallQueue::open(&self.sink, thread, Box::new(adopt))?;
+        queues.all.retain(|queue| queue.strong_count() > 0);
+        queues.all.push(Arc::downgrade(&queue));
+        Ok(queue)
+    }
+
+    /// A queue for one calling thread.
+    pub(super) fn lend_queue(self: &Arc<Self>) -> Result<Arc<CallQueue>> {
+        let mut queues = self.queues.locked();
+        queues.spare.pop().map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)
+    }
+
+    /// Takes back the queue of a thread that has ended. One that is busy, or that has `Resident`s, would
+    /// hold up the next thread, so it is left to close when it is done. So is one that has no thread in
+    /// the sink, where the spare ones may be what takes the room.
+    pub(super) fn take_back(&self, queue: &Arc<CallQueue>) {
+        if queue.if_idle(Flight::has_thread) == Some(true) && queue.holders.load(Relaxed) == 0 {
+            let mut queues = self.queues.locked();
+            if queues.spare.len() < MOST_SPARE_QUEUES && !self.sink.is_dead() {
+                queues.spare.push(queue.clone());
+            }
+        }
+    }
+
+    /// The least busy of the queues that `async fn`s share.
+    pub(super) fn share_queue(self: &Arc<Self>) -> Result<Share> {
+        let mut queues = self.queues.locked();
+        if let Some(least) = queues.shared.iter().min_by_key(|share| Arc::strong_count(share))
+            && (Arc::strong_count(least) == 1 || queues.shared.len() == ASYNC_QUEUES)
+        {
+            return Ok(least.clone());
+        }
+        let share = Arc::new(self.open(&mut queues, ThreadSpec::default())?);
+        Ok(queues.shared.push_mut(share).clone())
+    }
+
+    pub(super) fn queues(&self) -> Vec<Arc<CallQueue>> {
+        self.queues.locked().all.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether no call is queued or running.
+    pub(super) fn is_idle(&self) -> bool {
+        self.queues().iter().all(CallQueue::is_idle)
+    }
+}

@@ -1,0 +1,41 @@
+//! The run functions with which the scheduler controls a sink.
+
+use offload_sink::function::Incoming;
+use offload_sink::pipeline;
+use offload_sink::wire::message::{Failure, Message, Status};
+
+use super::hooks::{self, When};
+use crate::builtin::{Served, builtin, put, take};
+
+builtin!(pub(crate) PING, "Pipeline::new", serve_ping);
+
+fn serve_ping(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    Ok(())
+}
+
+builtin!(pub(crate) WITHDRAW, "CallHandle::cancel", serve_withdraw);
+
+fn serve_withdraw(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
+    let (lane, call) = take(&mut request.misc)?;
+    put(reply, &pipeline::withdraw(lane, call));
+    Ok(())
+}
+
+builtin!(pub(crate) TIME_CALLS, "starting to trace", serve_time_calls);
+
+fn serve_time_calls(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    pipeline::time_calls();
+    Ok(())
+}
+
+builtin!(pub(crate) START, "on_start", serve_start);
+
+fn serve_start(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    hooks::run(When::Start).map_err(|text| Failure::new(Status::Launch, text))
+}
+
+builtin!(pub(crate) STOP, "on_stop", serve_stop);
+
+fn serve_stop(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    hooks::run(When::Stop).map_err(|text| Failure::new(Status::Launch, text))
+}

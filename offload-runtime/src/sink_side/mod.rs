@@ -1,0 +1,10 @@
+//! The runtime's part in a sink: the state that outlasts a call, the run functions that look after it,
+//! and the way back to the source.
+
+pub(crate) mod control;
+pub(crate) mod hooks;
+pub(crate) mod libraries;
+pub(crate) mod residents;
+pub(crate) mod reverse;
+pub(crate) mod shared;
+pub(crate) mod thread_bound;

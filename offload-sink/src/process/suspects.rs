@@ -1,0 +1,108 @@
+//! Which functions a sink was running when it died.
+//!
+//! The sink keeps that on a [`Board`] in memory that outlives it, which the source or the supervisor reads.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::wire::shm::Atomics;
+
+/// The most that are reported.
+pub const MOST_SUSPECTS: usize = 6;
+
+/// Each is the index of a function plus one, or zero.
+pub type Suspects = [u32; MOST_SUSPECTS];
+
+/// The indices of the functions among `suspects`.
+pub fn indices(suspects: Suspects) -> Vec<u32> {
+    suspects.into_iter().filter_map(|suspect| suspect.checked_sub(1)).collect()
+}
+
+/// A function's index plus one, or zero, on a cache line of its own.
+#[repr(C, align(64))]
+struct Entry(AtomicU32);
+
+/// All zeros is a valid one.
+#[repr(C)]
+pub struct Board {
+    /// The function on whose own thread a fatal signal was raised.
+    culprit: Entry,
+    /// What each pipeline is running. Any further ones are left out.
+    running: [Entry; 63],
+}
+
+// SAFETY: it consists of atomic integers, and padding that is never read.
+unsafe impl Atomics for Board {}
+
+impl Board {
+    /// The culprit if that is known, and otherwise the functions that were running.
+    pub fn suspects(&self) -> Suspects {
+        let load = |entry: &Entry| Some(entry.0.load(Relaxed)).filter(|&function| function != 0);
+        let mut all: Vec<_> = self.running.iter().filter_map(load).collect();
+        all.sort_unstable();
+        all.dedup();
+        let all = load(&self.culprit).map_or(all, |culprit| vec![culprit]);
+        std::array::from_fn(|index| all.get(index).copied().unwrap_or(0))
+    }
+}
+
+/// With the id of the process that it is for, which a forked child is not.
+static BOARD: OnceLock<(&'static Board, u32)> = OnceLock::new();
+
+/// The entries that are taken.
+static TAKEN: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The entry of this thread's latest call.
+    static CURRENT: Cell<u32> = const { Cell::new(0) };
+}
+
+/// A link calls this once, before it runs any function.
+pub(crate) fn install(board: &'static Board) {
+    BOARD.get_or_init(|| (board, std::process::id()));
+}
+
+/// Blames the function that this thread runs, if any. It is async-signal-safe.
+pub(super) fn blame_this_thread() {
+    if let Some(&(board, _)) = BOARD.get().filter(|(_, sink)| *sink == std::process::id()) {
+        let _ = board.culprit.0.compare_exchange(0, CURRENT.get(), Relaxed, Relaxed);
+    }
+}
+
+/// One pipeline's entry.
+pub(crate) struct Seat {
+    entry: &'static Entry,
+    bit: u64,
+}
+
+impl Seat {
+    pub(crate) fn take() -> Self {
+        static NOWHERE: Entry = Entry(AtomicU32::new(0));
+        let lowest_free = |taken: u64| (taken != u64::MAX >> 1).then(|| taken | (taken + 1));
+        match (BOARD.get(), TAKEN.fetch_update(Relaxed, Relaxed, lowest_free)) {
+            (Some((board, _)), Ok(taken)) => {
+                let index = taken.trailing_ones();
+                Self { entry: &board.running[index as usize], bit: 1 << index }
+            }
+            _ => Self { entry: &NOWHERE, bit: 0 },
+        }
+    }
+
+    /// Shows `function` as running while `call` does.
+    #[inline(always)]
+    pub(crate) fn during<T>(&self, function: u32, call: impl FnOnce() -> T) -> T {
+        CURRENT.set(function + 1);
+        self.entry.0.store(function + 1, Relaxed);
+        let result = call();
+        self.entry.0.store(0, Relaxed);
+        result
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        TAKEN.fetch_and(!self.bit, Relaxed);
+    }
+}
