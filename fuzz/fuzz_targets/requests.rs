@@ -12,7 +12,12 @@ use offload_sink::registry::{self, Side};
 use offload_sink::wire::message::{Layout, Status};
 
 #[offload(source)]
-pub fn for_the_source(text: &str, input: &[u32], output: &mut [u16], list: Vec<Option<i64>>) -> usize {
+pub fn for_the_source(
+    text: &str,
+    input: &[u32],
+    output: &mut [u16],
+    list: Vec<Option<i64>>,
+) -> usize {
     output.reverse();
     text.len() + input.len() + list.len()
 }

@@ -12,6 +12,7 @@ compile_error!(
 // Elsewhere, that is the only error: Cargo does not start on the crates that depend on this one.
 #[cfg(target_os = "linux")]
 pub mod channel;
+#[cfg(target_os = "linux")]
 pub mod function;
 #[cfg(target_os = "linux")]
 pub mod pipeline;
