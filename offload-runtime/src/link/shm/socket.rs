@@ -79,8 +79,8 @@ impl ControlSocket {
 
     /// Lets go of everything. The sink must have been reaped.
     pub(super) fn end(&self) {
-        let state = self.state.locked().take();
-        drop(state);
+        // Under the lock, so that whoever finds the state gone also finds its ranges free.
+        *self.state.locked() = None;
     }
 
     /// Sends a message without blocking. After an error it is still queued, but goes only with a later
