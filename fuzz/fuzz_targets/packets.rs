@@ -37,8 +37,9 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>)| {
             Ok(packet) => {
                 let mut bytes = Vec::new();
                 packet.parts().chain([packet.misc()]).for_each(|piece| piece.append_to(&mut bytes));
-                assert!(bytes.len() <= size && packet.objects.len() <= size);
-                packet.block.give_back();
+                assert!(bytes.len() <= size * (1 + packet.spooled.len()));
+                assert!(packet.objects.len() <= size);
+                packet.give_back();
             }
             Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}"),
         }

@@ -91,6 +91,11 @@ impl Error {
         Self::new(ErrorKind::Misuse, text)
     }
 
+    /// Whether the two are clones.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The same failure, with `context` before its text.
     #[cold]
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {

@@ -49,22 +49,40 @@ impl Object {
     }
 
     /// # Safety
-    /// While this lives, `memory` is valid, and nothing else uses it in a way that its access forbids.
+    /// While this lives, the [bytes in use](crate::wire::object::bytes_in_use) of `memory` are valid, and
+    /// nothing else uses them in a way that its access forbids.
     #[inline]
     pub(crate) unsafe fn with_memory(name: ObjectName, memory: *mut [u8]) -> Self {
         Self { words: name.to_words(), memory: Some(memory) }
     }
 
+    /// Which object it is, and what the call does with it.
+    #[inline]
+    pub fn name(&self) -> Option<ObjectName> {
+        ObjectName::from_words(self.words)
+    }
+
     /// Which object it is, if the source sent it for this access.
     #[inline]
     pub fn id(&self, access: Access) -> Option<ObjectId> {
-        ObjectName::from_words(self.words).filter(|name| name.access == access).map(|name| name.id)
+        self.name().filter(|name| name.access == access).map(|name| name.id)
     }
 
-    /// A buffer's bytes, once. They are valid for as long as this lives, for the access in its name.
+    /// The bytes in use of the buffer at `index` in `table`, once. They are valid for as long as its
+    /// entry lives, for the access in its name.
     #[inline]
-    pub fn take_memory(&mut self) -> Option<*mut [u8]> {
-        self.memory.take()
+    pub fn take_memory(table: &mut [Self], index: usize) -> Option<*mut [u8]> {
+        let whole = table.get_mut(index)?.memory.take()?;
+        let Some(ObjectId::Range { at, len }) =
+            table.get(index + 1).and_then(Self::name).map(|it| it.id)
+        else {
+            return Some(whole);
+        };
+        let part = ptr::slice_from_raw_parts_mut(
+            whole.cast::<u8>().wrapping_add(at as usize),
+            len as usize,
+        );
+        (at.checked_add(len)? <= whole.len() as u64).then_some(part)
     }
 }
 

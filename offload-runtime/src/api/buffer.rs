@@ -289,7 +289,7 @@ impl<T: Pod> Handle for Buffer<T> {
     unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, Parameter)> {
         let (index, _) = take_object(access, request)?;
         let len = usize::take(&mut request.misc)?;
-        let bytes = request.objects[index].take_memory();
+        let bytes = offload_sink::function::Object::take_memory(request.objects, index);
         let fits = |bytes: &*mut [u8]| {
             Some(bytes.len()) == len.checked_mul(size_of::<T>())
                 && (bytes.is_empty() || bytes.cast::<T>().is_aligned())

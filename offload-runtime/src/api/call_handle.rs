@@ -110,7 +110,7 @@ pub(super) fn unpack<R>(
 
 #[cold]
 fn arrivals(outcome: &mut Outcome) -> Arrivals {
-    Arrivals::of_residents(resident::take_adopted(outcome).unwrap_or_default())
+    Arrivals::of_residents(resident::adopted(outcome).to_vec())
 }
 
 #[cold]

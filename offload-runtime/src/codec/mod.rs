@@ -18,6 +18,7 @@ mod raw;
 mod refused;
 mod response;
 mod select;
+mod span;
 pub(crate) mod value;
 mod write_back;
 

@@ -4,8 +4,6 @@
 //! caller's layout, and the callee converts them both ways.
 
 use std::borrow::Cow;
-use std::mem::MaybeUninit;
-use std::slice;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut, try_cast_slice, try_cast_slice_mut};
 use offload_sink::function::Incoming;
@@ -15,9 +13,10 @@ use super::callee::Answer;
 use super::malformed;
 use super::number::Number;
 use super::response::Response;
+use super::span::{Span, out_of_memory};
+use crate::Result;
 use crate::element::Element;
-use crate::link::Received;
-use crate::{Error, ErrorKind, Result};
+use crate::link::PartWriter;
 
 /// Below this many bytes, copying an array through misc data is cheaper than giving it a part.
 const SMALLEST_PART: usize = 4096;
@@ -95,11 +94,11 @@ pub(super) fn put_borrowed<'a, T: Pod>(elements: &'a [T], to: &mut Message<'a>) 
 /// Writes an array that does not.
 pub(super) fn put_owned<T: Pod>(elements: Cow<'_, [T]>, to: &mut Message<'_>) -> Result<()> {
     if put_unless_large(elements.len(), cast_slice(&elements), to)? {
-        let elements = match elements {
-            Cow::Borrowed(elements) => copy_to_vec(elements.len(), &cast_slice::<T, u8>(elements))?,
-            Cow::Owned(elements) => elements,
-        };
-        to.parts.push(Part::Owned(Box::new(Moved(elements))));
+        to.parts.push(match elements {
+            Cow::Borrowed(elements) => PartWriter::copy_of(cast_slice(elements))
+                .ok_or_else(|| out_of_memory(size_of_val(elements)))?,
+            Cow::Owned(elements) => Part::Owned(Box::new(Moved(elements))),
+        });
     }
     Ok(())
 }
@@ -191,7 +190,7 @@ impl<'de> Argument<'de> {
 
     pub(super) fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
         if self.caller == Layout::NATIVE {
-            return copy_to_vec(self.count, &self.bytes());
+            return Span::Private(self.bytes()).to_vec(self.count);
         }
         let mut elements =
             bytemuck::try_zeroed_vec(self.count).map_err(|()| out_of_memory(self.bytes().len()))?;
@@ -236,12 +235,7 @@ pub(super) fn answer<T: Pod>(elements: Cow<'_, [T]>, to: &mut Answer<'_>) -> Res
 /// An array in a reply.
 pub(super) struct Replied<'r> {
     count: usize,
-    bytes: RepliedBytes<'r>,
-}
-
-enum RepliedBytes<'r> {
-    Misc(&'r [u8]),
-    Part(&'r dyn Received),
+    bytes: Span<'r>,
 }
 
 impl<'r> Replied<'r> {
@@ -251,52 +245,24 @@ impl<'r> Replied<'r> {
         let (place, count) = Place::take(&mut from.misc)?;
         let size = size_of_array::<T>(count, Layout::NATIVE)?;
         let bytes = match place {
-            Place::Misc => from.misc.split_off(..size).map(RepliedBytes::Misc),
-            Place::Part => Some(RepliedBytes::Part(from.part()?)),
-            Place::Returning => returned.map(RepliedBytes::Part),
+            Place::Misc => from.misc.split_off(..size).map(Span::Private),
+            Place::Part => Some(Span::of(from.part()?)),
+            Place::Returning => returned.map(Span::of),
         };
-        let array = bytes.map(|bytes| Self { count, bytes });
-        array.filter(|array| array.bytes().len() == size).ok_or_else(malformed)
+        let bytes = bytes.filter(|bytes| bytes.len() == size).ok_or_else(malformed)?;
+        Ok(Self { count, bytes })
     }
 
     pub(super) fn count(&self) -> usize {
         self.count
     }
 
-    fn bytes(&self) -> &dyn Received {
-        match &self.bytes {
-            RepliedBytes::Misc(bytes) => bytes,
-            RepliedBytes::Part(part) => *part,
-        }
-    }
-
     /// Fills `elements`, which has this array's length.
     pub(super) fn copy_to<T: Pod>(&self, elements: &mut [T]) {
-        self.bytes().copy_to(cast_slice_mut(elements));
+        self.bytes.copy_to(elements);
     }
 
     pub(super) fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
-        copy_to_vec(self.count, self.bytes())
+        self.bytes.to_vec(self.count)
     }
-}
-
-/// Copies `count` elements once, with no zeroing.
-fn copy_to_vec<T: Pod>(count: usize, bytes: &dyn Received) -> Result<Vec<T>> {
-    let size = bytes.len();
-    assert_eq!(Some(size), count.checked_mul(size_of::<T>()));
-    let mut elements = Vec::<T>::new();
-    elements.try_reserve_exact(count).map_err(|_| out_of_memory(size))?;
-    // SAFETY: the vector has room for `count` elements, which are `size` bytes. `Received` is an
-    // unsafe trait, whose `copy_to_uninit` must initialize all of them, and any bytes are a valid `Pod`.
-    unsafe {
-        let room = elements.as_mut_ptr().cast::<MaybeUninit<u8>>();
-        bytes.copy_to_uninit(slice::from_raw_parts_mut(room, size));
-        elements.set_len(count);
-    }
-    Ok(elements)
-}
-
-#[cold]
-fn out_of_memory(size: usize) -> Error {
-    Error::new(ErrorKind::Limit, format!("there is no memory for an array of {size} bytes"))
 }

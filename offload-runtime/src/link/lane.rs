@@ -1,14 +1,14 @@
 //! A lane: requests to one thread of the sink, and their replies, in order.
 
-use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::time::Instant;
 
-use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::message::{Message, Part, Status};
 use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::ring::INLINE;
 
+use super::Received;
 use crate::Result;
 
 /// The sink is dead, and the link's [`Life`](super::Life) has ended.
@@ -85,17 +85,16 @@ pub(crate) struct Request<'a> {
     /// Whether the caller will wait for the reply anyway.
     pub(crate) blocking: bool,
     pub(crate) misc: &'a [u8],
-    pub(crate) parts: &'a [&'a [u8]],
+    pub(crate) parts: &'a [Part<'a>],
     /// The parts that come back, changed, in a reply whose status is `Done`.
     pub(crate) returning: &'a [&'a [u8]],
     pub(crate) objects: &'a [ObjectName],
 }
 
 impl<'a> Request<'a> {
-    /// The request for `message`, whose parts have these bytes.
     #[inline]
-    pub(crate) fn new(function: u32, message: &'a Message<'_>, parts: &'a [&'a [u8]]) -> Self {
-        let Message { misc, objects, .. } = message;
+    pub(crate) fn new(function: u32, message: &'a Message<'a>) -> Self {
+        let Message { misc, parts, objects } = message;
         Self { function, cancellable: false, blocking: false, misc, parts, returning: &[], objects }
     }
 }
@@ -134,35 +133,6 @@ impl Default for Reply {
             parts: Vec::new(),
             objects: Vec::new(),
         }
-    }
-}
-
-/// A part of a reply. It may lie in memory that a faulty sink still writes, so it is only copied.
-///
-/// # Safety
-/// If `copy_to_uninit` returns, it has initialized every byte of its argument.
-pub(crate) unsafe trait Received: Send {
-    fn len(&self) -> usize;
-
-    /// Fills all of `into`, which has this part's length.
-    fn copy_to(&self, into: &mut [u8]);
-
-    /// Initializes all of `into`, which has this part's length.
-    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]);
-}
-
-// SAFETY: `write_copy_of_slice` fills the whole slice, or panics.
-unsafe impl<T: AsRef<[u8]> + Send> Received for T {
-    fn len(&self) -> usize {
-        self.as_ref().len()
-    }
-
-    fn copy_to(&self, into: &mut [u8]) {
-        into.copy_from_slice(self.as_ref());
-    }
-
-    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
-        into.write_copy_of_slice(self.as_ref());
     }
 }
 

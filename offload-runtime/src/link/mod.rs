@@ -11,6 +11,7 @@ mod lane;
 mod launch;
 mod life;
 mod parker;
+mod part;
 pub(crate) mod shm;
 mod spawn;
 pub(crate) mod stream;
@@ -23,9 +24,10 @@ use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::handshake::Welcome;
 
 use child::Child;
-pub(crate) use lane::{Lane, Lost, Received, Reply, Request, Wait};
+pub(crate) use lane::{Lane, Lost, Reply, Request, Wait};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};
+pub(crate) use part::{PartWriter, Received};
 
 use crate::Result;
 

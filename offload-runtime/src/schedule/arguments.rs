@@ -11,17 +11,18 @@ use std::sync::Arc;
 
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part, try_copy};
-use offload_sink::wire::object::Access;
+use offload_sink::wire::object::{Access, ObjectName};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
 use super::event::Event;
 use super::hold::Hold;
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
-use super::object::{Object, Table};
+use super::object::{self, Object, Table};
 use super::place::Target;
 use super::process::Share;
 use super::sink::Sink;
+use crate::link::PartWriter;
 use crate::{Error, ErrorKind, Result, trace};
 
 /// A job keeps this much spare room for misc data. The thread's vector may have far more, and a million
@@ -66,16 +67,15 @@ impl<'args> Arguments<'args> {
 
     /// Copies all that the call borrows, so that it can wait.
     pub(super) fn copy_borrowed(&mut self, returning: &[&[u8]]) -> Result<()> {
-        let copy = |bytes: &[u8]| {
-            try_copy(bytes).ok_or_else(|| {
-                let len = bytes.len();
-                let text = format!(
-                    "there is no memory to keep {len} bytes of its arguments while it waits; \
-                     send less, or use a `Buffer`"
-                );
-                Error::new(ErrorKind::Limit, text)
-            })
+        let no_memory = |bytes: &[u8]| {
+            let len = bytes.len();
+            let text = format!(
+                "there is no memory to keep {len} bytes of its arguments while it waits; \
+                 send less, or use a `Buffer`"
+            );
+            Error::new(ErrorKind::Limit, text)
         };
+        let copy = |bytes: &[u8]| try_copy(bytes).ok_or_else(|| no_memory(bytes));
         self.record = trace::if_wanted(|| self.name().text());
         for part in returning {
             self.returning.push(copy(part)?);
@@ -83,7 +83,7 @@ impl<'args> Arguments<'args> {
         let Message { misc, parts, .. } = &mut self.message;
         for part in parts {
             if let Part::Borrowed(bytes) = part {
-                *part = Part::Owned(Box::new(copy(bytes)?));
+                *part = PartWriter::copy_of(bytes).ok_or_else(|| no_memory(bytes))?;
             }
         }
         if misc.capacity() > 2 * misc.len() + SPARE_MISC {
@@ -110,7 +110,7 @@ impl Arguments<'_> {
 #[inline]
 fn end_borrows(mut fields: Box<Fields<'_>>) -> Box<Fields<'static>> {
     if !fields.message.parts.is_empty() {
-        fields.message.parts.retain(|part| matches!(part, Part::Owned(_)));
+        fields.message.parts.retain(|part| !matches!(part, Part::Borrowed(_)));
     }
     // SAFETY: only parts borrow, and none that does is left.
     unsafe { mem::transmute::<Box<Fields<'_>>, Box<Fields<'static>>>(fields) }
@@ -148,10 +148,32 @@ impl Fields<'_> {
 
     /// Adds `object` to the message's table, and returns its index there.
     #[inline(always)]
-    pub(crate) fn attach(&mut self, object: Arc<impl Object + 'static>, access: Access) -> usize {
-        let name = self.objects.push(object, access);
-        self.message.objects.push(name);
-        self.message.objects.len() - 1
+    pub(crate) fn attach(&mut self, object: Arc<dyn Object>, access: Access) -> usize {
+        let (names, id, range) = (&mut self.outgoing.message.objects, object.id(), object.range());
+        let index = names.len();
+        names.push(ObjectName { id, access });
+        if let Some(id) = range {
+            names.push(ObjectName { id, access });
+        }
+        self.objects.push(object, access);
+        index
+    }
+
+    /// Likewise for one that lies inside a value, where no borrow vouches for its access.
+    pub(crate) fn attach_nested(&mut self, object: Arc<dyn Object>, access: Access) -> usize {
+        self.objects.has_nested = true;
+        self.attach(object, access)
+    }
+
+    /// Fails the call if it would write something that it also uses under another name.
+    #[inline]
+    pub(crate) fn refuse_aliases(&mut self) {
+        if self.objects.has_nested && object::has_alias(&self.message.objects) {
+            self.fail(Error::misuse(
+                "its arguments hold one `Buffer` or `Resident` twice, and may write it; \
+                 pass it once, or only behind `&`",
+            ));
+        }
     }
 
     /// Makes the call fail, with the first error that is given.

@@ -41,6 +41,11 @@ impl Event {
         self.call.name()
     }
 
+    /// Keeps a failure from being reported on stderr, where something else shows it.
+    pub(super) fn mark_seen(&self) {
+        self.call.mark_seen();
+    }
+
     /// How it ended, if it has.
     pub(crate) fn result(&self) -> Option<Result<()>> {
         self.call.seen_result()

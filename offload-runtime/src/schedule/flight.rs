@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::message::{Message, Part, Status};
 use offload_sink::wire::object::ObjectId;
 
 use super::call::{Call, Label, Slot};
@@ -188,13 +188,13 @@ impl Flight {
         record: Option<Box<Record>>,
     ) -> Result<()> {
         let Outgoing { message, kill_after, .. } = outgoing;
-        let parts = message.part_bytes();
+        let parts = &message.parts;
         let request = Request {
             cancellable: manner == Manner::Cancellable,
             // A link that waited here could not keep a time limit.
             blocking: manner == Manner::Awaited && kill_after.is_none(),
             returning,
-            ..Request::new(function, message, &parts)
+            ..Request::new(function, message)
         };
         let lane = self.lane.as_mut().expect("there is room");
         match &mut self.records {
@@ -207,7 +207,8 @@ impl Flight {
         self.sent += 1;
         self.note_size(message.misc.len(), parts.len() + returning.len());
         if let Some(time) = *kill_after {
-            let arrays = parts.iter().chain(returning).map(|part| part.len());
+            let arrays =
+                parts.iter().map(Part::bytes).chain(returning.iter().copied()).map(<[u8]>::len);
             let is_large = message.misc.len() + arrays.sum::<usize>() > ARRIVES_AT_ONCE;
             let travels = is_large && self.sink.link.memory().is_some();
             self.limit(name, time, travels.then(|| self.watch_arrival()).flatten());

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::{iter, mem};
 
-use offload_sink::wire::object::{Access, ObjectId, ObjectName};
+use offload_sink::wire::object::{Access, ObjectId, ObjectName, bytes_in_use};
 
 use super::call::Blocker;
 use super::grants::Grant;
@@ -36,6 +36,11 @@ pub(crate) enum Claim {
 pub(crate) trait Object: Send + Sync {
     fn id(&self) -> ObjectId;
 
+    /// The entry that follows its own in a message's table, if it is a part of something.
+    fn range(&self) -> Option<ObjectId> {
+        None
+    }
+
     /// The pipeline on which calls that take it must run.
     fn home(&self) -> Option<&Arc<HeldQueue>> {
         None
@@ -51,6 +56,9 @@ pub(crate) trait Object: Send + Sync {
     fn claim(&self, _access: Access, _waiter: Option<&Blocker>) -> Claim {
         Claim::Granted
     }
+
+    /// For one that is nested in a value: its call will now keep its claim until it ends.
+    fn note_claimed(&self) {}
 
     /// Gives up a claim, granted or not. `failure` is that of its call.
     fn release(&self, _access: Access, _claim: Claim, _failure: Option<&Error>) {}
@@ -92,19 +100,15 @@ pub(crate) struct Table {
     /// The first entry that has a home, and whether another has a different one.
     homed: Option<u32>,
     has_two_homes: bool,
+    /// Whether any lies inside a value.
+    pub(super) has_nested: bool,
     /// Whether the sink has all that they stand for.
     is_staged: bool,
 }
 
 impl Table {
-    /// Adds an object, and returns what the message calls it.
     #[inline(always)]
-    pub(crate) fn push(
-        &mut self,
-        object: Arc<impl Object + 'static>,
-        access: Access,
-    ) -> ObjectName {
-        let name = ObjectName { id: object.id(), access };
+    pub(crate) fn push(&mut self, object: Arc<dyn Object>, access: Access) {
         self.is_ordered |= object.is_ordered();
         self.needs_staging |= object.needs_staging();
         match (object.home(), self.homed) {
@@ -117,7 +121,6 @@ impl Table {
         }
         // Unlike `push`, this makes the entry in its place, and so spares a copy that would stall.
         self.entries.extend(iter::once_with(|| Entry { object, access, claim: None, grant: None }));
-        name
     }
 
     #[inline]
@@ -146,11 +149,20 @@ impl Table {
 
     /// Takes every claim, for the call of `waiter`, and runs `take_place` in the same step.
     pub(super) fn claim(&mut self, waiter: Option<&Blocker>, take_place: impl FnOnce()) {
-        let _claiming = self.is_ordered.then(|| CLAIMING.locked());
+        let claiming = self.is_ordered.then(|| CLAIMING.locked());
         for entry in &mut self.entries {
             entry.claim = Some(entry.object.claim(entry.access, waiter));
         }
         take_place();
+        drop(claiming);
+        self.note_claimed();
+    }
+
+    #[inline]
+    fn note_claimed(&self) {
+        if self.has_nested {
+            self.entries.iter().for_each(|entry| entry.object.note_claimed());
+        }
     }
 
     /// Takes every claim and gets `sink` ready, if that needs no wait and does not fail.
@@ -165,8 +177,9 @@ impl Table {
         };
         let acquired = (!self.is_ordered || self.entries.iter_mut().all(grant))
             && matches!(self.stage(sink, Blocking::Forbidden), Ok(true));
-        if !acquired {
-            self.release(None);
+        match acquired {
+            true => self.note_claimed(),
+            false => self.release(None),
         }
         acquired
     }
@@ -214,12 +227,36 @@ impl Table {
             self.release(Some(&Error::misuse("its caller panicked")));
         }
         (self.is_ordered, self.needs_staging, self.is_staged) = (false, false, false);
-        (self.homed, self.has_two_homes) = (None, false);
+        (self.homed, self.has_two_homes, self.has_nested) = (None, false, false);
         self.entries.clear();
         if self.entries.capacity() > KEPT_ROOM {
             drop(mem::take(&mut self.entries));
         }
     }
+}
+
+/// Whether two entries of a message's table overlap, and one of them is not only read.
+#[inline(never)]
+pub(super) fn has_alias(table: &[ObjectName]) -> bool {
+    let extent = |(index, name): (usize, &ObjectName)| {
+        let bytes = match name.id {
+            ObjectId::Resident { .. } => 0..1,
+            // An empty buffer is ordered like any other.
+            ObjectId::Buffer { len: 0, .. } => 0..1,
+            _ => bytes_in_use(table, index).filter(|bytes| !bytes.is_empty())?,
+        };
+        Some((name.id, bytes.start, bytes.end, name.access != Access::Read))
+    };
+    let mut extents: Vec<_> = table.iter().enumerate().filter_map(extent).collect();
+    extents.sort_unstable();
+    extents.chunk_by(|a, b| a.0 == b.0).any(|extents| {
+        let (mut used_to, mut written_to) = (0, 0);
+        extents.iter().any(|&(_, start, end, writes)| {
+            let overlaps = start < if writes { used_to } else { written_to };
+            (used_to, written_to) = (used_to.max(end), if writes { end } else { written_to });
+            overlaps
+        })
+    })
 }
 
 /// An id that no other object of this source has had.

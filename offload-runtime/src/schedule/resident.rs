@@ -65,7 +65,8 @@ pub(super) fn adopt(
     Ok(Box::new(values))
 }
 
-/// Takes what [`adopt`] made for a reply, in the order of its table.
-pub(crate) fn take_adopted(outcome: &mut Outcome) -> Option<Vec<Arc<ResidentValue>>> {
-    outcome.made.take()?.downcast().ok().map(|values| *values)
+/// What [`adopt`] made for a reply, in the order of its table.
+#[inline]
+pub(crate) fn adopted(outcome: &Outcome) -> &[Arc<ResidentValue>] {
+    outcome.made.as_ref().and_then(|made| made.downcast_ref::<Vec<_>>()).map_or(&[], Vec::as_slice)
 }

@@ -248,12 +248,11 @@ impl Control<'_> {
             Some(lane) => lane,
             none => none.insert(sink.open_lane(ThreadSpec::default())?.1),
         };
-        let parts = message.part_bytes();
-        let request = Request::new(sink.index_of(function)?, message, &parts);
+        let request = Request::new(sink.index_of(function)?, message);
         lane.send(&Request { blocking: true, ..request })?;
         lane.wait(&mut reply).map_err(|_| sink.death())?;
         // Large control calls are rare, so their memory is not kept warm.
-        if !parts.is_empty() && lane.trim() {
+        if !message.parts.is_empty() && lane.trim() {
             lane.trim();
         }
         Ok(reply)

@@ -92,7 +92,8 @@ builtin!(pub(crate) CALL, "RunFunction::call", serve_call);
 fn serve_call(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
     let (index, return_len): (usize, u16) = take(&mut request.misc)?;
     let function = FUNCTIONS.locked()[index];
-    let buffers = request.objects.iter_mut().filter_map(Object::take_memory);
+    let indices = 0..request.objects.len();
+    let buffers = indices.filter_map(|index| Object::take_memory(request.objects, index));
     let (mut pointers, mut lengths): (Vec<*mut c_void>, Vec<u64>) =
         buffers.map(|bytes| (bytes.cast(), bytes.len() as u64)).unzip();
     // C code casts these to its own structures, so they are aligned as `malloc` would.

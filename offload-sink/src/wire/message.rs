@@ -11,6 +11,7 @@ use std::borrow::Cow;
 
 use super::object::ObjectName;
 use super::scratch::Scratch;
+use super::shm::spool::Spooled;
 
 /// COI's limit on misc data. More than this reaches a run function as one more buffer.
 pub const MISC_LIMIT: usize = 32_768;
@@ -18,12 +19,17 @@ pub const MISC_LIMIT: usize = 32_768;
 /// The alignment at which every link delivers a part.
 pub const PART_ALIGN: usize = 64;
 
+/// How many parts of one message may be [spooled](Part::Spooled). Each may cost its reader a mapping.
+pub const MOST_SPOOLED: usize = 256;
+
 /// The bytes of a part, on the side that sends it.
 pub enum Part<'a> {
     /// An argument that the caller lent.
     Borrowed(&'a [u8]),
     /// A value that was moved into the message.
     Owned(Box<dyn AsRef<[u8]> + Send + Sync>),
+    /// A copy in shared memory, which a local link passes on where it lies.
+    Spooled(Spooled),
 }
 
 impl Part<'_> {
@@ -32,6 +38,7 @@ impl Part<'_> {
         match self {
             Self::Borrowed(bytes) => bytes,
             Self::Owned(owner) => (**owner).as_ref(),
+            Self::Spooled(spooled) => spooled.bytes(),
         }
     }
 
@@ -40,6 +47,7 @@ impl Part<'_> {
         match self {
             Self::Borrowed(bytes) => Part::Owned(Box::new(bytes.to_vec())),
             Self::Owned(owner) => Part::Owned(owner),
+            Self::Spooled(spooled) => Part::Spooled(spooled),
         }
     }
 }

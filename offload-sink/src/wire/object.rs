@@ -1,5 +1,7 @@
 //! How a message names an object: something that stays where it is, and crosses by handle.
 
+use std::ops::Range;
+
 /// What a call does with an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -17,6 +19,8 @@ pub enum Access {
 pub enum ObjectId {
     /// A `Buffer` of `len` bytes.
     Buffer { id: u64, len: u64 },
+    /// The bytes that the call uses of the buffer in the entry before. Without it, the call uses all.
+    Range { at: u64, len: u64 },
     /// A `Shared`.
     Shared(u64),
     /// A `UserEvent`.
@@ -47,6 +51,7 @@ impl ObjectName {
             ObjectId::Shared(id) => (2, id, 0),
             ObjectId::UserEvent(id) => (3, id, 0),
             ObjectId::Resident { call, index } => (4, call, index.into()),
+            ObjectId::Range { at, len } => (5, at, len),
         };
         [id, extra << 8 | (self.access as u64) << 4 | kind]
     }
@@ -65,9 +70,21 @@ impl ObjectName {
             (2, 0) => ObjectId::Shared(id),
             (3, 0) => ObjectId::UserEvent(id),
             (4, index) => ObjectId::Resident { call: id, index: index.try_into().ok()? },
+            (5, len) => ObjectId::Range { at: id, len },
             _ => return None,
         };
         Some(Self { id, access })
+    }
+}
+
+/// The bytes that the call uses of the buffer at `index` in `table`, if that is a buffer.
+pub fn bytes_in_use(table: &[ObjectName], index: usize) -> Option<Range<u64>> {
+    match (table.get(index)?.id, table.get(index + 1).map(|next| next.id)) {
+        (ObjectId::Buffer { .. }, Some(ObjectId::Range { at, len })) => {
+            Some(at..at.checked_add(len)?)
+        }
+        (ObjectId::Buffer { len, .. }, _) => Some(0..len),
+        _ => None,
     }
 }
 
@@ -79,6 +96,7 @@ mod tests {
     fn every_kind_comes_back_and_zeros_are_none() {
         let ids = [
             ObjectId::Buffer { id: u64::MAX, len: 1 << 55 },
+            ObjectId::Range { at: 1 << 55, len: 0 },
             ObjectId::Shared(0),
             ObjectId::UserEvent(7),
             ObjectId::Resident { call: u64::MAX, index: u32::MAX },

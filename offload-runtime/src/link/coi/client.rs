@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::coi::abi::*;
 use offload_sink::wire::coi::{Answer, Body, Head, Order, Packed, RETURN_AREA};
-use offload_sink::wire::message::{PART_ALIGN, Status, try_copy};
+use offload_sink::wire::message::{PART_ALIGN, Part, Status, try_copy};
 use offload_sink::wire::object::{Access, ObjectId, ObjectName};
 
 use super::buffer::Buffer;
@@ -123,7 +123,8 @@ impl Client {
             };
             (object.to_words(), Some(*indices.entry(id).or_insert_with(add)))
         });
-        let packed = Packed::new(request.misc, request.parts, request.returning, slots.collect());
+        let parts = Vec::from_iter(request.parts.iter().map(Part::bytes));
+        let packed = Packed::new(request.misc, &parts, request.returning, slots.collect());
         if named.len() > MOST_BUFFERS {
             let text = format!("it takes {} buffers, and COI allows {MOST_BUFFERS}", named.len());
             return Err(Error::new(ErrorKind::Limit, text));

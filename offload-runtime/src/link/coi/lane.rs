@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use offload_sink::wire::message::Part;
 use offload_sink::wire::object::ObjectName;
 
 use super::client::{Client, Prober, copy};
@@ -141,13 +142,12 @@ struct Copied {
 
 impl Copied {
     fn new(request: &Request<'_>) -> Result<Self> {
-        let copy_all = |parts: &[&[u8]]| parts.iter().copied().map(copy).collect::<Result<_>>();
         Ok(Self {
             function: request.function,
             cancellable: request.cancellable,
             misc: copy(request.misc)?,
-            parts: copy_all(request.parts)?,
-            returning: copy_all(request.returning)?,
+            parts: request.parts.iter().map(|part| copy(part.bytes())).collect::<Result<_>>()?,
+            returning: request.returning.iter().copied().map(copy).collect::<Result<_>>()?,
             objects: request.objects.to_vec(),
         })
     }
@@ -158,7 +158,7 @@ impl Copied {
             cancellable: self.cancellable,
             blocking: true,
             misc: &self.misc,
-            parts: &Vec::from_iter(self.parts.iter().map(Vec::as_slice)),
+            parts: &Vec::from_iter(self.parts.iter().map(|part| Part::Borrowed(part))),
             returning: &Vec::from_iter(self.returning.iter().map(Vec::as_slice)),
             objects: &self.objects,
         })

@@ -1,8 +1,9 @@
 //! The source's end of a ring.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, fence};
@@ -12,13 +13,13 @@ use offload_sink::process::{Role, role};
 use offload_sink::wire::message::{Message, Status};
 use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
+use offload_sink::wire::shm::Lease;
 use offload_sink::wire::shm::arena::Arena;
 use offload_sink::wire::shm::control::Control;
 use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
 use offload_sink::wire::shm::ring::{self, Content, Doorbell, Header, INLINE, Ring, SLOTS};
 use offload_sink::wire::shm::spin::Spinner;
 use offload_sink::wire::shm::views::Views;
-use offload_sink::wire::shm::{Block, Lease};
 
 use super::LONGEST_SLEEP;
 use super::child::Child;
@@ -96,7 +97,8 @@ impl ShmLane {
     #[inline(never)]
     fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
         let Request { misc, parts, returning, objects, .. } = request;
-        let mut write = || packet::write(&mut self.requests, misc, parts, returning, objects);
+        let mut write =
+            || packet::write(&mut self.requests, misc, (parts, true), returning, objects);
         let written = write()
             .or_else(|_| {
                 self.replies.clear();
@@ -188,7 +190,7 @@ impl ShmLane {
 
     fn read_packet(&mut self, into: &mut Reply) -> Result<(), Lost> {
         let slot = self.sleeper.ring.slot(self.received);
-        let packet = match Packet::reply(&mut self.replies, slot) {
+        let mut packet = match Packet::reply(&mut self.replies, slot) {
             Ok(packet) => packet,
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return self.garbage(),
             Err(error) => {
@@ -201,7 +203,7 @@ impl ShmLane {
         };
         let (mut misc, len) = (Scratch::default(), packet.misc().size());
         if misc.try_reserve_exact(len).is_err() {
-            packet.block.give_back();
+            packet.give_back();
             *into = Reply::failure(
                 Status::Limit,
                 format!("the source has no memory for a result of {len} bytes; return less"),
@@ -209,13 +211,13 @@ impl ShmLane {
             return Ok(());
         }
         packet.misc().append_to(&mut misc);
+        (into.misc, into.objects) = (misc.into(), mem::take(&mut packet.objects));
         if packet.parts().len() == 0 {
-            packet.block.give_back();
+            packet.give_back();
         } else {
-            let loan = Arc::new(Loan(packet.block.clone()));
-            into.parts.extend(packet.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
+            let loan = Arc::new(Loan(packet));
+            into.parts.extend(loan.0.parts().map(|piece| Lent::boxed(piece, Some(loan.clone()))));
         }
-        (into.misc, into.objects) = (misc.into(), packet.objects);
         Ok(())
     }
 
@@ -323,8 +325,8 @@ impl Drop for ShmLane {
     }
 }
 
-/// A block of the sink's arena, which is given back when the last of its parts has been read.
-struct Loan(Block);
+/// A packet in the sink's memory, which is given back when the last of its parts has been read.
+struct Loan(Packet);
 
 impl Drop for Loan {
     fn drop(&mut self) {
@@ -337,26 +339,33 @@ impl Drop for Loan {
 /// A part of a reply, still in shared memory.
 struct Lent {
     piece: Piece,
+    copy: OnceCell<Vec<u8>>,
     _loan: Option<Arc<Loan>>,
 }
 
 impl Lent {
     fn boxed(piece: Piece, loan: Option<Arc<Loan>>) -> Box<dyn Received> {
-        Box::new(Self { piece, _loan: loan })
+        Box::new(Self { piece, copy: OnceCell::new(), _loan: loan })
     }
 }
 
-// SAFETY: a piece's `copy_to_uninit` initializes all of its argument.
+// SAFETY: a piece's `copy_to` initializes all of its argument.
 unsafe impl Received for Lent {
     fn len(&self) -> usize {
         self.piece.size()
     }
 
-    fn copy_to(&self, into: &mut [u8]) {
-        self.piece.copy_to(into);
+    fn copy_to(&self, at: usize, into: &mut [MaybeUninit<u8>]) {
+        self.piece.copy_to(at, into);
     }
 
-    fn copy_to_uninit(&self, into: &mut [MaybeUninit<u8>]) {
-        self.piece.copy_to_uninit(into);
+    fn private(&self) -> Option<&[u8]> {
+        if self.copy.get().is_none() {
+            let mut copy = Vec::new();
+            copy.try_reserve_exact(self.len()).ok()?;
+            self.piece.append_to(&mut copy);
+            self.copy.get_or_init(|| copy);
+        }
+        self.copy.get().map(Vec::as_slice)
     }
 }

@@ -2,27 +2,30 @@
 
 mod child;
 mod lane;
+mod memory;
 mod socket;
 mod start;
 
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::suspects;
 use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::shm::control::{self, Control};
+use offload_sink::wire::shm::packet;
 use offload_sink::wire::shm::pipe::{self, Peer};
 use offload_sink::wire::shm::ring::{Doorbell, RING_BYTES, Ring};
 use offload_sink::wire::shm::spin::Spinner;
-use offload_sink::wire::shm::{Lease, Mapping, SharedFile, packet};
 
+pub(super) use memory::spool;
+pub(crate) use memory::{allocate_buffer, commit_buffer};
 pub(crate) use start::launch;
 
 use self::child::Child;
 use self::lane::{ShmLane, Sleeper};
+use self::memory::buffer_file;
 use self::socket::{ControlSocket, with_room};
 use super::parker::time_until;
 use super::{Lane, Life, Link, RemoteMemory};
@@ -31,24 +34,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// No sleep is longer, since a wild write in the sink can erase the flag that asks for a wake-up.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
-
-/// The one file that holds every buffer. Each local sink can map it, so no buffer needs a descriptor.
-fn buffer_file() -> io::Result<&'static Arc<SharedFile>> {
-    static FILE: OnceLock<Arc<SharedFile>> = OnceLock::new();
-    match FILE.get() {
-        Some(file) => Ok(file),
-        None => SharedFile::create().map(|file| FILE.get_or_init(|| Arc::new(file))),
-    }
-}
-
-/// The memory of a new buffer, which is zeros. Each local sink that has used it must be told to
-/// [forget](Link::forget_buffer) it before the lease is dropped.
-pub(crate) fn allocate_buffer(len: usize) -> io::Result<(Mapping, Lease)> {
-    let file = buffer_file()?;
-    let (mapping, lease) = with_room(|| file.lease(len))?;
-    file.commit(&mapping, 0..len)?;
-    Ok((mapping, lease))
-}
 
 struct ShmLink {
     child: Arc<Child>,

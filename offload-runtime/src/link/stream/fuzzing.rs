@@ -49,7 +49,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     let link = Arc::new(link);
 
     let message = Message::default();
-    let request = Request::new(0, &message, &[]);
+    let request = Request::new(0, &message);
     let mut lanes: [_; 2] = array::from_fn(|lane| {
         StreamLane::open(link.clone(), &ThreadSpec { lane: lane as u32, ..ThreadSpec::default() })
     });

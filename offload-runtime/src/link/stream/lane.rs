@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::{Role, role};
+use offload_sink::wire::message::Part;
 use offload_sink::wire::stream::{Frame, Outgoing};
 
 use super::Shared;
@@ -71,7 +72,7 @@ impl Lane for StreamLane {
             returning: count(request.returning.len())?,
             objects: count(request.objects.len())?,
         };
-        let parts = request.parts.iter().chain(request.returning).copied();
+        let parts = request.parts.iter().map(Part::bytes).chain(request.returning.iter().copied());
         let outgoing = Outgoing::new(frame, request.misc, parts, request.objects);
         let mut slices = outgoing.slices();
         let len = slices.iter().map(|slice| slice.len() as u64).sum();

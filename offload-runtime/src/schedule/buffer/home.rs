@@ -31,9 +31,14 @@ pub(super) struct Home {
 impl Home {
     pub(super) fn zeroed(len: usize, element: Element) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let (mapping, _lease) = allocate_buffer(len).map_err(|error| {
-            Error::new(ErrorKind::Limit, format!("cannot make a buffer of {len} bytes: {error}"))
-        })?;
+        let (mapping, _lease) = allocate_buffer(len)
+            .and_then(|it| crate::link::shm::commit_buffer(&it.0, 0..len).map(|_| it))
+            .map_err(|error| {
+                Error::new(
+                    ErrorKind::Limit,
+                    format!("cannot make a buffer of {len} bytes: {error}"),
+                )
+            })?;
         let id = packet::buffer_id(mapping.offset(), SERIAL.fetch_add(1, Relaxed));
         Ok(Self { mapping, _lease, id, len, element })
     }

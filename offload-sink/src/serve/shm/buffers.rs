@@ -8,13 +8,13 @@ use crate::wire::shm::packet::buffer_offset;
 use crate::wire::shm::{Mapping, SharedFile};
 
 pub(super) struct Buffers {
-    file: SharedFile,
+    pub(super) file: Arc<SharedFile>,
     mapped: Mutex<BTreeMap<u64, Arc<Mapping>>>,
 }
 
 impl Buffers {
     pub(super) fn new(file: SharedFile) -> Self {
-        Self { file, mapped: Mutex::default() }
+        Self { file: Arc::new(file), mapped: Mutex::default() }
     }
 
     pub(super) fn map(&self, id: u64, len: u64) -> io::Result<Arc<Mapping>> {

@@ -28,6 +28,7 @@ pub(super) fn serve(
 ) {
     let mut spinner = Spinner::default();
     let mut requests = Views::new(shared.requests.clone());
+    let mut spool = Views::read_only(shared.buffers.file.clone());
     let (mut bytes, mut reply) = ([0; INLINE], Message::default());
     let mut objects = Objects::default();
     for call in first.. {
@@ -51,7 +52,7 @@ pub(super) fn serve(
                 )
             }
             Content::Packet => {
-                let packet = Packet::request(&mut requests, slot);
+                let packet = Packet::request(&mut requests, &mut spool, slot);
                 spinner.expect_work_on(packet.as_ref().map_or(0, Packet::size));
                 with_request(packet, &mut objects, shared, &mut |request| {
                     runner.run(header.code, header.cancellable, request, &mut reply)
@@ -162,7 +163,7 @@ fn write_packet(
 ) -> io::Result<Written> {
     let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
     let mut write = |reply: &Message<'_>| {
-        packet::write(&mut replies, &reply.misc, &reply.part_bytes(), &[], &reply.objects)
+        packet::write(&mut replies, &reply.misc, (&reply.parts, true), &[], &reply.objects)
     };
     write(reply).or_else(|error| {
         *status = fail(reply, &Failure::new(Status::Limit, format!("for the result, {error}")));

@@ -11,9 +11,9 @@ use super::receipts::Receipt;
 use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process;
 use crate::wire::message::Failure;
-use crate::wire::shm::SharedFile;
 use crate::wire::shm::arena::Arena;
 use crate::wire::shm::ring::{self, Content, RING_BYTES, Ring};
+use crate::wire::shm::{SharedFile, spool};
 
 pub(super) struct Lanes {
     shared: Arc<Shared>,
@@ -51,6 +51,7 @@ struct Unstarted {
 
 impl Lanes {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
+        spool::install(|| Arena::lending(shared.replies.clone()));
         Self { shared, rings: HashMap::new(), arenas: Vec::new(), unstarted: Vec::new() }
     }
 
@@ -81,6 +82,7 @@ impl Lanes {
 
     /// Gives back the memory that replies have not needed since the last time.
     pub(super) fn trim(&mut self) {
+        spool::trim();
         self.arenas.retain(|arena| {
             let is_open = Arc::strong_count(arena) > 1;
             arena.try_lock().map_or(true, |mut arena| arena.trim()) || is_open
@@ -89,6 +91,7 @@ impl Lanes {
 
     /// Gives back all memory but that of unread replies, which keep the whole file after an exit.
     pub(super) fn clear(&self) {
+        spool::clear();
         self.arenas
             .iter()
             .filter_map(|arena| arena.try_lock().ok())

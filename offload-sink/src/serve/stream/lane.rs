@@ -12,7 +12,7 @@ use super::requests::Server;
 use crate::function::{Incoming, Object};
 use crate::pipeline::Runner;
 use crate::wire::message::{Failure, Layout, Message, Status};
-use crate::wire::object::ObjectId;
+use crate::wire::object::{ObjectId, bytes_in_use};
 use crate::wire::stream::{BufferName, Frame, Outgoing, Payload, Reader};
 
 /// More misc data than this is freed once it has been sent.
@@ -130,16 +130,20 @@ impl Lane {
 }
 
 impl Arguments {
-    /// `buffer` finds the memory of a buffer.
+    /// `buffer` finds the memory of a buffer, and commits a range of it.
     pub(super) fn new(
         payload: Payload,
         returning: Range<usize>,
-        buffer: impl Fn(BufferName) -> Result<Buffer, Failure>,
+        buffer: impl Fn(BufferName, Range<u64>) -> Result<Buffer, Failure>,
     ) -> Result<Self, Failure> {
         let mut buffers = Vec::new();
-        let objects = payload.objects.iter().map(|&name| {
-            let ObjectId::Buffer { id, len } = name.id else { return Ok(Object::new(name)) };
-            let memory = buffers.push_mut(buffer(BufferName { id, len })?).memory();
+        let objects = payload.objects.iter().enumerate().map(|(index, &name)| {
+            let (ObjectId::Buffer { id, len }, Some(used)) =
+                (name.id, bytes_in_use(&payload.objects, index))
+            else {
+                return Ok(Object::new(name));
+            };
+            let memory = buffers.push_mut(buffer(BufferName { id, len }, used)?).memory();
             // SAFETY: the buffer lives as long as the entry. The source starts a call only when its
             // buffers are free for this access, and keeps them so until the reply.
             Ok(unsafe { Object::with_memory(name, memory) })

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, IoSlice, Read};
+use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -117,15 +118,18 @@ impl Server {
             Frame::Call { lane, function, cancellable, parts, returning, objects } => {
                 let payload = Payload::read(reader, len, parts, objects, &self.allocator)?;
                 let returning = (parts - returning) as usize..parts as usize;
-                let buffer =
-                    |name| self.buffer(name).ok_or_else(|| no_memory("a buffer", name.len));
+                let buffer = |name, used: Range<u64>| {
+                    let len = used.end - used.start;
+                    self.buffer(name, [used]).ok_or_else(|| no_memory("a buffer", len))
+                };
                 let payload = payload.ok_or_else(|| no_memory("arguments", len));
                 let arguments =
                     payload.and_then(|payload| Arguments::new(payload, returning, buffer));
                 self.queue(lane, Call { function, cancellable, arguments })?;
             }
             Frame::Write { transfer, buffer, at, last } => {
-                let (buffer, _fence) = (self.buffer(buffer), BufferFence::enter());
+                let (buffer, _fence) =
+                    (self.buffer(buffer, [at..at.saturating_add(len)]), BufferFence::enter());
                 match &buffer {
                     // SAFETY: the source writes no range that a call or another transfer is using.
                     Some(to) => reader.read_exact(unsafe { to.bytes_mut(to.range(at, len)?) })?,
@@ -138,12 +142,12 @@ impl Server {
             }
             Frame::Read { transfer, buffer } => {
                 let wanted = read_body(reader, len)?;
-                match self.buffer(buffer) {
+                let pairs = wanted.as_chunks().0.as_chunks::<2>().0.iter();
+                let pairs = pairs.map(|pair| pair.map(u64::from_le_bytes));
+                match self.buffer(buffer, pairs.clone().map(|[at, len]| at..at.saturating_add(len)))
+                {
                     Some(buffer) => {
-                        let pairs = wanted.as_chunks().0.as_chunks().0.iter();
-                        let ranges = pairs.map(|&[at, len]| {
-                            buffer.range(u64::from_le_bytes(at), u64::from_le_bytes(len))
-                        });
+                        let ranges = pairs.map(|[at, len]| buffer.range(at, len));
                         let ranges = ranges.collect::<io::Result<_>>()?;
                         self.writer.hand(Task::Read { transfer, buffer, ranges });
                     }
@@ -164,8 +168,14 @@ impl Server {
         Ok(())
     }
 
-    fn buffer(&self, name: BufferName) -> Option<Buffer> {
-        self.buffers.get(name, &self.allocator)
+    /// The buffer of this name, if there is memory for the ranges that are to be `used`.
+    fn buffer(
+        &self,
+        name: BufferName,
+        used: impl IntoIterator<Item = Range<u64>>,
+    ) -> Option<Buffer> {
+        let buffer = self.buffers.get(name, &self.allocator)?;
+        used.into_iter().try_fold(buffer, |buffer, range| buffer.commit(range, &self.allocator))
     }
 
     fn end_transfer(&self, transfer: u32, refused: bool) {

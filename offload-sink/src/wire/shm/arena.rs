@@ -36,6 +36,10 @@ impl Arena {
         Self { lends: true, ..Self::new(file) }
     }
 
+    pub(super) fn lends(&self) -> bool {
+        self.lends
+    }
+
     /// A block of `len` bytes that overlaps no other, aligned to [`PART_ALIGN`].
     pub(super) fn allocate(&mut self, len: usize) -> io::Result<Block> {
         let len = len.next_multiple_of(PART_ALIGN) + if self.lends { LOAN_HEADER } else { 0 };

@@ -1,5 +1,6 @@
 //! Large copies, shared with the cores that are idle while the other side waits for them.
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::{ptr, thread};
@@ -14,6 +15,14 @@ const PIECE: usize = 256 << 10;
 
 /// A few cores saturate memory.
 const MOST_THREADS: usize = 4;
+
+/// Initializes `to`, which must be as long as `from`.
+#[inline]
+pub fn copy_slice(from: &[u8], to: &mut [MaybeUninit<u8>]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both are that long, and a `&mut` overlaps nothing.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr().cast(), from.len()) }
+}
 
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`].

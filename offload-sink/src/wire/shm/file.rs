@@ -147,6 +147,11 @@ impl SharedFile {
         self.space.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Refuses a size that no commit could ever back whole.
+    pub fn check_fits_memory(len: usize) -> io::Result<()> {
+        check_available(len)
+    }
+
     /// Backs a range of one of this file's mappings with memory, so that a shortage is an error here
     /// and not a signal later. Returns the end of what is now backed, which may be further.
     pub fn commit(&self, mapping: &Mapping, range: Range<usize>) -> io::Result<usize> {

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::{io, slice};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use super::copy;
 use crate::process::{Role, role};
@@ -80,6 +80,12 @@ impl Mapping {
             mm::madvise(base, total, Advice::LinuxDontFork)?;
             Ok(mapping)
         }
+    }
+
+    /// Makes any later write through it a crash.
+    pub(super) fn forbid_writes(&mut self) -> io::Result<()> {
+        // SAFETY: this is the mapping's own range, and nothing borrows it.
+        Ok(unsafe { mm::mprotect(self.start.as_ptr().cast(), self.len, MprotectFlags::READ) }?)
     }
 
     /// Where the mapping starts in its file.

@@ -2,7 +2,7 @@
 //!
 //! A lane is a [`ring`] of cache lines. A request takes the next line, and its reply overwrites it,
 //! so a small call moves one line each way. What does not fit goes into an [`arena`], as a
-//! [`packet`]. Each side allocates only in a [`SharedFile`] of its own. A socket carries the
+//! [`packet`], which may also name parts in the [`spool`]. Each side allocates only in a [`SharedFile`] of its own. A socket carries the
 //! handshake, the files, and the few [`control`] messages that belong to no lane.
 //!
 //! The source trusts nothing that it reads here: a crashing C library can write anywhere.
@@ -10,7 +10,7 @@
 pub mod arena;
 mod chunk;
 pub mod control;
-mod copy;
+pub mod copy;
 mod extents;
 mod file;
 mod mapping;
@@ -19,6 +19,7 @@ pub mod pipe;
 pub mod ring;
 pub mod sleep;
 pub mod spin;
+pub mod spool;
 pub mod views;
 
 pub use chunk::Block;

@@ -31,6 +31,7 @@ impl Address {
 /// Mappings of the chunks that the other side has used lately.
 pub struct Views {
     file: Arc<SharedFile>,
+    is_read_only: bool,
     /// Each with whether it has been used since the last trim.
     chunks: Vec<(Arc<Handle>, bool)>,
 }
@@ -38,7 +39,21 @@ pub struct Views {
 impl Views {
     /// With nothing mapped yet.
     pub fn new(file: Arc<SharedFile>) -> Self {
-        Self { file, chunks: Vec::new() }
+        Self { file, is_read_only: false, chunks: Vec::new() }
+    }
+
+    /// For a file whose ranges are reused while they may still be mapped here, so that a wild write
+    /// must not reach them.
+    pub fn read_only(file: Arc<SharedFile>) -> Self {
+        Self { is_read_only: true, ..Self::new(file) }
+    }
+
+    fn map(&self, offset: u64, len: u64) -> io::Result<Arc<Handle>> {
+        let mut mapping = self.file.map(offset, len)?;
+        if self.is_read_only {
+            mapping.forbid_writes()?;
+        }
+        Ok(Handle::of_view(mapping))
     }
 
     /// Maps a block. Garbage gives [`io::ErrorKind::InvalidInput`].
@@ -55,8 +70,8 @@ impl Views {
                 self.clear();
                 let page = rustix::param::page_size() as u64;
                 let start = at.saturating_sub(LOAN_HEADER as u64) / page * page;
-                let mapping = self.file.map(offset + start, at + len - start)?;
-                Ok(Block { chunk: Handle::of_view(mapping), at: (at - start) as usize })
+                let chunk = self.map(offset + start, at + len - start)?;
+                Ok(Block { chunk, at: (at - start) as usize })
             }
         }
     }
@@ -81,7 +96,7 @@ impl Views {
         if self.chunks.len() == KEPT {
             self.chunks.remove(0);
         }
-        let chunk = Handle::of_view(self.file.map(offset, size)?);
+        let chunk = self.map(offset, size)?;
         self.chunks.push((chunk.clone(), true));
         Ok(chunk)
     }

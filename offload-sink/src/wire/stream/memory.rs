@@ -1,11 +1,12 @@
 //! Memory that bytes are received into.
 
 use std::mem;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use crate::wire::message::PART_ALIGN;
 
@@ -29,9 +30,8 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    fn new(len: u64) -> Option<Self> {
+    fn new(len: u64, access: ProtFlags) -> Option<Self> {
         let len = isize::try_from(len).ok()?.cast_unsigned();
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mm::mmap_anonymous(ptr::null_mut(), len.max(1), access, MapFlags::PRIVATE) };
@@ -79,7 +79,27 @@ impl Allocator {
 
     /// Zeros, aligned to a page, or `None` if there is no room for them.
     pub fn map(&self, len: u64) -> Option<Mapping> {
-        self.allows(len).then(|| Mapping::new(len))?
+        self.allows(len).then(|| Mapping::new(len, ProtFlags::READ | ProtFlags::WRITE))?
+    }
+
+    /// Likewise, but they count towards no limit, and may not be touched, until they are committed.
+    pub fn reserve(&self, len: u64) -> Option<Mapping> {
+        Mapping::new(len, ProtFlags::empty())
+    }
+
+    /// Makes `range` of a reserved mapping usable. Returns false if there is no room for it.
+    pub fn commit(&self, mapping: &Mapping, range: Range<usize>) -> bool {
+        assert!(range.start <= range.end && range.end <= mapping.0.len());
+        // In huge pages, which also keeps the kernel's list of mappings short.
+        let base = mapping.0.as_ptr().cast::<u8>();
+        let start = ((base.addr() + range.start) / HUGE_PAGE * HUGE_PAGE).max(base.addr());
+        let end =
+            (base.addr() + range.end).checked_next_multiple_of(HUGE_PAGE).unwrap_or(usize::MAX);
+        let len = end.min(base.addr() + mapping.0.len()) - start;
+        let access = MprotectFlags::READ | MprotectFlags::WRITE;
+        // SAFETY: the pages are the mapping's, and only gain access.
+        self.allows(range.len() as u64)
+            && unsafe { mm::mprotect(base.with_addr(start).cast(), len, access) }.is_ok()
     }
 
     /// Gives back the memory that has not been needed lately. Returns whether more may be kept.
