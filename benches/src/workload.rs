@@ -15,6 +15,7 @@ pub enum Workload {
     Slices,
     Resident,
     Rich,
+    Value(Value),
     Start,
     OneCore,
     Hogs,
@@ -68,6 +69,16 @@ impl Way {
     }
 }
 
+/// A large value that is not a flat array. Its floor is offload with the same data in flat arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Value {
+    Frame,
+    FrameMemory,
+    Sparse,
+    ByElement,
+    View,
+}
+
 /// One figure of a workload.
 pub struct Row {
     pub label: &'static str,
@@ -100,7 +111,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 26] = [
+    pub const ALL: [Self; 31] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -116,6 +127,11 @@ impl Workload {
         Self::Slices,
         Self::Resident,
         Self::Rich,
+        Self::Value(Value::Frame),
+        Self::Value(Value::FrameMemory),
+        Self::Value(Value::Sparse),
+        Self::Value(Value::ByElement),
+        Self::Value(Value::View),
         Self::Start,
         Self::OneCore,
         Self::Hogs,
@@ -138,6 +154,11 @@ impl Workload {
             Self::Slices => "slices",
             Self::Resident => "resident",
             Self::Rich => "rich",
+            Self::Value(Value::Frame) => "frame",
+            Self::Value(Value::FrameMemory) => "frame-memory",
+            Self::Value(Value::Sparse) => "sparse",
+            Self::Value(Value::ByElement) => "by-element",
+            Self::Value(Value::View) => "view",
             Self::Start => "start",
             Self::OneCore => "one-core",
             Self::Hogs => "hogs",
@@ -212,6 +233,15 @@ impl Workload {
             Self::Slices => vec![time("slices", 1.0)],
             Self::Resident => vec![time("resident", 1.15)],
             Self::Rich => vec![time("rich", 1.0)],
+            Self::Value(Value::Frame) => vec![time("frame", 1.3), time("frame, first call", 1.3)],
+            Self::Value(Value::FrameMemory) => {
+                let peak =
+                    |label| row(label, Bytes, Some(Target::AtMostTimes(1.3, Contender::Floor)));
+                vec![peak("frame, peak memory"), peak("frame, first call's peak")]
+            }
+            Self::Value(Value::Sparse) => vec![time("sparse", 3.5)],
+            Self::Value(Value::ByElement) => vec![time("by element", 6.0)],
+            Self::Value(Value::View) => vec![time("view", 1.15)],
             Self::Start => vec![time("start", 1.2)],
             Self::OneCore => vec![time("one core", 2.0)],
             Self::Hogs => vec![time("beside CPU hogs", 2.0)],

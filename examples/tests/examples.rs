@@ -127,6 +127,17 @@ fn heat() {
 }
 
 #[test]
+fn blur() {
+    let lines = run!("blur");
+    let pixels = lines.iter().filter_map(|line| Some(line.split_once(": ")?.1));
+    assert_eq!(
+        Vec::from_iter(pixels),
+        ["[0, 0, 0]", "[1, 2, 3]", "[1, 2, 3]", "[1, 2, 3]", "[0, 0, 0]"]
+    );
+    assert_eq!(lines[5], "the light adds up to 54 before and 54 after");
+}
+
+#[test]
 fn ep() {
     let lines = run!("ep");
     assert_eq!(number(&lines, "accepted = "), 13_176_389.0);

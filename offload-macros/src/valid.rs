@@ -92,7 +92,8 @@ fn check_qualifiers(function: &Function) -> Option<Error> {
 
 fn check_parameter(parameter: &Parameter, generics: &Generics) -> Option<Error> {
     let written_back = matches!(parameter.passing, Passing::Mut);
-    let inside = if written_back { &parameter.target } else { &parameter.ty };
+    let inside =
+        if parameter.passing.is_written_back() { &parameter.target } else { &parameter.ty };
     types::find(inside, &|ty| match ty {
         Type::Reference(reference) if reference.mutability.is_some() => refuse(ty, NESTED_MUT),
         Type::Reference(_) if written_back => refuse(ty, BORROW_IN_MUT),

@@ -1,11 +1,14 @@
 //! The one error type.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use offload_sink::wire::message::{Failure, Status};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The result of an operation of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +37,24 @@ pub enum ErrorKind {
     Limit,
     /// The program broke a rule of this API.
     Misuse,
+}
+
+impl ErrorKind {
+    const ALL: [Self; 10] = {
+        use ErrorKind::*;
+        [
+            Panicked,
+            Returned,
+            ProcessDied,
+            TimedOut,
+            Cancelled,
+            Encoding,
+            Launch,
+            StaleImage,
+            Limit,
+            Misuse,
+        ]
+    };
 }
 
 /// Why a call or another operation failed. Its text names the cause and, if there is one, the remedy.
@@ -89,11 +110,6 @@ impl Error {
     #[cold]
     pub(crate) fn misuse(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::Misuse, text)
-    }
-
-    /// Whether the two are clones.
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The same failure, with `context` before its text.
@@ -187,6 +203,30 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// It is a map of strings: `kind`, `text`, and `status` if it has an exit status. So an error enum with a
+/// variant for it can derive serde.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = vec![("kind", format!("{:?}", self.kind())), ("text", self.to_string())];
+        fields.extend(self.exit_status().map(|status| ("status", status.into_raw().to_string())));
+        serializer.collect_map(fields)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = BTreeMap::<String, String>::deserialize(deserializer)?;
+        let mut field = |name| fields.remove(name).ok_or_else(|| de::Error::missing_field(name));
+        let (name, text, status) = (field("kind")?, field("text")?, field("status").ok());
+        let kind = ErrorKind::ALL.into_iter().find(|kind| format!("{kind:?}") == name);
+        let kind = kind.ok_or_else(|| {
+            de::Error::invalid_value(de::Unexpected::Str(&name), &"a kind of error")
+        })?;
+        let status = status.map(|status| status.parse()).transpose().map_err(de::Error::custom)?;
+        Ok(Self::with_status(kind, text, status.map(ExitStatus::from_raw)))
+    }
+}
 
 /// The [`Error`] stays reachable, through [`io::Error::get_ref`].
 impl From<Error> for io::Error {

@@ -20,7 +20,7 @@ mod trace;
 pub use bytemuck::Pod;
 
 pub use api::attributes::{is_sink, offload, on_start, on_stop};
-pub use api::buffer::Buffer;
+pub use api::buffer::{Buffer, BufferSlice, BufferSliceMut};
 pub use api::call::Call;
 pub use api::call_handle::{AsCompleted, CallHandle, as_completed};
 pub use api::engine::Engine;

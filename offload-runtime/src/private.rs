@@ -5,8 +5,8 @@ pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
 pub use crate::api::call::{run, run_async, run_in_source};
 pub use crate::codec::{
-    Builder, Request, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
-    return_value, returned_error,
+    Builder, Request, Room, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
+    return_value, returned_error, view_argument,
 };
 pub use crate::link::image::tool as cards;
 pub use crate::sink_side::hooks::{Hook, When};

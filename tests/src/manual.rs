@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     coi: "docs/coi.md",
+    data: "docs/data.md",
     debugging: "docs/debugging.md",
     engines: "docs/engines.md",
     failure: "docs/failure.md",

@@ -131,6 +131,20 @@ tests! {
     }
 
     #[ignore = "slow"]
+    fn ten_thousand_calls_on_parts_and_on_the_whole_in_turn() {
+        at_scale(10_000, 2048, |count| {
+            let (go, mut buffer) = (UserEvent::new(), Buffer::zeroed(count / 2).unwrap());
+            add_one_call(&mut buffer).after(&go.event()).enqueue();
+            for at in 0..count / 2 {
+                add_one_call(&mut buffer.slice_mut(at..=at)).enqueue();
+                add_one_call(&mut buffer).enqueue();
+            }
+            go.signal();
+            assert!(buffer.map().iter().all(|&value| value == count as u64 / 2 + 2));
+        });
+    }
+
+    #[ignore = "slow"]
     fn ten_thousand_buffers() {
         at_scale(10_000, 4096, |count| {
             let process = new_process();

@@ -1,7 +1,8 @@
 //! Data that is current does not move. These count the bytes that a source reads and writes.
 
 use offload::{Buffer, Engine, Place, Process, Shared, UserEvent, offload};
-use offload_tests::{alone, proc_field, tests};
+use offload_tests::{alone, private_memory, proc_field, shared_memory, tests};
+use serde::{Deserialize, Serialize};
 
 const KIB: usize = 1 << 10;
 const LEN: usize = 4096 * KIB;
@@ -60,6 +61,72 @@ tests! {
             a.install(|| fill(&mut buffer, 1));
             moves(4096, 4096, || assert_eq!(b.install(|| first(&buffer)), 1));
             moves(0, 0, || (a.install(|| first(&buffer)), b.install(|| first(&buffer)), buffer.map()[0]));
+        });
+    }
+
+    fn only_the_part_in_use_moves() {
+        alone(|| {
+            let (a, b, mut buffer) = (streamed(), streamed(), Buffer::from_slice(&vec![1; LEN]).unwrap());
+            moves(64, 0, || assert_eq!(a.install(|| first(&buffer.slice(64 * KIB..128 * KIB))), 1));
+            moves(64, 0, || a.install(|| fill(&mut buffer.slice_mut(..128 * KIB), 2)));
+            moves(0, 0, || b.install(|| fill(buffer.slice_mut(128 * KIB..).discard(), 3)));
+            moves(16, 16, || assert_eq!(b.install(|| first(&buffer.slice(112 * KIB..256 * KIB))), 2));
+            moves(0, 32, || assert_eq!(buffer.slice(LEN - 32 * KIB..).map(), [3; 32 * KIB]));
+            moves(0, 0, || buffer.discard().map_mut().fill(4));
+        });
+    }
+
+    fn handles_inside_a_value_move_no_more_than_parameters() {
+        #[derive(Serialize, Deserialize)]
+        struct State {
+            grid: Buffer<u8>,
+            table: Shared<Vec<u8>>,
+        }
+        #[offload]
+        fn step(state: &mut State) {
+            state.grid.map_mut()[0] += state.table[0];
+        }
+        alone(|| streamed().install(|| {
+            let mut state = State { grid: Buffer::from_slice(&vec![1; LEN]).unwrap(), table: Shared::new(vec![2; LEN]).unwrap() };
+            moves(8192, 0, || step(&mut state));
+            for expected in [5, 7, 9] {
+                moves(0, 0, || step(&mut state));
+                moves(0, 0, || assert_eq!(state.grid.try_map(..1).unwrap(), [expected]));
+            }
+        }));
+    }
+
+    fn an_array_inside_a_value_and_a_view_move_as_their_bytes() {
+        #[offload]
+        fn clear(named: (String, Vec<u64>), mut view: ndarray::ArrayViewMut2<u8>) -> usize {
+            view.fill(0);
+            named.1.len()
+        }
+        alone(|| streamed().install(|| {
+            let mut array = ndarray::Array2::ones((4096, KIB));
+            let half = array.slice_mut(ndarray::s![.., ..;2]);
+            // As varints, each of these would take ten bytes.
+            moves(4096 + 2048, 2048, || clear((String::new(), vec![u64::MAX; LEN / 8]), half));
+        }));
+    }
+
+    fn a_buffer_takes_memory_only_where_it_is_touched() {
+        #[offload]
+        fn memory_of_sink() -> u64 {
+            private_memory() + shared_memory() + (proc_field("/proc/self/status", "RssShmem") << 10)
+        }
+        const PART: usize = 16 * LEN;
+        let is_near = |used: u64, parts: usize| (parts * PART..parts * PART + 4 * LEN).contains(&(used as usize));
+        alone(|| {
+            let (sinks, mut buffer) = ([streamed(), streamed()], Buffer::zeroed(4 * PART).unwrap());
+            for (index, sink) in sinks.iter().enumerate() {
+                let before = sink.install(memory_of_sink);
+                sink.install(|| fill(&mut buffer.slice_mut(index * PART..(index + 1) * PART), 1));
+                assert!(is_near(sink.install(memory_of_sink) - before + LEN as u64, 1));
+            }
+            assert!(is_near(shared_memory(), 0));
+            assert_eq!(buffer.try_map(PART..2 * PART).unwrap()[0], 1);
+            assert!(is_near(shared_memory(), 1));
         });
     }
 

@@ -38,26 +38,35 @@ pub fn memory(
 ) -> Result<Figures> {
     let len: usize = trial.scaled(1 << 30, 64 << 20);
     let mut payload = Payload::new(len);
-    let held = || memory_held(&[process::id(), sink]);
-    let before = held()?;
-    // This thread calls and lives on, so that its pipeline is idle afterwards and not closed.
-    let peak = thread::scope(|scope| {
-        let (calling, ended) = mpsc::channel::<()>();
-        let watcher = scope.spawn(move || {
-            let mut peak = 0;
-            while ended.recv_timeout(Duration::from_millis(2)) == Err(RecvTimeoutError::Timeout) {
-                peak = peak.max(held()?);
-            }
-            anyhow::Ok(peak.max(held()?))
-        });
-        payload.send(increment)?;
-        drop(calling);
-        watcher.join().expect("the watching thread panicked")
-    })?;
+    let before = held(sink)?;
+    let peak = peak_held(sink, Duration::from_millis(2), || payload.send(increment))?;
     thread::sleep(QUIET);
-    let kept = held()?;
+    let kept = held(sink)?;
     payload.check()?;
     Ok([peak, kept].map(|bytes| bytes.saturating_sub(before) as f64 / len as f64).into())
+}
+
+/// The memory of this process and of `sink`.
+pub fn held(sink: u32) -> Result<u64> {
+    memory_held(&[process::id(), sink])
+}
+
+/// The most that is [`held`] during `work`, of readings that lie `pause` apart.
+pub fn peak_held(sink: u32, pause: Duration, work: impl FnOnce() -> Result<()>) -> Result<u64> {
+    // This thread works and lives on, so that its pipeline is idle afterwards and not closed.
+    thread::scope(|scope| {
+        let (working, ended) = mpsc::channel::<()>();
+        let watcher = scope.spawn(move || {
+            let mut peak = 0;
+            while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                peak = peak.max(held(sink)?);
+            }
+            anyhow::Ok(peak.max(held(sink)?))
+        });
+        work()?;
+        drop(working);
+        watcher.join().expect("the watching thread panicked")
+    })
 }
 
 /// The nanoseconds that each thread has spent on a CPU.

@@ -47,7 +47,7 @@ fn warm_up(round: Duration, step: &mut impl FnMut() -> Result<()>) -> Result<()>
 }
 
 /// Seconds for each step: the mean over one round, after a warm-up.
-fn mean_time(round: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+pub fn mean_time(round: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     warm_up(round, &mut step)?;
     let start = Instant::now();
     let count = repeat_until(start + round, &mut step)?;
@@ -64,7 +64,7 @@ pub fn samples(round: Duration, mut sample: impl FnMut() -> Result<f64>) -> Resu
 }
 
 /// Seconds for one step.
-fn time(step: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub fn time(step: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     step()?;
     Ok(start.elapsed().as_secs_f64())

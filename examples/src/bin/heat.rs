@@ -1,7 +1,8 @@
-//! Heat spreading in a square plate, which is cut into one strip for each of two processes.
+//! Heat spreading in a square plate, whose rows are shared out among two processes.
 //!
-//! After each step, neighbours exchange their outermost rows, and nothing else moves. All steps are
-//! queued at once: the buffers put them in order. The result must equal that of one process.
+//! Each call takes only its own rows of the plate, and the two beside them, so nothing else moves after the
+//! first step. All steps are queued at once: the parts put them in order. The result must equal that of one
+//! process.
 
 use std::f64::consts::PI;
 use std::mem;
@@ -12,50 +13,33 @@ use offload::{Buffer, Engine, Process, Result, offload};
 const SIDE: usize = 65;
 const STEPS: usize = 200;
 
-/// Gives each inner point the mean of its four neighbours.
+/// Gives each inner point of some rows the mean of its four neighbours. `now` has one more row at each end.
 #[offload]
 fn step(now: &Buffer<f64>, next: &mut Buffer<f64>) {
-    let (now, next) = (now.map(), next.map_mut());
-    for row in 1..now.len() / SIDE - 1 {
-        for at in row * SIDE + 1..(row + 1) * SIDE - 1 {
-            next[at] = (now[at - SIDE] + now[at + SIDE] + now[at - 1] + now[at + 1]) / 4.0;
+    for (row, next) in next.map_mut().chunks_mut(SIDE).enumerate() {
+        let around = &now.map()[row * SIDE..];
+        for at in SIDE + 1..2 * SIDE - 1 {
+            next[at - SIDE] =
+                (around[at - SIDE] + around[at + SIDE] + around[at - 1] + around[at + 1]) / 4.0;
         }
     }
 }
 
-/// Some rows of the plate, between two halo rows that belong to a neighbour or to the edge.
-struct Strip<'a> {
-    process: &'a Process,
-    now: Buffer<f64>,
-    next: Buffer<f64>,
-}
-
-/// Returns the plate's inner rows after all the steps.
+/// Returns the plate after all the steps.
 fn simulate(plate: &[f64], processes: &[Process]) -> Result<Vec<f64>> {
-    let cut = |index: usize| index * (SIDE - 2) / processes.len() * SIDE;
-    let mut strips = Vec::new();
-    for (index, process) in processes.iter().enumerate() {
-        let rows = &plate[cut(index)..cut(index + 1) + 2 * SIDE];
-        let (now, next) = (Buffer::from_slice(rows)?, Buffer::from_slice(rows)?);
-        strips.push(Strip { process, now, next });
-    }
-
+    let (mut now, mut next) = (Buffer::from_slice(plate)?, Buffer::from_slice(plate)?);
+    let cut = |index: usize| (1 + index * (SIDE - 2) / processes.len()) * SIDE;
     for _ in 0..STEPS {
-        for Strip { process, now, next } in &mut strips {
-            step_call(now, next).on(*process).enqueue();
-            mem::swap(now, next);
+        for (index, process) in processes.iter().enumerate() {
+            let (start, end) = (cut(index), cut(index + 1));
+            step_call(&now.slice(start - SIDE..end + SIDE), &mut next.slice_mut(start..end))
+                .on(process)
+                .enqueue();
         }
-        for index in 1..strips.len() {
-            let [upper, lower] = &mut strips[index - 1..=index] else { unreachable!() };
-            let halo = upper.now.len() - SIDE;
-            upper.now.copy_from(halo, &lower.now, SIDE..2 * SIDE);
-            lower.now.copy_from(0, &upper.now, halo - SIDE..halo);
-        }
+        mem::swap(&mut now, &mut next);
     }
-
     // A step that failed has poisoned all that came after it, so its error shows here.
-    let inner_rows = strips.iter().map(|strip| strip.now.try_map(SIDE..strip.now.len() - SIDE));
-    Ok(inner_rows.collect::<Result<Vec<_>>>()?.concat())
+    now.try_map(..).map(<[f64]>::to_vec)
 }
 
 fn main() -> Result<()> {

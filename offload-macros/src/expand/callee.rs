@@ -12,22 +12,17 @@ impl Expansion<'_> {
     /// probes, which have no size.
     pub(super) fn serve(&self) -> TokenStream {
         let private = &self.private;
-        let [mut rooms, mut receive, mut arguments, mut settle] = [const { Vec::new() }; 4];
+        let [mut receive, mut arguments, mut settle] = [const { Vec::new() }; 3];
         for (index, parameter) in self.function.parameters.iter().enumerate() {
             let (cfg, pick) = (&parameter.cfg, self.route(index));
             let (route, held) = (local("route", index), local("held", index));
             let (method, argument) = lend(&parameter.passing, &route, &held);
-            let by_value = matches!(parameter.passing, Passing::Value);
-            let room = by_value.then(|| local("room", index)).into_iter();
-            let lent_room = room.clone();
-            // Declared first, since all arguments share a lifetime that a handle's destructor uses.
-            rooms.push(quote!(#(#cfg let mut #room = ::core::default::Default::default();)*));
             receive.push(quote_spanned! {Span::mixed_site()=>
                 #cfg let #route = #pick;
-                #cfg let mut #held = __request.#method(#route #(, &mut #lent_room)*)?;
+                #cfg let mut #held = __request.#method(#route)?;
             });
             arguments.push(quote!(#cfg #argument));
-            if !by_value {
+            if !matches!(parameter.passing, Passing::Value) {
                 settle.push(
                     quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held)?;),
                 );
@@ -42,7 +37,9 @@ impl Expansion<'_> {
             quote_spanned!(Span::mixed_site()=> __request.finish(__reply)?; #call)
         } else {
             quote_spanned! {Span::mixed_site()=>
-                __request.finish(__reply)?.send(#result, #call, |__answer| {
+                let __answer = __request.finish(__reply)?;
+                let __result = #call;
+                __answer.send(#result, __result, |__answer| {
                     #(#settle)*
                     ::core::result::Result::Ok(())
                 })
@@ -50,8 +47,8 @@ impl Expansion<'_> {
         };
         quote_spanned! {Span::mixed_site()=>
             move |__incoming, __reply| {
-                #(#rooms)*
-                let mut __request = #private::Request::new(__incoming);
+                let __room = #private::Room::default();
+                let mut __request = #private::Request::new(__incoming, &__room);
                 #(#receive)*
                 #answer
             }
@@ -92,6 +89,10 @@ fn lend(passing: &Passing, route: &Ident, held: &Ident) -> (TokenStream, TokenSt
         Passing::Value => (quote!(by_value), quote!(#held)),
         Passing::Ref => (quote!(by_ref), quote!(#route.lend(&#held))),
         Passing::Mut => (quote!(by_mut), quote!(#route.lend_mut(&mut #held))),
+        Passing::View { borrowed: false } => (quote!(by_mut), quote!(#route.lend_view(&mut #held))),
+        Passing::View { borrowed: true } => {
+            (quote!(by_mut), quote!(&mut *#route.watch_view(&mut #held)))
+        }
         Passing::Each { container, borrowed } => {
             let borrow = borrowed.then(|| quote!(&));
             let all = match container {

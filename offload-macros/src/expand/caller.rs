@@ -39,7 +39,9 @@ impl Expansion<'_> {
     fn witness(&self, index: usize, parameter: &Parameter) -> Option<TokenStream> {
         let Parameter { cfg, name, .. } = parameter;
         let (private, witness) = (&self.private, local("witness", index));
-        let deref = (!matches!(parameter.passing, Passing::Value)).then(|| quote!(*));
+        let deref =
+            (!matches!(parameter.passing, Passing::Value | Passing::View { borrowed: false }))
+                .then(|| quote!(*));
         parameter
             .is_unnamed()
             .then(|| quote!(#cfg let #witness = #private::probe_of(&#deref #name);))
@@ -63,12 +65,15 @@ impl Expansion<'_> {
                 (quote!(each), quote!(#name.as_slice()))
             }
             Passing::Each { .. } => (quote!(each), quote!(&#name[..])),
-            Passing::Mut => {
-                return quote_spanned! {Span::mixed_site()=>
-                    #cfg let __write_back = (__write_back, __call.by_mut(#label, #route, #name));
-                };
-            }
+            Passing::Mut => (quote!(by_mut), quote!(#name)),
+            Passing::View { borrowed: false } => (quote!(by_view), quote!(#name)),
+            Passing::View { borrowed: true } => (quote!(by_mut), quote!(&mut **#name)),
         };
+        if parameter.passing.is_written_back() {
+            return quote_spanned! {Span::mixed_site()=>
+                #cfg let __write_back = (__write_back, __call.#method(#label, #route, #value));
+            };
+        }
         let sent =
             quote_spanned!(Span::mixed_site()=> __call.#method(#label, #route, #value, #rehearse));
         if keeps && matches!(parameter.passing, Passing::Value) {

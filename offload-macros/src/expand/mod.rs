@@ -16,7 +16,7 @@ use syn::{FnArg, ItemImpl, ReceiverKind, Result, Signature, parse_quote};
 
 use crate::ast::{Block, Function, Item, Member, Parameter};
 use crate::attr::Options;
-use crate::types::Passing;
+use crate::types::{self, Passing};
 use crate::{fallback, tokens, valid};
 
 pub(crate) fn item(option_tokens: TokenStream, tokens: TokenStream) -> TokenStream {
@@ -145,8 +145,10 @@ impl<'a> Expansion<'a> {
         let (pick, check) = match parameter.passing {
             Passing::Value => (quote!(offload_value), quote!(argument)),
             Passing::Mut => (quote!(offload_mut), quote!(mutable_argument)),
+            Passing::View { .. } => (quote!(offload_view), quote!(view_argument)),
             Passing::Ref | Passing::Each { .. } => (quote!(offload_ref), quote!(argument)),
         };
+        let check = if types::has_view(&parameter.target) { quote!(view_argument) } else { check };
         let probe = if parameter.is_unnamed() {
             let witness = local("witness", index);
             let first = tokens::generated(tokens::ends(&parameter.target).0);

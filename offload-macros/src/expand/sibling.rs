@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
-use syn::{FnArg, Lifetime, ReceiverKind, Signature, Type, parse_quote};
+use syn::{FnArg, Lifetime, ReceiverKind, Signature, Type, WherePredicate, parse_quote};
 
 use super::{Expansion, bare_parameter, with_generated_name};
 use crate::ast::Parameter;
@@ -18,19 +18,34 @@ impl Expansion<'_> {
             abi: None,
             ..function.signature.clone()
         };
-        let out = self.declare(&mut signature, "'call_out", |p| matches!(p, Passing::Mut));
+        let out = self.declare(&mut signature, "'call_out", Passing::is_written_back);
         let args = self.declare(&mut signature, "'call_args", |passing| {
             matches!(passing, Passing::Ref | Passing::Each { .. })
         });
         signature.inputs.clear();
         for parameter in &function.parameters {
-            let written_back = matches!(parameter.passing, Passing::Mut);
+            let written_back = parameter.passing.is_written_back();
             signature
                 .inputs
                 .push(with_lifetime(parameter, if written_back { &out } else { &args }));
+            // A reference would imply this, but a view does not for its dimension.
+            if let Passing::View { .. } = parameter.passing {
+                let named =
+                    types::arguments(&parameter.target).filter(|ty| !tokens::mentions(ty, "impl"));
+                let bounds = named.map(|ty| -> WherePredicate { parse_quote!(#ty: #out) });
+                signature
+                    .generics
+                    .make_where_clause()
+                    .predicates
+                    .extend(bounds.filter(|_| parameter.cfg.is_empty()));
+            }
             // With a binder, a bound that is false is an error only where the sibling is used.
             if written_back && !parameter.is_unnamed() && parameter.cfg.is_empty() {
-                let (private, mut target) = (&self.private, parameter.target.to_token_stream());
+                let element = types::element_of_view(&parameter.target);
+                let (private, mut target) = (
+                    &self.private,
+                    element.as_ref().unwrap_or(&parameter.target).to_token_stream(),
+                );
                 // Written directly, a type that hides a lifetime would get a second error here.
                 if tokens::may_hide_lifetime(&target) {
                     let pointer = quote!(fn(&'static ()) -> ::core::marker::PhantomData<#target>);

@@ -10,13 +10,12 @@ use std::{fmt, mem};
 use offload_sink::process::{Role, role};
 
 use super::event::Event;
-use crate::codec::nested::Arrivals;
 use crate::codec::{Boxed, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
+use crate::schedule::check_may_call;
 use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
 use crate::schedule::watcher::Watcher;
-use crate::schedule::{check_may_call, resident};
 use crate::{Error, Result};
 
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
@@ -104,13 +103,7 @@ pub(super) fn unpack<R>(
     write_back: &mut dyn WriteBack,
     decode: Unpack<R>,
 ) -> Result<R> {
-    let _arrivals = (!outcome.reply.objects.is_empty()).then(|| arrivals(outcome));
-    decode(&outcome.reply, write_back).map_err(|error| unreadable(error, name))
-}
-
-#[cold]
-fn arrivals(outcome: &mut Outcome) -> Arrivals {
-    Arrivals::of_residents(resident::adopted(outcome).to_vec())
+    decode(outcome, write_back).map_err(|error| unreadable(error, name))
 }
 
 #[cold]

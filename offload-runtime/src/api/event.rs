@@ -44,8 +44,8 @@ impl Event {
     /// Waits until the event has fired.
     ///
     /// # Errors
-    /// The failure of what it stands for, or [`Misuse`](crate::ErrorKind::Misuse) in a sink or a
-    /// reverse call.
+    /// The failure of what it stands for, or [`Misuse`](crate::ErrorKind::Misuse) in a reverse call, and in a
+    /// sink unless it has ended.
     pub fn wait(&self) -> Result<()> {
         self.wait_timeout(Duration::MAX).map(drop)
     }
@@ -56,7 +56,10 @@ impl Event {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
-        check_may_call(WAITING)?;
+        // What a sink does to a buffer happens at once, and this is how it hears of a failure.
+        if !(crate::is_sink() && self.inner.result().is_some()) {
+            check_may_call(WAITING)?;
+        }
         Ok(self.inner.wait(limit).transpose()?.is_some())
     }
 

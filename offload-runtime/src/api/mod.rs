@@ -16,9 +16,3 @@ pub(crate) mod resident;
 pub(crate) mod run_function;
 pub(crate) mod shared;
 pub(crate) mod user_event;
-
-use crate::Error;
-
-fn stays_in_the_sink() -> Error {
-    Error::misuse("a handle cannot leave a sink; a reverse call takes only plain values")
-}

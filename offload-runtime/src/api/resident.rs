@@ -5,11 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use offload_sink::function::Incoming;
-use offload_sink::wire::object::Access;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use offload_sink::wire::object::{Access, ObjectId};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::codec::nested::{self, Arrival, Departure};
-use crate::codec::{Arguments, Handle, MoveHandle, WriteHandle, put_object, take_object};
+use crate::codec::nested::{self, Kind, Lent, Nested, NewResident};
+use crate::codec::{
+    Arguments, Handle, MoveHandle, WriteHandle, malformed, put_object, stays_in_the_sink,
+    take_object,
+};
+use crate::schedule::object::Object;
 use crate::schedule::resident::ResidentValue;
 use crate::sink_side::residents::{self, Entry};
 use crate::sink_side::thread_bound::ThreadBound;
@@ -21,8 +25,8 @@ const OFF_ITS_THREAD: &str = "a `Resident` is usable only in the sink, on the th
 /// A handle on a value that stays on the pipeline thread that made it. The value needs no serde, and
 /// need not be `Send`.
 ///
-/// A function returns one, bare or inside another value, and later functions take it as a whole
-/// parameter: by `&`, by `&mut` or by value. Such a call runs on the value's pipeline, whatever is
+/// A function returns one, and later functions take it by `&`, by `&mut` or by value, in each case bare
+/// or inside another value. Such a call runs on the value's pipeline, whatever is
 /// installed. Dropping the handle drops the value there. A [`Pool`](crate::Pool) cannot return one.
 ///
 /// ```
@@ -45,12 +49,28 @@ const OFF_ITS_THREAD: &str = "a `Resident` is usable only in the sink, on the th
 /// ```
 pub struct Resident<T: 'static>(Inner<T>);
 
-enum Inner<T> {
+enum Inner<T: 'static> {
     /// In the sink.
-    Here(ThreadBound<Rc<T>>),
+    Here(ThreadBound<Here<T>>),
     InSink(Arc<ResidentValue>),
-    /// The copy that the codec makes and drops, to check that a result will arrive equal.
+    /// The copy that the codec makes and drops, to check that a value will arrive equal.
     Rehearsal,
+}
+
+struct Here<T: 'static> {
+    /// Taken only as this ends.
+    value: Option<Rc<T>>,
+    /// Where the value goes back when this is dropped, if it was lent inside another value.
+    lent_as: Option<ObjectId>,
+}
+
+impl<T: 'static> Drop for Here<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((id, value)) = self.lent_as.and_then(|id| Some((id, self.value.take()?))) {
+            residents::put_back(id, value);
+        }
+    }
 }
 
 impl<T: 'static> Resident<T> {
@@ -61,7 +81,7 @@ impl<T: 'static> Resident<T> {
     #[track_caller]
     pub fn new(value: T) -> Self {
         assert!(is_sink(), "{OFF_ITS_THREAD}");
-        Self::here(Rc::new(value))
+        Self::here(Rc::new(value), None)
     }
 
     /// The value.
@@ -71,7 +91,7 @@ impl<T: 'static> Resident<T> {
     #[track_caller]
     #[inline]
     pub fn get(&self) -> &T {
-        self.value().expect(OFF_ITS_THREAD)
+        self.state().and_then(|here| here.value.as_deref()).expect(OFF_ITS_THREAD)
     }
 
     /// The value, to change.
@@ -81,21 +101,28 @@ impl<T: 'static> Resident<T> {
     #[track_caller]
     #[inline]
     pub fn get_mut(&mut self) -> &mut T {
-        let Inner::Here(value) = &mut self.0 else { panic!("{OFF_ITS_THREAD}") };
-        let value = Rc::get_mut(value.get_mut().expect(OFF_ITS_THREAD));
+        let Inner::Here(here) = &mut self.0 else { panic!("{OFF_ITS_THREAD}") };
+        let value = here.get_mut().expect(OFF_ITS_THREAD).value.as_mut().and_then(Rc::get_mut);
         value.expect(
             "this `Resident` was returned by reference, so it is shared; return it by value",
         )
     }
 
-    fn here(value: Rc<T>) -> Self {
-        Self(Inner::Here(ThreadBound::new(value)))
+    fn here(value: Rc<T>, lent_as: Option<ObjectId>) -> Self {
+        Self(Inner::Here(ThreadBound::new(Here { value: Some(value), lent_as })))
     }
 
-    fn value(&self) -> Option<&Rc<T>> {
-        let Inner::Here(value) = &self.0 else { return None };
-        value.get()
+    #[inline]
+    fn state(&self) -> Option<&Here<T>> {
+        let Inner::Here(here) = &self.0 else { return None };
+        here.get()
     }
+}
+
+fn lost() -> Error {
+    Error::misuse(
+        "the value of its `Resident` was lost in an earlier call, or is in use under another name",
+    )
 }
 
 impl<T: 'static> fmt::Debug for Resident<T> {
@@ -104,32 +131,70 @@ impl<T: 'static> fmt::Debug for Resident<T> {
     }
 }
 
-/// Works only for the result of a call to a sink.
+/// Works only in the arguments and the result of a call to a sink.
 impl<T: 'static> Serialize for Resident<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let index = self.value().map(|value| nested::depart(Departure::Resident(value.clone())));
-        let refusal = match (&self.0, index) {
-            (_, Some(Some(index))) => return serializer.serialize_u64(index),
-            (Inner::Here(_), None) => OFF_ITS_THREAD,
-            _ => {
-                "a `Resident` can be returned, or be a whole parameter; give it a parameter of its own"
-            }
-        };
-        Err(ser::Error::custom(nested::refuse(refusal)))
+        nested::serialize(self, serializer)
     }
 }
 
-/// Works only for the result of a call to a sink.
+/// Works only in the arguments and the result of a call to a sink.
 impl<'de, T: 'static> Deserialize<'de> for Resident<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let index = u64::deserialize(deserializer)?;
-        if is_sink() && nested::is_encoding() {
-            return Ok(Self(Inner::Rehearsal));
+        nested::deserialize(deserializer)
+    }
+}
+
+impl<T: 'static> Nested for Resident<T> {
+    const KIND: Kind = Kind::Resident;
+    const NAME: &str = "Resident";
+
+    fn id(&self) -> Option<ObjectId> {
+        match &self.0 {
+            Inner::InSink(resident) => Some(resident.id()),
+            _ => self.state()?.lent_as,
         }
-        match nested::arrival(index) {
-            Some(Arrival::Resident(value)) => Ok(Self(Inner::InSink(value))),
-            _ => Err(de::Error::custom(nested::ONLY_FROM_A_SINK)),
+    }
+
+    fn lend(&self, access: Access, is_exclusive: bool) -> Result<Lent<Self>> {
+        let Inner::InSink(resident) = &self.0 else { return Err(stays_in_the_sink()) };
+        // Behind a pointer, the handle may outlive the argument.
+        let access = if access == Access::Move && !is_exclusive { Access::Write } else { access };
+        Ok(Lent { object: resident.clone(), access, handle: self.alias() })
+    }
+
+    fn borrow(nested::Entry { id, access, .. }: nested::Entry<'_>) -> Result<Self> {
+        // One that is moved keeps its entry until the whole argument has been read.
+        let access = if access == Access::Move { Access::Write } else { access };
+        let (value, _) = residents::lend(id, access).ok_or_else(lost)?;
+        let value = value.downcast().map_err(|other| {
+            residents::put_back(id, other);
+            malformed()
+        })?;
+        Ok(Self::here(value, Some(id)))
+    }
+
+    fn alias(&self) -> Self {
+        match &self.0 {
+            Inner::InSink(resident) => Self(Inner::InSink(resident.clone())),
+            _ => Self(Inner::Rehearsal),
         }
+    }
+
+    fn stand_in(&self) -> Self {
+        Self(Inner::Rehearsal)
+    }
+
+    fn leave(&self) -> Result<NewResident> {
+        let Some(Here { value: Some(value), lent_as }) = self.state() else {
+            return Err(Error::misuse(OFF_ITS_THREAD));
+        };
+        let former = lent_as.filter(|_| Rc::strong_count(value) == 1);
+        Ok(NewResident { value: value.clone(), former })
+    }
+
+    fn adopt(value: &Arc<ResidentValue>) -> Option<Self> {
+        Some(Self(Inner::InSink(value.clone())))
     }
 }
 
@@ -139,7 +204,7 @@ impl<T: 'static> Handle for Resident<T> {
 
     #[inline]
     fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
-        let Inner::InSink(resident) = &self.0 else { return Err(super::stays_in_the_sink()) };
+        let Inner::InSink(resident) = &self.0 else { return Err(stays_in_the_sink()) };
         put_object(resident.clone(), access, arguments);
         Ok(())
     }
@@ -147,15 +212,15 @@ impl<T: 'static> Handle for Resident<T> {
     #[inline(always)]
     unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, Self::Receipt)> {
         let lent = residents::lend(take_object(access, request)?.1, access);
-        let gone = || Error::misuse("the value of its `Resident` was lost in an earlier call");
-        let (value, entry) = lent.ok_or_else(gone)?;
-        Ok((Self::here(value.downcast().map_err(|_| gone())?), entry))
+        let (value, entry) = lent.ok_or_else(lost)?;
+        Ok((Self::here(value.downcast().map_err(|_| lost())?, None), entry))
     }
 
     #[inline(always)]
     fn give_back(self, entry: Option<Entry>) -> Result<()> {
         let Some(entry) = entry else { return Ok(()) };
-        let value = if let Inner::Here(value) = self.0 { value.into_inner() } else { None };
+        let here = if let Inner::Here(here) = self.0 { here.into_inner() } else { None };
+        let value = here.and_then(|mut here| here.value.take());
         value.map(|value| entry.put_back(value)).ok_or_else(|| Error::misuse(OFF_ITS_THREAD))
     }
 }

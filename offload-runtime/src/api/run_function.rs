@@ -12,7 +12,7 @@ use super::buffer::Buffer;
 use super::call::Call;
 use crate::builtin;
 use crate::codec::{Arguments, Prepared};
-use crate::schedule::buffer::Store;
+use crate::schedule::buffer::Region;
 use crate::schedule::hold::Hold;
 use crate::schedule::name::Name;
 use crate::sink_side::libraries;
@@ -75,7 +75,7 @@ impl RunFunction {
         Call::__new(Prepared {
             arguments,
             write_back: (),
-            unpack: |reply, _| Ok(reply.misc.to_vec()),
+            unpack: |outcome, _| Ok(outcome.reply.misc.to_vec()),
         })
     }
 }
@@ -88,7 +88,7 @@ impl fmt::Debug for RunFunction {
 
 /// A buffer for a [`RunFunction`], and what the function does with it. See there for an example.
 pub struct Access<'out> {
-    buffer: Result<Arc<Store>>,
+    buffer: Result<Arc<Region>>,
     access: object::Access,
     borrow: PhantomData<&'out ()>,
 }
@@ -96,12 +96,16 @@ pub struct Access<'out> {
 impl<'out> Access<'out> {
     /// The function only reads `buffer`.
     pub fn read<T: Pod>(buffer: &'out Buffer<T>) -> Self {
-        Self { buffer: buffer.store().cloned(), access: object::Access::Read, borrow: PhantomData }
+        Self { buffer: buffer.memory.region(), access: object::Access::Read, borrow: PhantomData }
     }
 
     /// The function may read and write `buffer`.
     pub fn write<T: Pod>(buffer: &'out mut Buffer<T>) -> Self {
-        Self { buffer: buffer.store().cloned(), access: object::Access::Write, borrow: PhantomData }
+        Self {
+            buffer: buffer.memory.region_mut().cloned(),
+            access: object::Access::Write,
+            borrow: PhantomData,
+        }
     }
 }
 

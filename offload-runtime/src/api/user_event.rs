@@ -3,13 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use offload_sink::wire::object::{Access, ObjectId};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::event::Event;
-use crate::codec::nested::{self, Arrival, Departure};
-use crate::is_sink;
+use crate::Result;
+use crate::codec::nested::{self, Entry, Kind, Lent, Nested};
+use crate::codec::{malformed, stays_in_the_sink};
 use crate::schedule::event;
 use crate::schedule::name::Name;
+use crate::schedule::object::Object;
 use crate::schedule::user_event::Trigger;
 use crate::sink_side::reverse::RemoteTrigger;
 
@@ -81,27 +84,39 @@ impl fmt::Debug for UserEvent {
 /// Works only for the arguments of a call to a sink.
 impl Serialize for UserEvent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if let (Inner::Here(trigger), false) = (&self.0, is_sink())
-            && let Some(index) = nested::depart(Departure::UserEvent(trigger.clone()))
-        {
-            return serializer.serialize_u64(index);
-        }
-        Err(ser::Error::custom(nested::refuse(
-            "a `UserEvent` travels only from the source, in the arguments of a call",
-        )))
+        nested::serialize(self, serializer)
     }
 }
 
 /// Works only for the arguments of a call to a sink.
 impl<'de> Deserialize<'de> for UserEvent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let index = u64::deserialize(deserializer)?;
-        Ok(Self(match (nested::departure(index), nested::arrival(index)) {
-            (Some(Departure::UserEvent(trigger)), _) => Inner::Here(trigger),
-            (_, Some(Arrival::UserEvent(id))) => {
-                Inner::InSource(Arc::new(RemoteTrigger::keep(id).map_err(de::Error::custom)?))
-            }
-            _ => return Err(de::Error::custom(nested::ONLY_FROM_THE_SOURCE)),
-        }))
+        nested::deserialize(deserializer)
+    }
+}
+
+impl Nested for UserEvent {
+    const KIND: Kind = Kind::UserEvent;
+    const NAME: &str = "UserEvent";
+
+    fn id(&self) -> Option<ObjectId> {
+        match &self.0 {
+            Inner::Here(trigger) => (!crate::is_sink()).then(|| trigger.id()),
+            Inner::InSource(trigger) => Some(ObjectId::UserEvent(trigger.0)),
+        }
+    }
+
+    fn lend(&self, _: Access, _: bool) -> Result<Lent<Self>> {
+        let Inner::Here(trigger) = &self.0 else { return Err(stays_in_the_sink()) };
+        Ok(Lent { object: trigger.clone(), access: Access::Read, handle: self.clone() })
+    }
+
+    fn borrow(entry: Entry<'_>) -> Result<Self> {
+        let ObjectId::UserEvent(id) = entry.id else { return Err(malformed()) };
+        Ok(Self(Inner::InSource(Arc::new(RemoteTrigger::keep(id)?))))
+    }
+
+    fn alias(&self) -> Self {
+        self.clone()
     }
 }

@@ -5,14 +5,12 @@ use std::marker::PhantomData;
 use std::slice;
 
 use bytemuck::{Pod, Zeroable};
-use offload_sink::function::Incoming;
 
-use super::callee::Answer;
 use super::encoding::{ByMut, ByRef, ByValue, Encoding, Parameter, Returned, Spent};
 use super::raw::{self, Argument, Replied};
-use super::response::Response;
+use super::request::{Answer, Request};
+use super::response::{Response, Rest};
 use super::value::Rehearse;
-use super::write_back::Rest;
 use super::{Arguments, malformed};
 use crate::Result;
 
@@ -74,7 +72,7 @@ shape!([] Lone<T> => T, Some(1), slice::from_ref, slice::from_mut, <[T]>::first,
 pub struct InPlace<S: ?Sized>(PhantomData<S>);
 
 impl<S: Shape + ?Sized> InPlace<S> {
-    fn take<'de>(from: &mut Incoming<'de>) -> Result<Argument<'de>> {
+    fn take<'de>(from: &mut Request<'de>) -> Result<Argument<'de>> {
         let argument = Argument::take::<S::Element>(from)?;
         let possible = S::COUNT.is_none_or(|count| count == argument.count());
         if possible { Ok(argument) } else { Err(malformed()) }
@@ -94,7 +92,7 @@ impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
         raw::put_borrowed(S::elements(value), &mut to.message)
     }
 
-    fn receive_ref(from: &mut Incoming<'de>) -> Result<Self::Held> {
+    fn receive_ref(from: &mut Request<'de>) -> Result<Self::Held> {
         Self::take(from)?.view()
     }
 
@@ -104,14 +102,12 @@ impl<'de, S: Shape + ?Sized> ByRef<'de> for InPlace<S> {
 }
 
 impl<'de, S: Shape<Target: Pod>> ByValue<'de> for InPlace<S> {
-    type Room = ();
-
     fn send_value(value: S::Target, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(S::elements(&value).into(), &mut to.message)?;
         Ok(None)
     }
 
-    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<S::Target> {
+    fn receive_value(from: &mut Request<'de>) -> Result<S::Target> {
         Ok(*S::target(&Self::receive_ref(from)?))
     }
 }
@@ -120,9 +116,10 @@ impl<'de, S: Shape<Target: Pod>> ByValue<'de> for InPlace<S> {
 pub struct Lent<'de, V>(Argument<'de>, V);
 
 impl<S: Shape + ?Sized> ByMut for InPlace<S> {
+    type Kept = ();
     type HeldMut<'de> = Lent<'de, Option<Vec<S::Element>>>;
 
-    fn send_mut(value: &S::Target, to: &mut Arguments<'_>) -> Result<()> {
+    fn send_mut(value: &mut S::Target, to: &mut Arguments<'_>) -> Result<()> {
         raw::put_mutable(S::elements(value), &mut to.message)
     }
 
@@ -130,7 +127,7 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
         raw::returning(S::elements(value))
     }
 
-    fn receive_mut<'de>(from: &mut Incoming<'de>) -> Result<Self::HeldMut<'de>> {
+    fn receive_mut<'de>(from: &mut Request<'de>) -> Result<Self::HeldMut<'de>> {
         let mut argument = Self::take(from)?;
         let needs_copy = argument.in_place::<S::Element>().is_none();
         let copy = needs_copy.then(|| argument.to_vec()).transpose()?;
@@ -150,7 +147,12 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
         Ok(())
     }
 
-    fn write_back(target: &mut S::Target, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+    fn write_back(
+        target: &mut S::Target,
+        (): &(),
+        from: &mut Response<'_>,
+        rest: Rest<'_>,
+    ) -> Result<()> {
         let array = Replied::take::<S::Element>(from, Self::returning(target).is_some())?;
         let elements = S::elements_mut(target);
         if array.count() != elements.len() {
@@ -186,21 +188,13 @@ impl<'a, T> Encoding for Aliased<'a, T> {
 impl<T> Parameter<'_> for Aliased<'_, T> {}
 
 impl<'de: 'a, 'a, T: Pod> ByValue<'de> for Aliased<'a, T> {
-    type Room = Vec<T>;
-
     fn send_value(value: &[T], _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(value.into(), &mut to.message)?;
         Ok(None)
     }
 
-    fn receive_value(from: &mut Incoming<'de>, room: &'de mut Vec<T>) -> Result<&'a [T]> {
-        Ok(match Argument::take::<T>(from)?.view()? {
-            Cow::Borrowed(elements) => elements,
-            Cow::Owned(copy) => {
-                *room = copy;
-                room
-            }
-        })
+    fn receive_value(from: &mut Request<'de>) -> Result<&'a [T]> {
+        raw::take_slice(from)
     }
 }
 
@@ -262,7 +256,7 @@ impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
         raw::put_borrowed(value.elements(), &mut to.message)
     }
 
-    fn receive_ref(from: &mut Incoming<'de>) -> Result<V> {
+    fn receive_ref(from: &mut Request<'de>) -> Result<V> {
         V::from_elements(Argument::take::<V::Element>(from)?.to_vec()?)
     }
 
@@ -272,22 +266,21 @@ impl<'de, V: Vector> ByRef<'de> for OnHeap<V> {
 }
 
 impl<'de, V: Vector> ByValue<'de> for OnHeap<V> {
-    type Room = ();
-
     fn send_value(value: V, _: Rehearse, to: &mut Arguments<'_>) -> Spent<Self::Target> {
         raw::put_owned(value.into_elements().into(), &mut to.message)?;
         Ok(None)
     }
 
-    fn receive_value(from: &mut Incoming<'de>, _: &mut ()) -> Result<V> {
+    fn receive_value(from: &mut Request<'de>) -> Result<V> {
         Self::receive_ref(from)
     }
 }
 
 impl<V: Vector> ByMut for OnHeap<V> {
+    type Kept = ();
     type HeldMut<'de> = Lent<'de, V>;
 
-    fn send_mut(value: &V, to: &mut Arguments<'_>) -> Result<()> {
+    fn send_mut(value: &mut V, to: &mut Arguments<'_>) -> Result<()> {
         raw::put_mutable(value.elements(), &mut to.message)
     }
 
@@ -295,7 +288,7 @@ impl<V: Vector> ByMut for OnHeap<V> {
         raw::returning(value.elements())
     }
 
-    fn receive_mut<'de>(from: &mut Incoming<'de>) -> Result<Lent<'de, V>> {
+    fn receive_mut<'de>(from: &mut Request<'de>) -> Result<Lent<'de, V>> {
         let argument = Argument::take::<V::Element>(from)?;
         let vector = V::from_elements(argument.to_vec()?)?;
         Ok(Lent(argument, vector))
@@ -309,7 +302,7 @@ impl<V: Vector> ByMut for OnHeap<V> {
         argument.send_back_as(vector.into_elements(), to)
     }
 
-    fn write_back(target: &mut V, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+    fn write_back(target: &mut V, (): &(), from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
         let array = Replied::take::<V::Element>(from, Self::returning(target).is_some())?;
         if array.count() == target.elements().len() {
             return rest(from).map(|()| array.copy_to(target.elements_mut()));

@@ -3,15 +3,15 @@
 //! An encoding is a type that has no values. `'de` is the life of the request, from which a
 //! parameter may borrow.
 
+use std::borrow::BorrowMut;
 use std::marker::PhantomData;
+use std::ops::DerefMut;
 
-use offload_sink::function::Incoming;
 use offload_sink::wire::message::Failure;
 
-use super::callee::Answer;
-use super::response::Response;
+use super::request::{Answer, Request};
+use super::response::{Response, Rest};
 use super::value::{Fault, Rehearsal, Rehearse};
-use super::write_back::Rest;
 use super::{Arguments, malformed};
 use crate::Result;
 
@@ -22,9 +22,6 @@ pub type Spent<T> = Result<Option<T>>;
 pub trait Encoding {
     /// The type that crosses.
     type Target: ?Sized;
-
-    /// False if no handle can be nested in it, so that encoding need not look out for one.
-    const NESTS: bool = true;
 }
 
 /// Carries a parameter that may borrow from the request.
@@ -46,7 +43,7 @@ pub trait ByRef<'de>: Parameter<'de> {
         to: &mut Arguments<'a>,
     ) -> Result<()>;
 
-    fn receive_ref(from: &mut Incoming<'de>) -> Result<Self::Held>;
+    fn receive_ref(from: &mut Request<'de>) -> Result<Self::Held>;
 
     fn lend(held: &Self::Held) -> &Self::Target;
 
@@ -58,27 +55,27 @@ pub trait ByRef<'de>: Parameter<'de> {
 
 /// Carries a `Target` parameter.
 pub trait ByValue<'de>: Parameter<'de, Target: Sized> {
-    /// Where the callee keeps a copy that the value borrows.
-    type Room: Default + 'de;
-
     fn send_value(
         value: Self::Target,
         rehearse: Rehearse,
         to: &mut Arguments<'_>,
     ) -> Spent<Self::Target>;
 
-    fn receive_value(from: &mut Incoming<'de>, room: &'de mut Self::Room) -> Result<Self::Target>;
+    fn receive_value(from: &mut Request<'de>) -> Result<Self::Target>;
 }
 
 /// Carries a `&mut Target` parameter there and back.
 pub trait ByMut: Encoding {
+    /// What the caller keeps until it writes back.
+    type Kept: Default + Send + Sync;
+
     /// What the callee keeps while the function runs.
     type HeldMut<'de>;
 
     /// False for a handle, which needs no writing back.
     const PLAIN: bool = true;
 
-    fn send_mut(value: &Self::Target, to: &mut Arguments<'_>) -> Result<()>;
+    fn send_mut(value: &mut Self::Target, to: &mut Arguments<'_>) -> Result<Self::Kept>;
 
     /// The bytes of `value`, if they travel as a returning part.
     #[inline]
@@ -86,15 +83,57 @@ pub trait ByMut: Encoding {
         None
     }
 
-    fn receive_mut<'de>(from: &mut Incoming<'de>) -> Result<Self::HeldMut<'de>>;
+    fn receive_mut<'de>(from: &mut Request<'de>) -> Result<Self::HeldMut<'de>>;
 
     fn lend_mut<'h>(held: &'h mut Self::HeldMut<'_>) -> &'h mut Self::Target;
 
     fn send_back(held: Self::HeldMut<'_>, to: &mut Answer<'_>) -> Result<()>;
 
     /// Decodes the new value, runs `rest`, and changes `target` only if both succeed.
-    fn write_back(target: &mut Self::Target, from: &mut Response<'_>, rest: Rest<'_>)
-    -> Result<()>;
+    fn write_back(
+        target: &mut Self::Target,
+        kept: &Self::Kept,
+        from: &mut Response<'_>,
+        rest: Rest<'_>,
+    ) -> Result<()>;
+}
+
+/// Carries a parameter that is a mutable view of a `Target`.
+pub trait ByView: ByMut {
+    type View<'h>;
+    type Watched<'h>: DerefMut<Target = Self::View<'h>>;
+
+    fn view<'h>(held: &'h mut Self::HeldMut<'_>) -> Self::View<'h>;
+
+    /// For a `&mut View`, which the function could narrow or replace.
+    fn watch<'h>(held: &'h mut Self::HeldMut<'_>) -> Self::Watched<'h>;
+}
+
+/// A decoded value that can be written over a `T`.
+pub trait Replaces<T: ?Sized>: BorrowMut<T> {
+    /// Runs `rest`, and changes `target` only if that succeeds and this fits.
+    fn write_over(self, target: &mut T, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()>;
+}
+
+impl<T> Replaces<T> for T {
+    #[inline]
+    fn write_over(self, target: &mut T, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+        rest(from).map(|()| *target = self)
+    }
+}
+
+impl<T> Replaces<[T]> for Vec<T> {
+    fn write_over(
+        mut self,
+        target: &mut [T],
+        from: &mut Response<'_>,
+        rest: Rest<'_>,
+    ) -> Result<()> {
+        if self.len() != target.len() {
+            return Err(malformed());
+        }
+        rest(from).map(|()| target.swap_with_slice(&mut self))
+    }
 }
 
 /// Carries a result.
@@ -153,6 +192,22 @@ impl<C> Choice<C> {
         C: ByMut,
     {
         C::lend_mut(held)
+    }
+
+    /// The argument for a view.
+    pub fn lend_view<'h>(self, held: &'h mut C::HeldMut<'_>) -> C::View<'h>
+    where
+        C: ByView,
+    {
+        C::view(held)
+    }
+
+    /// What the argument for a `&mut` view points at.
+    pub fn watch_view<'h>(self, held: &'h mut C::HeldMut<'_>) -> C::Watched<'h>
+    where
+        C: ByView,
+    {
+        C::watch(held)
     }
 
     /// The body of a [`Rehearse`], for a type that may borrow from the request.

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::{io, iter};
 
-use super::callee::Answer;
 use super::encoding::{Encoding, Returned};
 use super::number::{Number, put_bytes, take_str};
+use super::request::Answer;
 use super::response::Response;
 use crate::{Error, ErrorKind, Result};
 

@@ -31,7 +31,13 @@ pub trait Handle: Sized {
 }
 
 /// A handle that may be a `&mut` parameter.
-pub trait WriteHandle: Handle {}
+pub trait WriteHandle: Handle {
+    /// In the source: adds the handle to a call that writes it.
+    #[inline(always)]
+    fn attach_mut(&mut self, arguments: &mut Arguments<'_>) -> Result<()> {
+        self.attach(Access::Write, arguments)
+    }
+}
 
 /// A handle that may be a parameter by value.
 pub trait MoveHandle: Handle {}

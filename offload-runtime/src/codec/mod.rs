@@ -6,16 +6,21 @@
 mod arrays;
 mod block_on;
 mod by_handle;
+mod by_serde;
 mod callee;
 mod encoding;
 mod fallible;
 mod handle;
+pub(crate) mod loan;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 pub(crate) mod nested;
 pub(crate) mod number;
 mod plain;
 mod prepared;
 mod raw;
 mod refused;
+mod request;
 mod response;
 mod select;
 mod span;
@@ -23,12 +28,14 @@ pub(crate) mod value;
 mod write_back;
 
 pub use block_on::block_on;
-pub use callee::Request;
 pub use handle::{Handle, MoveHandle, WriteHandle};
 pub(crate) use handle::{put_object, take_object};
 pub(crate) use prepared::Unpack;
 pub use prepared::{Builder, Prepared};
-pub use refused::{argument, mutable_argument, owned, return_value, returned_error};
+pub(crate) use refused::{NoEncoding, Pick};
+pub use refused::{argument, mutable_argument, owned, return_value, returned_error, view_argument};
+pub use request::{Request, Room};
+pub(crate) use select::Probe;
 pub use select::{diverge, probe, probe_of};
 pub(crate) use write_back::Boxed;
 pub use write_back::WriteBack;
@@ -44,4 +51,9 @@ pub(crate) fn malformed() -> Error {
         "the message does not match the function's signature; build both sides from the same \
          sources and features, and check the sink for memory corruption",
     )
+}
+
+#[cold]
+pub(crate) fn stays_in_the_sink() -> Error {
+    Error::misuse("a handle cannot leave a sink; a reverse call takes only plain values")
 }

@@ -1,18 +1,19 @@
 //! A call whose arguments are encoded: where the typed half meets the scheduler.
 
+use std::ops::DerefMut;
+
 use offload_sink::registry::FunctionId;
 
-use super::encoding::{ByMut, ByRef, ByValue, Choice, Encoding, Returned};
-use super::nested;
-use super::response::unpack;
+use super::encoding::{ByMut, ByRef, ByValue, Choice, Returned};
+use super::response::Response;
 use super::value::Rehearse;
 use super::write_back::{Lent, WriteBack};
 use crate::Result;
-use crate::link::Reply;
 use crate::schedule::arguments::Arguments;
+use crate::schedule::call::Outcome;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
-pub(crate) type Unpack<R> = fn(&Reply, &mut dyn WriteBack) -> Result<R>;
+pub(crate) type Unpack<R> = fn(&Outcome, &mut dyn WriteBack) -> Result<R>;
 
 /// What a stub or a sibling hands over.
 pub struct Prepared<'args, R, W> {
@@ -41,9 +42,7 @@ impl<'args> Builder<'args> {
         value: C::Target,
         rehearse: Rehearse,
     ) -> Option<C::Target> {
-        let mut spent = None;
-        self.add::<C>(name, |to| C::send_value(value, rehearse, to).map(|left| spent = left));
-        spent
+        self.add(name, |to| C::send_value(value, rehearse, to))
     }
 
     /// Adds a `&T`.
@@ -55,7 +54,7 @@ impl<'args> Builder<'args> {
         value: &'args C::Target,
         rehearse: Rehearse,
     ) {
-        self.add::<C>(name, |to| C::send_ref(value, rehearse, to));
+        self.add(name, |to| C::send_ref(value, rehearse, to));
     }
 
     /// Adds the references in an `Option`, a `Vec` or a slice.
@@ -66,7 +65,7 @@ impl<'args> Builder<'args> {
         values: &[&'args C::Target],
         rehearse: Rehearse,
     ) {
-        self.add::<C>(name, |to| {
+        self.add(name, |to| {
             for value in values {
                 to.message.misc.push(true.into());
                 C::send_ref(value, rehearse, to)?;
@@ -81,34 +80,66 @@ impl<'args> Builder<'args> {
     pub fn by_mut<'out, C: ByMut>(
         &mut self,
         name: &str,
-        _: Choice<C>,
+        route: Choice<C>,
         target: &'out mut C::Target,
-    ) -> Lent<'out, C> {
-        self.add::<C>(name, |to| C::send_mut(target, to));
-        Lent(target)
+    ) -> Lent<&'out mut C::Target, C> {
+        self.by_view(name, route, target)
+    }
+
+    /// Likewise for a mutable view.
+    #[inline]
+    pub fn by_view<C: ByMut, P: DerefMut<Target = C::Target>>(
+        &mut self,
+        name: &str,
+        _: Choice<C>,
+        mut view: P,
+    ) -> Lent<P, C> {
+        let kept = self.add(name, |to| C::send_mut(&mut view, to));
+        Lent(view, kept)
     }
 
     /// Ends the arguments of a function whose result travels by `C`.
     #[inline]
     pub fn finish<C: Returned, W>(
-        self,
+        mut self,
         _: Choice<C>,
         write_back: W,
     ) -> Prepared<'args, C::Target, W> {
-        let unpack: Unpack<C::Target> = |reply, write_back| unpack(reply, write_back, C::receive);
+        self.0.refuse_aliases();
+        let unpack: Unpack<C::Target> =
+            |outcome, write_back| unpack(outcome, write_back, C::receive);
         Prepared { arguments: self.0, write_back, unpack }
     }
 
     #[inline]
-    fn add<C: Encoding>(
+    fn add<T: Default>(
         &mut self,
         name: &str,
-        send: impl FnOnce(&mut Arguments<'args>) -> Result<()>,
-    ) {
-        let sent =
-            if C::NESTS { nested::in_argument(&mut self.0, send) } else { send(&mut self.0) };
-        if let Err(error) = sent {
+        send: impl FnOnce(&mut Arguments<'args>) -> Result<T>,
+    ) -> T {
+        send(&mut self.0).unwrap_or_else(|error| {
             self.0.fail(error.context(format_args!("cannot send `{name}`")));
-        }
+            T::default()
+        })
     }
+}
+
+/// Decodes a whole reply. Every result that reaches a caller passes through here.
+#[inline]
+fn unpack<R>(
+    outcome: &Outcome,
+    write_back: &mut dyn WriteBack,
+    receive: impl FnOnce(&mut Response<'_>) -> Result<R>,
+) -> Result<R> {
+    let lent = if outcome.reply.parts.is_empty() { 0 } else { count_lent(write_back) };
+    let mut from = Response::new(outcome, lent)?;
+    let result = receive(&mut from)?;
+    write_back.apply(&mut from, &mut |from| from.finish())?;
+    Ok(result)
+}
+
+fn count_lent(write_back: &dyn WriteBack) -> usize {
+    let mut returning = Vec::new();
+    write_back.lend(&mut returning);
+    returning.len()
 }

@@ -9,9 +9,9 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut, try_cast_slice, try_cast_slice_m
 use offload_sink::function::Incoming;
 use offload_sink::wire::message::{Layout, Message, Part};
 
-use super::callee::Answer;
 use super::malformed;
 use super::number::Number;
+use super::request::{Answer, Request};
 use super::response::Response;
 use super::span::{Span, out_of_memory};
 use crate::Result;
@@ -125,7 +125,7 @@ fn size_of_array<T: Pod>(count: usize, layout: Layout) -> Result<usize> {
 }
 
 /// An array in a request.
-pub(super) struct Argument<'de> {
+pub struct Argument<'de> {
     count: usize,
     caller: Layout,
     bytes: ArgumentBytes<'de>,
@@ -188,6 +188,16 @@ impl<'de> Argument<'de> {
         }
     }
 
+    /// The same for as long as the request lives, with an argument that can only be sent back unchanged.
+    #[cfg(feature = "ndarray")]
+    pub(super) fn take_in_place<T: Pod>(&mut self) -> Option<&'de mut [T]> {
+        self.in_place::<T>()?;
+        match std::mem::replace(&mut self.bytes, ArgumentBytes::Shared(&[])) {
+            ArgumentBytes::Returning(bytes) => Some(cast_slice_mut(bytes)),
+            ArgumentBytes::Shared(_) => None,
+        }
+    }
+
     pub(super) fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
         if self.caller == Layout::NATIVE {
             return Span::Private(self.bytes()).to_vec(self.count);
@@ -216,6 +226,14 @@ impl<'de> Argument<'de> {
             _ => answer(elements.into(), to),
         }
     }
+}
+
+/// Takes the next argument, an array of `T`, which lives as long as the request even if it is a copy.
+pub(super) fn take_slice<'de, T: Pod>(from: &mut Request<'de>) -> Result<&'de [T]> {
+    Ok(match Argument::take::<T>(from)?.view()? {
+        Cow::Borrowed(elements) => elements,
+        Cow::Owned(copy) => from.keep(copy),
+    })
 }
 
 /// Writes an array to a reply, in the caller's layout.

@@ -14,6 +14,10 @@ pub struct Pick<T: ?Sized, C>(pub(super) PhantomData<fn(&T) -> C>);
 /// What is picked for a type that cannot cross.
 pub enum NoEncoding {}
 
+impl<T: ?Sized> Pick<T, NoEncoding> {
+    pub(crate) const REFUSED: Self = Self(PhantomData);
+}
+
 /// Lets a pick through only if it has an encoding.
 macro_rules! accept {
     ($check:ident) => {
@@ -29,7 +33,7 @@ macro_rules! accept {
     label = "this type cannot cross to another process",
     note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
     note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
-    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` or a `Shared` is passed by reference"
+    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer`, or a part of one, is passed as `&Buffer` or `&mut Buffer`"
 )]
 pub trait Argument<T: ?Sized> {
     type Accepted;
@@ -48,7 +52,7 @@ pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Choice<C::Accepted>
     label = "this type cannot cross to another process and be written back",
     note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
     note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
-    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Shared` is read-only"
+    note = "a value that has no serde can stay in the sink, as a `Resident`"
 )]
 pub trait MutableArgument<T: ?Sized> {
     type Accepted;
@@ -59,6 +63,25 @@ accept!(MutableArgument);
 /// Checks a `&mut T` parameter.
 #[inline]
 pub fn mutable_argument<T: ?Sized, C: MutableArgument<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{T}` cannot be passed to an offloaded function",
+    label = "this view cannot cross to another process",
+    note = "views need the feature `ndarray` of `offload-runtime`, and ndarray 0.17",
+    note = "a parameter may be an `ArrayView`, an `ArrayViewMut`, an `&ArrayRef` or a `&mut ArrayRef`; for several, take `Option<&ArrayRef>` or `&[&ArrayRef]`",
+    note = "the elements of a view must be `offload::Pod`; pass others in an `Array`, with ndarray's feature `serde`"
+)]
+pub trait ViewArgument<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(ViewArgument);
+
+/// Checks a parameter that is named like a view of ndarray's.
+#[inline]
+pub fn view_argument<T: ?Sized, C: ViewArgument<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
     Choice::NEW
 }
 

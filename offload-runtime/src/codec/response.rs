@@ -1,21 +1,37 @@
 //! A reply, as the caller decodes it.
 
 use std::slice;
+use std::sync::Arc;
 
 use super::malformed;
 use super::number::Number;
-use super::write_back::WriteBack;
+use super::span::Span;
+use super::value::Parts;
 use crate::Result;
-use crate::link::{Received, Reply};
+use crate::link::Received;
+use crate::schedule::call::Outcome;
+use crate::schedule::resident::{self, ResidentValue};
+
+/// Decodes the rest of a reply, and commits the write-backs in it.
+pub type Rest<'a> = &'a mut dyn FnMut(&mut Response<'_>) -> Result<()>;
 
 /// What is left of a reply: the result, and then the new value of each `&mut` argument.
 pub struct Response<'r> {
     pub(super) misc: &'r [u8],
     returning: slice::Iter<'r, Box<dyn Received>>,
     parts: &'r [Box<dyn Received>],
+    outcome: &'r Outcome,
 }
 
 impl<'r> Response<'r> {
+    /// Starts on a reply to a caller that has `lent` so many parts.
+    #[inline]
+    pub(super) fn new(outcome: &'r Outcome, lent: usize) -> Result<Self> {
+        let (returning, parts) =
+            outcome.reply.parts.split_at_checked(lent).ok_or_else(malformed)?;
+        Ok(Self { misc: &outcome.reply.misc, returning: returning.iter(), parts, outcome })
+    }
+
     /// The next of the parts that the caller lent.
     pub(super) fn returning(&mut self) -> Result<&'r dyn Received> {
         self.returning.next().map(|part| &**part).ok_or_else(malformed)
@@ -26,29 +42,20 @@ impl<'r> Response<'r> {
         self.parts.get(usize::take(&mut self.misc)?).map(|part| &**part).ok_or_else(malformed)
     }
 
+    /// The reply's own parts, as a serde value reads them.
     #[inline]
-    fn finish(&self) -> Result<()> {
+    pub(super) fn value_parts(&self) -> Parts<'r> {
+        Parts::new(self.parts.iter().map(|part| Span::of(&**part)))
+    }
+
+    /// What the call has left in the sink, in the order of the reply's table.
+    #[inline]
+    pub(super) fn residents(&self) -> &'r [Arc<ResidentValue>] {
+        resident::adopted(self.outcome)
+    }
+
+    #[inline]
+    pub(super) fn finish(&self) -> Result<()> {
         if self.misc.is_empty() { Ok(()) } else { Err(malformed()) }
     }
-}
-
-/// Decodes a whole reply. Every result that reaches a caller passes through here.
-#[inline]
-pub(super) fn unpack<R>(
-    reply: &Reply,
-    write_back: &mut dyn WriteBack,
-    receive: impl FnOnce(&mut Response<'_>) -> Result<R>,
-) -> Result<R> {
-    let lent = if reply.parts.is_empty() { 0 } else { count_lent(write_back) };
-    let (returning, parts) = reply.parts.split_at_checked(lent).ok_or_else(malformed)?;
-    let mut from = Response { misc: &reply.misc, returning: returning.iter(), parts };
-    let result = receive(&mut from)?;
-    write_back.apply(&mut from, &mut |from| from.finish())?;
-    Ok(result)
-}
-
-fn count_lent(write_back: &dyn WriteBack) -> usize {
-    let mut returning = Vec::new();
-    write_back.lend(&mut returning);
-    returning.len()
 }

@@ -20,10 +20,11 @@ use serde::{Deserialize, Serialize};
 
 use super::arrays::{Aliased, InPlace, Lone, OnHeap, Vector};
 use super::by_handle::ByHandle;
+use super::by_serde::{As, AsSequence, BySerde};
 use super::encoding::Choice;
 use super::fallible::{AsText, Describe, Displayed, Either, IoError, ThroughPointer, WithCauses};
 use super::number::Number;
-use super::plain::{Direct, Serde, SerdeArray, Verbatim};
+use super::plain::{Direct, Verbatim};
 use super::refused::{HookResult, NoEncoding, Pick};
 use super::{Handle, MoveHandle, WriteHandle};
 use crate::{Error, ErrorKind, Result};
@@ -97,6 +98,8 @@ routes! {
         offload_value offload_ref offload_mut offload_result;
     1: ['a, T: Pod] &'a [T] => Aliased<'a, T>, offload_value;
     1: [] io::Error => IoError, offload_error;
+    1: [] Error => AsText<Error, WithCauses>, offload_error;
+    1: [] Box<Error> => AsText<Box<Error>, WithCauses>, offload_error;
 
     2: [V: Vector] V => OnHeap<V>, offload_value offload_ref offload_mut offload_result;
 
@@ -104,14 +107,14 @@ routes! {
     3: [H: WriteHandle] H => ByHandle<H>, offload_mut;
     3: [H: MoveHandle] H => ByHandle<H>, offload_value;
 
-    4: ['de, T: Serialize + Deserialize<'de>] T => Serde<T, T>, offload_value offload_ref;
-    4: [T: Serialize + DeserializeOwned] T => Serde<T, T>, offload_mut offload_result offload_error;
+    4: ['de, T: Serialize + Deserialize<'de>] T => BySerde<As<T, T>>, offload_value offload_ref;
+    4: [T: Serialize + DeserializeOwned] T => BySerde<As<T, T>>, offload_mut offload_result offload_error;
 
-    5: ['de, T: Serialize + Deserialize<'de>] [T] => Serde<[T], Vec<T>>, offload_ref;
-    5: [T: Serialize + DeserializeOwned] [T] => Serde<[T], Vec<T>>, offload_mut;
-    5: ['de, T: Serialize + Deserialize<'de>, const N: usize] [T; N] => SerdeArray<T, N>,
+    5: ['de, T: Serialize + Deserialize<'de>] [T] => BySerde<As<[T], Vec<T>>>, offload_ref;
+    5: [T: Serialize + DeserializeOwned] [T] => BySerde<As<[T], Vec<T>>>, offload_mut;
+    5: ['de, T: Serialize + Deserialize<'de>, const N: usize] [T; N] => BySerde<AsSequence<T, N>>,
         offload_value offload_ref;
-    5: [T: Serialize + DeserializeOwned, const N: usize] [T; N] => SerdeArray<T, N>,
+    5: [T: Serialize + DeserializeOwned, const N: usize] [T; N] => BySerde<AsSequence<T, N>>,
         offload_mut offload_result;
     5: [E: From<Error> + StdError] E => AsText<E, WithCauses>, offload_error;
 
@@ -119,9 +122,24 @@ routes! {
     6: [E: From<Error> + Display + Deref<Target: StdError>] E => AsText<E, ThroughPointer>,
         offload_error;
 
-    7: [T: Serialize + ToOwned<Owned: DeserializeOwned> + ?Sized] T => Serde<T, T::Owned>,
+    7: [T: Serialize + ToOwned<Owned: DeserializeOwned> + ?Sized] T => BySerde<As<T, T::Owned>>,
         offload_ref;
     7: [E: From<Error> + Display] E => AsText<E, Displayed>, offload_error;
+}
+
+#[cfg(feature = "ndarray")]
+mod ndarray_routes {
+    use ndarray::{Array, ArrayRef, ArrayView, ArrayViewMut, Dimension};
+
+    use super::*;
+    use crate::codec::ndarray::{ArrayInPlace, ArrayOnHeap, ArrayViewed};
+
+    routes! {
+        1: [T: Pod, D: Dimension] Array<T, D> => ArrayOnHeap<T, D>, offload_value offload_ref offload_mut offload_result;
+        1: [T: Pod, D: Dimension] ArrayRef<T, D> => ArrayInPlace<T, D>, offload_ref offload_mut;
+        1: ['a, T: Pod, D: Dimension] ArrayView<'a, T, D> => ArrayViewed<'a, T, D>, offload_value offload_ref;
+        1: ['a, T: Pod, D: Dimension] ArrayViewMut<'a, T, D> => ArrayInPlace<T, D>, offload_view;
+    }
 }
 
 macro_rules! no_route {
@@ -134,7 +152,7 @@ macro_rules! no_route {
     };
 }
 
-no_route!(offload_value offload_ref offload_mut offload_result offload_error);
+no_route!(offload_value offload_ref offload_mut offload_view offload_result offload_error);
 
 // A path may hide a lifetime, as `Chars` does. In the parameter of a function pointer, such a lifetime
 // makes the pointer's type generic over it, and so equal to no `fn(PhantomData<U>)`.

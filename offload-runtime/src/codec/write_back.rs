@@ -1,11 +1,10 @@
 //! The `&mut` arguments of a call, which change all together or not at all.
 
-use super::encoding::{ByMut, Encoding};
-use super::response::Response;
-use crate::Result;
+use std::ops::DerefMut;
 
-/// Decodes the rest of a reply, and commits the write-backs in it.
-pub type Rest<'a> = &'a mut dyn FnMut(&mut Response<'_>) -> Result<()>;
+use super::encoding::ByMut;
+use super::response::{Response, Rest};
+use crate::Result;
 
 /// The `&mut` arguments of one call.
 pub trait WriteBack {
@@ -76,13 +75,13 @@ impl<'out> Boxed<'out> {
     }
 }
 
-/// One `&mut` argument.
-pub struct Lent<'out, C: Encoding>(pub(super) &'out mut C::Target);
+/// One `&mut` argument, or a mutable view.
+pub struct Lent<P, C: ByMut>(pub(super) P, pub(super) C::Kept);
 
-impl<C: ByMut> WriteBack for Lent<'_, C> {
+impl<P: DerefMut<Target = C::Target>, C: ByMut> WriteBack for Lent<P, C> {
     #[inline]
     fn lend<'s>(&'s self, returning: &mut Vec<&'s [u8]>) {
-        returning.extend(C::returning(self.0));
+        returning.extend(C::returning(&self.0));
     }
 
     #[inline]
@@ -92,6 +91,6 @@ impl<C: ByMut> WriteBack for Lent<'_, C> {
 
     #[inline]
     fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
-        C::write_back(self.0, from, rest)
+        C::write_back(&mut self.0, &self.1, from, rest)
     }
 }

@@ -160,15 +160,18 @@ impl Fields<'_> {
     }
 
     /// Likewise for one that lies inside a value, where no borrow vouches for its access.
-    pub(crate) fn attach_nested(&mut self, object: Arc<dyn Object>, access: Access) -> usize {
+    pub(crate) fn attach_nested(&mut self, object: Arc<dyn Object>, access: Access) {
         self.objects.has_nested = true;
-        self.attach(object, access)
+        self.attach(object, access);
     }
 
     /// Fails the call if it would write something that it also uses under another name.
     #[inline]
     pub(crate) fn refuse_aliases(&mut self) {
-        if self.objects.has_nested && object::has_alias(&self.message.objects) {
+        if self.objects.has_nested
+            && self.objects.home().is_ok()
+            && object::has_alias(&self.message.objects)
+        {
             self.fail(Error::misuse(
                 "its arguments hold one `Buffer` or `Resident` twice, and may write it; \
                  pass it once, or only behind `&`",

@@ -11,13 +11,14 @@ use crate::sync::Lock;
 const FIXED_FROM: u32 = 1 << 30;
 const FOREIGN_FROM: u32 = 1 << 31;
 
-const FIXED: [&str; 6] = [
+const FIXED: [&str; 7] = [
     "UserEvent",
     "Buffer::write",
     "Buffer::copy_from",
     "Buffer::prefetch",
     "starting a pool",
     "starting the default process",
+    "Buffer::discard",
 ];
 
 /// The names of C functions, in order and by text. Each distinct one is kept for good.
@@ -35,6 +36,7 @@ impl Name {
     pub(crate) const BUFFER_PREFETCH: Self = Self(FIXED_FROM + 3);
     pub(super) const POOL_START: Self = Self(FIXED_FROM + 4);
     pub(super) const DEFAULT_START: Self = Self(FIXED_FROM + 5);
+    pub(super) const BUFFER_DISCARD: Self = Self(FIXED_FROM + 6);
 
     #[inline]
     pub(crate) fn function(function: FunctionId) -> Self {

@@ -25,11 +25,12 @@ static CLAIMING: Mutex<()> = Mutex::new(());
 const KEPT_ROOM: usize = 64;
 
 /// A call's place among the users of an object.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Claim {
-    Granted,
-    /// It had to wait, under this number.
-    Queued(u64),
+#[derive(Clone, Copy)]
+pub(crate) struct Claim {
+    /// What the object knows it by.
+    pub(super) number: u64,
+    /// Whether it was granted at once.
+    pub(super) is_granted: bool,
 }
 
 /// The source's side of one kind of handle. Dropping the last reference frees it in the sinks.
@@ -54,7 +55,7 @@ pub(crate) trait Object: Send + Sync {
 
     /// Joins its users. A claim that must wait keeps a blocker of `waiter`'s call until it is granted.
     fn claim(&self, _access: Access, _waiter: Option<&Blocker>) -> Claim {
-        Claim::Granted
+        Claim { number: 0, is_granted: true }
     }
 
     /// For one that is nested in a value: its call will now keep its claim until it ends.
@@ -137,7 +138,7 @@ impl Table {
     #[inline]
     pub(super) fn home(&self) -> Result<Option<&Arc<CallQueue>>> {
         if self.has_two_homes {
-            return Err(Error::misuse("its `Resident`s belong to two pipelines; make them on one"));
+            return Err(two_homes());
         }
         Ok(self.first_home())
     }
@@ -173,7 +174,7 @@ impl Table {
 
     fn try_claim_and_stage(&mut self, sink: &Arc<Sink>) -> bool {
         let grant = |entry: &mut Entry| {
-            *entry.claim.insert(entry.object.claim(entry.access, None)) == Claim::Granted
+            entry.claim.insert(entry.object.claim(entry.access, None)).is_granted
         };
         let acquired = (!self.is_ordered || self.entries.iter_mut().all(grant))
             && matches!(self.stage(sink, Blocking::Forbidden), Ok(true));
@@ -233,6 +234,18 @@ impl Table {
             drop(mem::take(&mut self.entries));
         }
     }
+}
+
+/// Fails unless the two can go to one call. Each pipeline numbers its residents, so their ids alone
+/// cannot tell.
+pub(crate) fn check_same_home(one: &dyn Object, other: &dyn Object) -> Result<()> {
+    let differ =
+        one.home().zip(other.home()).is_some_and(|(a, b)| !Arc::ptr_eq(&a.queue, &b.queue));
+    if differ { Err(two_homes()) } else { Ok(()) }
+}
+
+fn two_homes() -> Error {
+    Error::misuse("its `Resident`s belong to two pipelines; make them on one")
 }
 
 /// Whether two entries of a message's table overlap, and one of them is not only read.

@@ -35,8 +35,7 @@ pub(crate) fn keep(call: u64, index: u32, value: Rc<dyn Any>) {
 /// The value for a function that takes it with this access, and the entry that wants it back.
 #[inline(always)]
 pub(crate) fn lend(id: ObjectId, access: Access) -> Option<(Rc<dyn Any>, Option<Entry>)> {
-    let ObjectId::Resident { call, index } = id else { return None };
-    let entry = entry(call, index, access)?;
+    let entry = entry(id, access)?;
     let value = entry.0.take()?;
     if access == Access::Read {
         entry.0.set(Some(value.clone()));
@@ -44,20 +43,32 @@ pub(crate) fn lend(id: ObjectId, access: Access) -> Option<(Rc<dyn Any>, Option<
     Some((value, (access == Access::Write).then_some(entry)))
 }
 
-fn entry(call: u64, index: u32, access: Access) -> Option<Entry> {
-    ENTRIES.with_borrow_mut(|entries| match access {
-        Access::Move => entries.remove(&(call, index)),
-        _ => entries.get(&(call, index)).cloned(),
-    })
+#[inline]
+fn entry(id: ObjectId, access: Access) -> Option<Entry> {
+    let ObjectId::Resident { call, index } = id else { return None };
+    // A value may hold handles, which are dropped with it when the thread ends.
+    let entry = ENTRIES.try_with(|entries| match access {
+        Access::Move => entries.borrow_mut().remove(&(call, index)),
+        _ => entries.borrow().get(&(call, index)).cloned(),
+    });
+    entry.ok()?
+}
+
+/// Returns the value of a handle that lay inside an argument, unless its entry has gone or has another.
+pub(crate) fn put_back(id: ObjectId, value: Rc<dyn Any>) {
+    if let Some(entry) = entry(id, Access::Write) {
+        entry.0.set(entry.0.take().or(Some(value)));
+    }
+}
+
+/// Removes an entry, and drops its value unless a function has that.
+pub(crate) fn forget(id: ObjectId) {
+    drop(entry(id, Access::Move));
 }
 
 builtin!(pub(crate) DROP, "Resident::drop", serve_drop);
 
 fn serve_drop(request: Incoming<'_>, _: &mut Message<'static>) -> Served {
-    request
-        .objects
-        .iter()
-        .filter_map(|object| object.id(Access::Move))
-        .for_each(|id| _ = lend(id, Access::Move));
+    request.objects.iter().filter_map(|object| object.id(Access::Move)).for_each(forget);
     Ok(())
 }

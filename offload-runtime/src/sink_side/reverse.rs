@@ -18,7 +18,7 @@ pub(crate) fn call(
 }
 
 /// A sink's handle on a user event, which lives in the source.
-pub(crate) struct RemoteTrigger(u64);
+pub(crate) struct RemoteTrigger(pub(crate) u64);
 
 impl RemoteTrigger {
     /// The call that brought the id keeps the event alive until this has taken hold of it.

@@ -228,7 +228,8 @@ tests! {
         if on_local() {
             return assert_eq!(written.map(), [12; 4]);
         }
-        fails(written.try_map(..1), ErrorKind::Cancelled, &["only current copy", "SIGKILL"]);
+        assert_eq!(written.try_map(..1).unwrap(), [12]);
+        fails(written.try_map(..2), ErrorKind::Cancelled, &["only current copy", "SIGKILL"]);
         fails(read_call(&written).run(), ErrorKind::Cancelled, &["only current copy"]);
         written.clear_poison();
         assert_eq!(read(&written), [12, 1, 1, 1]);

@@ -3,6 +3,7 @@
 //! It runs on the engines in `OFFLOAD_ENGINES`. For another target, `OFFLOAD_IMAGE` names this same
 //! suite built for it, and `OFFLOAD_TEST_ARCH` the architecture on which the sinks must turn out to run.
 
+mod arrays;
 mod asynchronous;
 mod buffers;
 mod dropping;
@@ -13,8 +14,10 @@ mod layouts;
 mod libraries;
 mod memory;
 mod model;
+mod nested;
 mod order;
 mod output;
+mod parts;
 mod places;
 mod pools;
 mod processes;
@@ -27,3 +30,4 @@ mod slices;
 mod support;
 mod surroundings;
 mod timing;
+mod views;

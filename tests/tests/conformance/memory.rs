@@ -104,6 +104,22 @@ fn fits_or_is_refused(result: offload::Result<usize>, expected: usize) {
 }
 
 tests! {
+    fn a_large_array_in_a_result_needs_no_more_memory_on_the_first_call() {
+        #[offload]
+        fn image(len: usize) -> (u32, Vec<u8>) {
+            (1, vec![7; len])
+        }
+        let process = process();
+        process.install(|| add(1, 2));
+        // For the array and one copy.
+        #[offload]
+        fn leave_room_for(bytes: u64) {
+            leave_room(Resource::Data, bytes);
+        }
+        leave_room_for_call(110 * MIB as u64).on(&process).run().unwrap();
+        assert!(image_call(46 * MIB).on(&process).run().unwrap().1 == vec![7; 46 * MIB]);
+    }
+
     fn a_result_that_the_source_has_no_room_for_fails_only_its_call() {
         short_of_memory(|| {
             fails(bytes_call(LARGE, 0).run().map(drop), ErrorKind::Limit, &[]);

@@ -166,7 +166,7 @@ tests! {
         fails(value_call(&a).on(&q).run(), ErrorKind::Misuse, &["`on`"]);
         fails(value_call(&a).on(&pool).run(), ErrorKind::Misuse, &["`on`"]);
         fails(sum_call(&a, &b).run(), ErrorKind::Misuse, &["two pipelines"]);
-        fails(nested_call(vec![b]).run(), ErrorKind::Misuse, &["whole parameter"]);
+        fails(nested_call(vec![b]).on(&p).run(), ErrorKind::Misuse, &["`on`"]);
         fails(counter_call(9).on(&pool).run(), ErrorKind::Misuse, &["Pool"]);
         eventually(SOON, "the pool's is dropped", || pool.install(dropped) == [9]);
         assert_eq!(value(&a), 1);

@@ -1,5 +1,6 @@
 //! offload, through its public API and with its defaults.
 
+mod values;
 mod ways;
 
 use std::time::Duration;
@@ -84,6 +85,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
             data::resident(trial, |data| Ok(Buffer::from_slice(data)?), saxpy, Buffer::map)
         }
         Rich => data::rich(trial, |records| Ok(echo(records))),
+        Value(value) => values::run(trial, value, process_id()),
         Start => calls::start(trial, launch, stop),
         RemoteBulk => remote_bulk(trial),
         Idle => footprint::idle(trial, process_id(), plain_add),

@@ -9,10 +9,17 @@ use super::Fault;
 const MAX_VARINT: usize = 10;
 
 /// What an [`Output`] unwinds with when it cannot grow to so many bytes. A result would slow each write.
-pub(super) struct NoMemory(pub(super) usize);
+pub(crate) struct NoMemory(pub(super) usize);
+
+impl NoMemory {
+    #[cold]
+    pub(super) fn raise(self) -> ! {
+        panic::resume_unwind(Box::new(self))
+    }
+}
 
 /// Appends to a vector, and takes it all back when dropped, unless told to `keep` it.
-pub(super) struct Output<'a> {
+pub(crate) struct Output<'a> {
     /// Moved out of `home`, which saves an indirection on each write.
     bytes: Vec<u8>,
     start: usize,
@@ -70,7 +77,28 @@ impl<'a> Output<'a> {
         self.byte(number as u8);
     }
 
+    /// Writes the first `width` bytes of `bits`, in little-endian order.
+    #[inline]
+    pub(super) fn low_bytes(&mut self, bits: u64, width: usize) {
+        let (end, length) = self.room(size_of::<u64>());
+        // SAFETY: there is room for all the bytes, and no more than those are counted.
+        unsafe {
+            end.cast::<[u8; 8]>().write(bits.to_le_bytes());
+            self.bytes.set_len(length + width.min(size_of::<u64>()));
+        }
+    }
+
+    /// What has been written from `position` on.
+    pub(super) fn since(&self, position: usize) -> &[u8] {
+        &self.bytes[position..]
+    }
+
+    pub(super) fn rewind(&mut self, position: usize) {
+        self.bytes.truncate(position);
+    }
+
     pub(super) fn raw(&mut self, bytes: &[u8]) {
+        self.room(bytes.len());
         self.bytes.extend_from_slice(bytes);
     }
 
@@ -131,7 +159,7 @@ impl<'a> Output<'a> {
     fn grow(&mut self, count: usize) {
         // The slack is for the arguments that follow, so that they do not double a huge vector.
         if self.bytes.try_reserve(count.saturating_add(256)).is_err() {
-            panic::resume_unwind(Box::new(NoMemory(self.bytes.len().saturating_add(count))));
+            NoMemory(self.bytes.len().saturating_add(count)).raise();
         }
     }
 }
@@ -194,7 +222,7 @@ pub(super) fn wide_zigzag(number: i128) -> u128 {
 }
 
 /// The bytes that are still to be read.
-pub(super) struct Input<'de>(&'de [u8]);
+pub(crate) struct Input<'de>(&'de [u8]);
 
 impl<'de> Input<'de> {
     #[inline]
@@ -301,7 +329,7 @@ impl<'de> Input<'de> {
             // SAFETY: ASCII is UTF-8.
             return Ok(unsafe { str::from_utf8_unchecked(bytes) });
         }
-        str::from_utf8(bytes).map_err(|_| Fault::damaged("a string that is not UTF-8"))
+        str::from_utf8(bytes).map_err(|_| not_text())
     }
 
     pub(super) fn char(&mut self) -> Result<char, Fault> {
@@ -324,6 +352,11 @@ fn is_ascii(bytes: &[u8]) -> bool {
 #[cold]
 pub(super) fn cut_short() -> Fault {
     Fault::damaged("they end too soon")
+}
+
+#[cold]
+pub(super) fn not_text() -> Fault {
+    Fault::damaged("a string that is not UTF-8")
 }
 
 #[cold]

@@ -28,6 +28,11 @@ pub(super) struct Depth {
 }
 
 impl Depth {
+    /// Whether it is right inside the value, and no deeper.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.level == 1
+    }
+
     #[inline]
     pub(super) fn enter(&mut self) -> Result<(), Fault> {
         self.level += 1;

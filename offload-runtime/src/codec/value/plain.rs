@@ -6,18 +6,19 @@ use serde::de::{
 };
 
 use super::Fault;
-use super::bytes::{Input, cut_short};
+use super::bytes::cut_short;
 use super::depth::Depth;
+use super::run::Data;
 
 pub(super) struct PlainReader<'de> {
-    input: Input<'de>,
+    input: Data<'de>,
     depth: Depth,
 }
 
 impl<'de> PlainReader<'de> {
     #[inline]
-    pub(super) fn new(data: &'de [u8]) -> Self {
-        Self { input: Input::new(data), depth: Depth::default() }
+    pub(super) fn new(input: Data<'de>) -> Self {
+        Self { input, depth: Depth::default() }
     }
 
     #[inline]
@@ -27,7 +28,7 @@ impl<'de> PlainReader<'de> {
 
     #[inline]
     pub(super) fn conclude<T>(&self, outcome: Result<T, Fault>) -> crate::Result<T> {
-        self.depth.conclude(outcome, "deserialized")
+        self.input.conclude(self.depth.conclude(outcome, "deserialized"))
     }
 
     /// Reads the one value inside another.
@@ -102,9 +103,17 @@ impl<'de> Deserializer<'de> for &mut PlainReader<'de> {
         deserialize_f64 => visit_f64(array, f64::from_le_bytes);
         deserialize_char => visit_char(char);
         deserialize_str => visit_borrowed_str(str);
-        deserialize_string => visit_borrowed_str(str);
         deserialize_bytes => visit_borrowed_bytes(bytes);
-        deserialize_byte_buf => visit_borrowed_bytes(bytes);
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.input.visit_string(visitor)
+    }
+
+    #[inline]
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.input.visit_byte_buf(visitor)
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
@@ -147,6 +156,10 @@ impl<'de> Deserializer<'de> for &mut PlainReader<'de> {
 
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.input.is_at_run() {
+            let run = self.input.run()?;
+            return self.input.visit_run(run, visitor);
+        }
         self.collection(|elements| visitor.visit_seq(elements))
     }
 

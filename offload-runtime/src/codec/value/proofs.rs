@@ -17,6 +17,8 @@ pub(super) enum Habit {
     Unknown,
     /// Some shapes are proven, and none has needed tags.
     Plain,
+    /// The same, but a value was too large to prove. Others like it should not be written twice.
+    Noted,
     /// A value has needed tags, so all get them, with no rehearsal.
     Tagged,
 }
@@ -37,8 +39,8 @@ pub(super) struct Receiver(u64);
 
 impl Receiver {
     #[inline]
-    pub(super) fn of(rehearse: Rehearse) -> Self {
-        Self(mix(0, rehearse as usize as u64))
+    pub(super) fn of(rehearse: Rehearse, dialect: u64) -> Self {
+        Self(mix(dialect << 63, rehearse as usize as u64))
     }
 
     #[inline]
@@ -46,7 +48,7 @@ impl Receiver {
         if self.is_proven(Habit::Tagged.claim()) {
             Habit::Tagged
         } else if self.is_proven(Habit::Plain.claim()) {
-            Habit::Plain
+            if self.is_proven(Habit::Noted.claim()) { Habit::Noted } else { Habit::Plain }
         } else {
             Habit::Unknown
         }

@@ -16,14 +16,14 @@ macro_rules! tags {
         /// What comes next in the data.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u8)]
-        pub(super) enum Tag {
+        pub(crate) enum Tag {
             $first = 2 * NAME_SLOTS,
             $($(#[$doc])* $tag,)*
         }
 
         impl Tag {
             #[inline]
-            fn from_byte(byte: u8) -> Option<Self> {
+            pub(super) fn from_byte(byte: u8) -> Option<Self> {
                 let index = byte.wrapping_sub(Self::$first as u8);
                 [Self::$first, $(Self::$tag),*].get(usize::from(index)).copied()
             }
@@ -49,6 +49,8 @@ tags! {
     UncountedMap,
     /// Then names and values by turns, and `End`.
     Struct,
+    /// A sequence whose data is a [run](super::run).
+    Run,
     End,
 }
 
@@ -79,6 +81,11 @@ impl TagWriter {
     #[inline]
     pub(super) fn tag(&mut self, tag: Tag) {
         self.bytes.push(tag as u8);
+    }
+
+    pub(super) fn replace_last(&mut self, tag: Tag) {
+        self.bytes.pop();
+        self.tag(tag);
     }
 
     pub(super) fn repeat(&mut self, tag: Tag, count: usize) {

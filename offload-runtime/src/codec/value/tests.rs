@@ -65,7 +65,7 @@ fn ordinary_types_are_in_postcards_format() {
     is_postcard((true, '\u{10ffff}', -0.25_f64, (), [1_u8, 2], Some(None::<u8>), Ok::<_, ()>(1)));
     is_postcard(std::ffi::CString::from(c"bytes"));
     is_postcard(tree());
-    is_postcard((vec![1_u8, 200], vec![0.5_f32; 200], Box::<[f64]>::from([-1.5]), vec![300_u32]));
+    is_postcard((vec![1_u8, 200], vec![0.5_f32; 63], Box::<[f64]>::from([-1.5]), vec![300_u32]));
 }
 
 #[test]
@@ -140,6 +140,7 @@ fn damaged_bytes_give_an_error_or_a_sound_value() {
     }
     damage(tree());
     damage(flat());
+    damage((vec![7_u64; 32], 1_u8));
 }
 
 #[test]
@@ -151,7 +152,7 @@ fn a_damaged_length_is_refused_at_once() {
     assert!(decode::<String>(&mut &huge[..]).is_err());
 
     // Each length fits in the bytes that are left, and together they come to 10^11 elements.
-    let mut lengths = bytes_of(&vec![500_000_u32; 200_000]);
+    let mut lengths = postcard::to_stdvec(&(PLAIN, vec![500_000_u32; 200_000])).unwrap();
     lengths.resize(lengths.len() + 500_000, 0);
     assert!(decode::<Vec<Vec<()>>>(&mut &lengths[..]).is_err());
 }
@@ -163,7 +164,8 @@ fn bytes_that_nest_without_end_meet_the_limit() {
 
     let pairs = [vec![PLAIN], vec![2; 100_000]].concat();
     let some = super::tags::Tag::Some as u8;
-    let options = [&[TAGGED][..], &bytes_of(&vec![some; 100_000])[1..], &[1; 100_000]].concat();
+    let options =
+        [postcard::to_stdvec(&(TAGGED, vec![some; 100_000])).unwrap(), vec![1; 100_000]].concat();
     let errors = [
         decode::<Endless>(&mut &[PLAIN][..]).unwrap_err(),
         decode::<Tree>(&mut &pairs[..]).unwrap_err(),
@@ -182,4 +184,30 @@ fn a_full_table_refuses_more_and_forgets_nothing() {
     assert!(keys.clone().all(|key| !table.contains(key) && table.insert(key)));
     assert!(!table.insert(3) && !table.contains(3) && !table.contains(0));
     assert!(keys.clone().all(|key| table.contains(key) && table.insert(key)));
+}
+
+#[test]
+fn a_long_sequence_is_the_same_run_from_a_slice_and_number_by_number() {
+    let numbers: Vec<i16> = (-3000..3000).collect();
+    let raw = numbers.iter().flat_map(|number| number.to_le_bytes());
+    let bytes = bytes_of(&numbers);
+    assert_eq!(bytes[7..], Vec::from_iter(raw));
+    assert_eq!(bytes_of(&std::collections::VecDeque::from(numbers)), bytes);
+}
+
+#[test]
+fn a_run_reads_no_byte_of_a_part_twice() {
+    let read = |places: [u8; 2]| {
+        let run = |place| [0x80, 0, super::tags::Tag::U8 as u8, 2, place];
+        let bytes = [&[PLAIN][..], &run(places[0]), &run(places[1])].concat();
+        let parts = [&[1, 2, 3, 4][..], &[5, 6]].map(crate::codec::span::Span::Private);
+        super::decode_as::<[Vec<u8>; 2], _>(&mut &bytes[..], super::Parts::new(parts.into_iter()))
+            .map(|runs: [Vec<u8>; 2]| runs.concat())
+            .ok()
+    };
+    assert_eq!(read([2, 1]), Some(vec![1, 2, 3, 4]));
+    assert_eq!(read([2, 3]), Some(vec![1, 2, 5, 6]));
+    for places in [[2, 2], [3, 2], [3, 1], [1, 1], [2, 4]] {
+        assert_eq!(read(places), None, "{places:?}");
+    }
 }

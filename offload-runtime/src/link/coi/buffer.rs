@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use offload_sink::wire::coi::abi::{self, COI_BUFFER_NORMAL, COI_COPY_UNSPECIFIED};
 
@@ -18,6 +18,9 @@ pub(super) struct Buffer {
     process: Arc<Process>,
     pub(super) handle: Handle<abi::Buffer>,
     pub(super) len: u64,
+    /// Shared by the run functions that write it, and taken whole by a transfer. COI knows no ranges, so
+    /// a transfer of one part could undo a call's writes to another.
+    pub(super) writing: RwLock<()>,
 }
 
 impl Buffer {
@@ -42,7 +45,7 @@ impl Buffer {
         })?;
         let handle = Handle::new(buffer);
         process.state.locked().buffers.insert(handle.0);
-        Ok(Self { process: process.clone(), handle, len })
+        Ok(Self { process: process.clone(), handle, len, writing: RwLock::new(()) })
     }
 
     pub(super) fn write(&self, at: u64, data: &[u8]) -> Result<()> {

@@ -118,10 +118,12 @@ impl Client {
                 return (object.to_words(), None);
             };
             let add = || {
-                named.push(BufferUse { id, len, writes: object.access == Access::Write });
-                named.len() as u32 - 1
+                named.push(BufferUse { id, len, writes: false });
+                named.len() - 1
             };
-            (object.to_words(), Some(*indices.entry(id).or_insert_with(add)))
+            let index = *indices.entry(id).or_insert_with(add);
+            named[index].writes |= object.access == Access::Write;
+            (object.to_words(), Some(index as u32))
         });
         let parts = Vec::from_iter(request.parts.iter().map(Part::bytes));
         let packed = Packed::new(request.misc, &parts, request.returning, slots.collect());
@@ -131,6 +133,9 @@ impl Client {
         }
         let copies = named.iter().map(|&buffer| memory.copy_of(buffer));
         let copies = copies.collect::<Result<Vec<_>>>()?;
+        // In the order of their ids, so that no two calls wait for each other.
+        let written = indices.values().filter(|&&index| named[index].writes);
+        let _writing: Vec<_> = written.map(|&index| copies[index].writing.read()).collect();
         let access =
             |buffer: &BufferUse| if buffer.writes { COI_SINK_WRITE } else { COI_SINK_READ };
         let buffers: Vec<_> =

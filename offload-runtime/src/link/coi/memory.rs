@@ -60,32 +60,35 @@ impl Memory {
 
 impl RemoteMemory for Memory {
     fn write(&self, buffer: BufferUse, ranges: &[(u64, &[u8])]) -> Result<()> {
-        let write = |(span, members): (Range<u64>, Range<usize>)| match ranges[members] {
-            [(0, data)] => self.copy_filled_from(buffer, span.end)?.write(0, data),
-            [(at, data)] => self.copy_of(buffer)?.write(at, data),
-            ref members => {
-                let copy = self.copy_of(buffer)?;
-                let mut bytes = copy.read_to_vec(span.clone())?;
-                for (at, data) in members {
-                    bytes[(at - span.start) as usize..][..data.len()].copy_from_slice(data);
-                }
-                copy.write(span.start, &bytes)
+        let write = |(span, members): (Range<u64>, Range<usize>)| {
+            let is_filled = span.start == 0 && members.len() == 1;
+            let copy = self.copy_filled_from(buffer, if is_filled { span.end } else { 0 })?;
+            let _alone = copy.writing.write();
+            if let [(at, data)] = ranges[members.clone()] {
+                return copy.write(at, data);
             }
+            let mut bytes = copy.read_to_vec(span.clone())?;
+            for (at, data) in &ranges[members] {
+                bytes[(at - span.start) as usize..][..data.len()].copy_from_slice(data);
+            }
+            copy.write(span.start, &bytes)
         };
         spans(ranges).into_iter().try_for_each(write).map_err(|error| self.process.explain(error))
     }
 
     fn read(&self, buffer: BufferUse, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
         let spans = spans(ranges);
-        let read = |(span, members): (Range<u64>, Range<usize>)| match &mut ranges[members] {
-            [(at, into)] => self.copy_of(buffer)?.read(*at, into),
-            members => {
-                let bytes = self.copy_of(buffer)?.read_to_vec(span.clone())?;
-                for (at, into) in members {
-                    into.copy_from_slice(&bytes[(*at - span.start) as usize..][..into.len()]);
-                }
-                Ok(())
+        let read = |(span, members): (Range<u64>, Range<usize>)| {
+            let copy = self.copy_of(buffer)?;
+            let _alone = copy.writing.write();
+            if let [(at, into)] = &mut ranges[members.clone()] {
+                return copy.read(*at, into);
             }
+            let bytes = copy.read_to_vec(span.clone())?;
+            for (at, into) in &mut ranges[members] {
+                into.copy_from_slice(&bytes[(*at - span.start) as usize..][..into.len()]);
+            }
+            Ok(())
         };
         spans.into_iter().try_for_each(read).map_err(|error| self.process.explain(error))
     }

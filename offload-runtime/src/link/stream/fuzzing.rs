@@ -77,7 +77,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
         for (index, reply) in iter::from_fn(next).enumerate() {
             assert!(index < CALLS, "a reply answers no call");
             assert!(reply.parts.iter().map(|part| part.len()).sum::<usize>() <= stream.len());
-            reply.parts.iter().for_each(|part| part.copy_to(&mut vec![0; part.len()]));
+            reply.parts.iter().for_each(|part| assert!(part.private().is_some()));
             taken += 1;
         }
     }

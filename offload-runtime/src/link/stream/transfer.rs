@@ -111,6 +111,9 @@ impl Shared {
     }
 }
 
+/// The sink finds memory for a longer range before any of it is sent. Half of one would only fill it up.
+const LONGEST_UNANNOUNCED: usize = 4 << 20;
+
 impl RemoteMemory for Shared {
     fn write(&self, buffer: BufferUse, ranges: &[(u64, &[u8])]) -> Result<()> {
         let pieces =
@@ -120,6 +123,15 @@ impl RemoteMemory for Shared {
             return Ok(());
         }
         let name = BufferName { id: buffer.id, len: buffer.len };
+        for &(at, data) in ranges.iter().filter(|(_, data)| data.len() > LONGEST_UNANNOUNCED) {
+            // SAFETY: no bytes are lent.
+            let (id, ended) = unsafe { self.inbox.transfers.begin(&mut []) };
+            let range = [at, data.len() as u64].map(u64::to_le_bytes);
+            let request =
+                Frame::Commit { transfer: id, buffer: name }.with_body(range.as_flattened());
+            self.outbox.send(&mut [IoSlice::new(&request)]);
+            self.outcome(self.receive(Waiter::Transfer(id), &ended), buffer)?;
+        }
         // SAFETY: no bytes are lent.
         let (id, ended) = unsafe { self.inbox.transfers.begin(&mut []) };
         // Small frames wait here, to share a system call.

@@ -17,119 +17,143 @@ struct Copy {
     current: Ranges,
 }
 
+/// Who holds a buffer's bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    Home,
+    /// The copy with this index.
+    Copy(usize),
+}
+
+/// Ranges whose only current data is gone. They now count as current at home, with older values.
+pub(super) struct Loss {
+    pub(super) ranges: Vec<Range<usize>>,
+    pub(super) cause: Error,
+}
+
 pub(super) struct Copies {
     home: Ranges,
     remote: Vec<Copy>,
     /// The sinks that have mapped the home.
     local: Vec<Weak<Sink>>,
-    /// Whether nothing has been written, so that a new copy is current from the start.
-    all_zeros: bool,
-    /// Whether no sink has ever had a copy, so that there are no ranges to keep.
+    /// What has never been written, and so is current in a new copy.
+    zeros: Ranges,
+    /// What has been discarded, and not used since. Its next user keeps whatever it has there.
+    discarded: Ranges,
+    /// What has no memory at home yet.
+    uncommitted: Ranges,
+    /// Whether no sink has ever had a copy, so that all is current at home.
     is_all_at_home: bool,
     /// The buffer, for the sinks that have a copy.
-    owner: Weak<dyn Evacuate>,
+    store: Weak<dyn Evacuate>,
 }
 
 impl Copies {
-    pub(super) fn zeroed(len: usize, owner: Weak<dyn Evacuate>) -> Self {
+    pub(super) fn zeroed(len: usize, store: Weak<dyn Evacuate>) -> Self {
         Self {
             home: Ranges::of(0..len),
             remote: Vec::new(),
             local: Vec::new(),
-            all_zeros: true,
+            zeros: Ranges::of(0..len),
+            discarded: Ranges::default(),
+            uncommitted: Ranges::of(0..len),
             is_all_at_home: true,
-            owner,
+            store,
         }
     }
 
-    /// Forgets the copies in dead sinks. It fails if one held the only current data of some range.
+    /// Forgets the copies in dead sinks.
     #[inline]
-    pub(super) fn forget_the_dead(&mut self, len: usize) -> Result<()> {
+    pub(super) fn forget_the_dead(&mut self, len: usize) -> Option<Loss> {
         if self.remote.is_empty() {
-            return Ok(());
-        }
-        let Some(dead) = self.remote.extract_if(.., |copy| copy.sink.is_dead()).last() else {
-            return Ok(());
-        };
-        match self.nowhere(len).is_empty() {
-            true => Ok(()),
-            false => Err(lost(&dead.sink.death())),
-        }
-    }
-
-    fn nowhere(&self, len: usize) -> Vec<Range<usize>> {
-        let mut anywhere = self.home.clone();
-        self.remote
-            .iter()
-            .flat_map(|copy| copy.current.present(0..len))
-            .for_each(|r| anywhere.insert(r));
-        anywhere.missing(0..len)
-    }
-
-    /// Takes what the home has for the ranges that were lost.
-    pub(super) fn accept_losses(&mut self, len: usize) {
-        let _ = self.forget_the_dead(len);
-        self.nowhere(len).into_iter().for_each(|range| self.home.insert(range));
-    }
-
-    /// What must move before `sink` can use the buffer.
-    #[inline]
-    pub(super) fn stale_in(&mut self, home: &Home, sink: &Arc<Sink>) -> Vec<Range<usize>> {
-        let copy = self.enrol(home, sink);
-        let current = copy.map_or(&self.home, |copy| &self.remote[copy].current);
-        if self.is_all_at_home || current.covers(&(0..home.len)) {
-            Vec::new()
-        } else {
-            current.missing(0..home.len)
-        }
-    }
-
-    /// Notes that `sink` uses the buffer. Returns the index of its copy, if it needs one.
-    #[inline]
-    fn enrol(&mut self, home: &Home, sink: &Arc<Sink>) -> Option<usize> {
-        if self.local.iter().any(|known| known.as_ptr() == Arc::as_ptr(sink)) {
             return None;
+        }
+        let dead = self.remote.extract_if(.., |copy| copy.sink.is_dead()).last()?;
+        let mut anywhere = self.home.clone();
+        let in_copies = self.remote.iter().flat_map(|copy| copy.current.present(0..len));
+        in_copies.for_each(|range| anywhere.insert(range));
+        self.give_up(anywhere.missing(0..len), &dead.sink.death())
+    }
+
+    fn give_up(&mut self, ranges: Vec<Range<usize>>, cause: &Error) -> Option<Loss> {
+        ranges.iter().for_each(|range| self.will_write(Holder::Home, range.clone()));
+        (!ranges.is_empty())
+            .then(|| Loss { ranges, cause: cause.context("its only current copy was lost") })
+    }
+
+    /// Notes that `sink` uses the buffer, and tells whose bytes it uses.
+    #[inline]
+    pub(super) fn enrol(&mut self, home: &Home, sink: &Arc<Sink>) -> Holder {
+        if self.local.iter().any(|known| known.as_ptr() == Arc::as_ptr(sink)) {
+            return Holder::Home;
         }
         if sink.link.memory().is_none() {
             self.local.retain(|known| known.upgrade().is_some_and(|known| !known.is_dead()));
             self.local.push(Arc::downgrade(sink));
-            return None;
+            return Holder::Home;
         }
-        self.remote.iter().position(|copy| Arc::ptr_eq(&copy.sink, sink)).or_else(|| {
+        let known = self.remote.iter().position(|copy| Arc::ptr_eq(&copy.sink, sink));
+        Holder::Copy(known.unwrap_or_else(|| {
             self.is_all_at_home = false;
-            sink.holdings().copies.insert(home.id(), self.owner.clone());
-            let current = Ranges::of(0..if self.all_zeros { home.len } else { 0 });
-            self.remote.push(Copy { sink: sink.clone(), current });
-            Some(self.remote.len() - 1)
-        })
+            sink.holdings().copies.insert(home.id(), self.store.clone());
+            self.remote.push(Copy { sink: sink.clone(), current: self.zeros.clone() });
+            self.remote.len() - 1
+        }))
     }
 
-    /// Sends `sink` the ranges that are `stale` there, if it has a copy. They must be current at home.
-    pub(super) fn update(
-        &mut self,
-        home: &Home,
-        sink: &Arc<Sink>,
-        stale: &[Range<usize>],
-    ) -> Result<()> {
-        if let Some(copy) = self.enrol(home, sink) {
-            // SAFETY: a writer must wait for the claim of the call that this is for.
-            let upload = || unsafe { home.upload(sink, stale) };
-            trace::transfer("upload", sink.pid, total(stale), upload)?;
-            self.remote[copy].current.insert(0..home.len);
+    /// Whether any range can be used at home as it is.
+    #[inline]
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_all_at_home && self.uncommitted.is_empty() && self.discarded.is_empty()
+    }
+
+    /// What must move before `holder` can use `range`. It takes over what has been discarded there.
+    pub(super) fn stale_in(&mut self, holder: Holder, range: Range<usize>) -> Vec<Range<usize>> {
+        for discarded in self.discarded.take(range.clone()) {
+            self.will_write(holder, discarded);
+        }
+        match holder {
+            Holder::Home => self.home.missing(range),
+            Holder::Copy(copy) => self.remote[copy].current.missing(range),
+        }
+    }
+
+    /// How many bytes of `range` have no memory at home.
+    pub(super) fn uncommitted_in(&self, range: Range<usize>) -> usize {
+        self.uncommitted.present(range).map(|range| range.len()).sum()
+    }
+
+    /// Backs `range` with memory at home.
+    pub(super) fn commit(&mut self, home: &Home, range: Range<usize>) -> Result<()> {
+        while let Some(gap) = { self.uncommitted.present(range.clone()).next() } {
+            self.uncommitted.remove(gap.start..home.commit(gap)?);
         }
         Ok(())
     }
 
-    /// Makes `ranges` current at home. It fails if some of them are lost.
-    pub(super) fn fetch(&mut self, home: &Home, ranges: &[Range<usize>]) -> Result<()> {
+    /// Sends a copy the ranges that are `stale` there. They must be current at home, and committed.
+    pub(super) fn update(
+        &mut self,
+        home: &Home,
+        copy: usize,
+        stale: &[Range<usize>],
+    ) -> Result<()> {
+        let Copy { sink, current } = &mut self.remote[copy];
+        // SAFETY: a writer of those ranges must wait for the claim of the call that this is for.
+        let upload = || unsafe { home.upload(sink, stale) };
+        trace::transfer("upload", sink.pid, total(stale), upload)?;
+        stale.iter().for_each(|range| current.insert(range.clone()));
+        Ok(())
+    }
+
+    /// Makes `ranges` current at home, where they must be committed.
+    pub(super) fn fetch(&mut self, home: &Home, ranges: &[Range<usize>]) -> Option<Loss> {
         let mut failure = None;
         for copy in 0..self.remote.len() {
             failure = self.fetch_from(home, copy, ranges).err().or(failure);
         }
-        match failure.filter(|_| self.stale_at_home(ranges).next().is_some()) {
-            Some(cause) => Err(lost(&cause)),
-            None => Ok(()),
-        }
+        let cause = failure?;
+        self.give_up(self.stale_at_home(ranges).collect(), &cause)
     }
 
     fn stale_at_home(&self, within: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
@@ -137,10 +161,12 @@ impl Copies {
     }
 
     fn fetch_from(&mut self, home: &Home, copy: usize, within: &[Range<usize>]) -> Result<()> {
-        let Copy { sink, current } = &self.remote[copy];
+        let current = &self.remote[copy].current;
         let ranges: Vec<_> =
             self.stale_at_home(within).flat_map(|gap| current.present(gap)).collect();
+        ranges.iter().try_for_each(|range| self.commit(home, range.clone()))?;
         if !ranges.is_empty() {
+            let sink = &self.remote[copy].sink;
             // SAFETY: the ranges are disjoint and stale at home, so nobody has them mapped.
             let download = || unsafe { home.download(sink, &ranges) };
             trace::transfer("download", sink.pid, total(&ranges), download)?;
@@ -157,19 +183,32 @@ impl Copies {
         }
     }
 
-    /// Notes that `range` is about to be written, in `sink` or else at home.
-    pub(super) fn will_write(&mut self, sink: Option<&Arc<Sink>>, range: Range<usize>) {
-        self.all_zeros = false;
-        if self.is_all_at_home {
-            return;
+    /// Notes that `writer` is about to write `range`.
+    #[inline]
+    pub(super) fn will_write(&mut self, writer: Holder, range: Range<usize>) {
+        if !(self.is_all_at_home && self.zeros.is_empty() && self.discarded.is_empty()) {
+            self.leave_only_in(writer, range);
         }
-        let writer = sink.filter(|sink| sink.link.memory().is_some());
-        let others = self
-            .remote
-            .iter_mut()
-            .filter(|copy| writer.is_none_or(|w| !Arc::ptr_eq(w, &copy.sink)));
-        others.for_each(|copy| copy.current.remove(range.clone()));
-        if writer.is_some() { self.home.remove(range) } else { self.home.insert(range) }
+    }
+
+    fn leave_only_in(&mut self, writer: Holder, range: Range<usize>) {
+        self.zeros.remove(range.clone());
+        self.discarded.remove(range.clone());
+        let copies = self.remote.iter_mut().enumerate();
+        let copies = copies.map(|(index, copy)| (Holder::Copy(index), &mut copy.current));
+        for (holder, current) in copies.chain([(Holder::Home, &mut self.home)]) {
+            if holder == writer {
+                current.insert(range.clone())
+            } else {
+                current.remove(range.clone())
+            }
+        }
+    }
+
+    /// Notes that the contents of `range` no longer matter.
+    pub(super) fn discard(&mut self, range: Range<usize>) {
+        self.will_write(Holder::Home, range.clone());
+        self.discarded.insert(range);
     }
 
     /// Every sink that has the buffer.
@@ -181,8 +220,4 @@ impl Copies {
 
 fn total(ranges: &[Range<usize>]) -> usize {
     ranges.iter().map(Range::len).sum()
-}
-
-fn lost(cause: &Error) -> Error {
-    cause.context("its only current copy was lost")
 }

@@ -8,7 +8,7 @@ use offload_sink::wire::message::Layout;
 use offload_sink::wire::shm::{Lease, Mapping, packet};
 
 use crate::element::Element;
-use crate::link::shm::allocate_buffer;
+use crate::link::shm::{allocate_buffer, commit_buffer};
 use crate::link::{BufferUse, RemoteMemory};
 use crate::schedule::sink::Sink;
 use crate::{Error, ErrorKind, Result};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 /// How much is converted at a time for a sink of another byte order.
 const SWAP_PIECE: usize = 1 << 20;
 
-/// Page-aligned shared memory, which starts as zeros.
+/// Page-aligned shared memory, which starts as zeros. A range must be committed before it is touched.
 ///
 /// A later buffer gets its range, so every sink must be told to forget it before it is dropped.
 pub(super) struct Home {
@@ -25,20 +25,15 @@ pub(super) struct Home {
     id: u64,
     /// In bytes.
     pub(super) len: usize,
-    element: Element,
+    pub(super) element: Element,
 }
 
 impl Home {
     pub(super) fn zeroed(len: usize, element: Element) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let (mapping, _lease) = allocate_buffer(len)
-            .and_then(|it| crate::link::shm::commit_buffer(&it.0, 0..len).map(|_| it))
-            .map_err(|error| {
-                Error::new(
-                    ErrorKind::Limit,
-                    format!("cannot make a buffer of {len} bytes: {error}"),
-                )
-            })?;
+        let (mapping, _lease) = allocate_buffer(len).map_err(|error| {
+            Error::new(ErrorKind::Limit, format!("cannot make a buffer of {len} bytes: {error}"))
+        })?;
         let id = packet::buffer_id(mapping.offset(), SERIAL.fetch_add(1, Relaxed));
         Ok(Self { mapping, _lease, id, len, element })
     }
@@ -47,6 +42,15 @@ impl Home {
     #[inline]
     pub(super) fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Backs `range` with memory. Returns the end of what is now backed, which may be further.
+    pub(super) fn commit(&self, range: Range<usize>) -> Result<usize> {
+        let len = range.len();
+        commit_buffer(&self.mapping, range).map_err(|error| {
+            let text = format!("there is no memory for {len} bytes of a buffer: {error}");
+            Error::new(ErrorKind::Limit, text)
+        })
     }
 
     pub(super) fn bytes(&self, range: Range<usize>) -> *mut [u8] {

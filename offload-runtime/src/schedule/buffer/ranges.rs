@@ -14,6 +14,18 @@ impl Ranges {
         ranges
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Removes the parts of `within` that are in the set, and returns them.
+    pub(super) fn take(&mut self, within: Range<usize>) -> Vec<Range<usize>> {
+        let taken = self.present(within.clone()).collect();
+        self.remove(within);
+        taken
+    }
+
     /// The parts of `within` that are in the set.
     pub(super) fn present(&self, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let first =

@@ -129,7 +129,7 @@ impl Server {
             }
             Frame::Write { transfer, buffer, at, last } => {
                 let (buffer, _fence) =
-                    (self.buffer(buffer, [at..at.saturating_add(len)]), BufferFence::enter());
+                    (self.buffer(buffer, Some(at..at.saturating_add(len))), BufferFence::enter());
                 match &buffer {
                     // SAFETY: the source writes no range that a call or another transfer is using.
                     Some(to) => reader.read_exact(unsafe { to.bytes_mut(to.range(at, len)?) })?,
@@ -140,12 +140,15 @@ impl Server {
                     self.end_transfer(transfer, buffer.is_none());
                 }
             }
-            Frame::Read { transfer, buffer } => {
+            Frame::Read { transfer, buffer } | Frame::Commit { transfer, buffer } => {
                 let wanted = read_body(reader, len)?;
                 let pairs = wanted.as_chunks().0.as_chunks::<2>().0.iter();
                 let pairs = pairs.map(|pair| pair.map(u64::from_le_bytes));
                 match self.buffer(buffer, pairs.clone().map(|[at, len]| at..at.saturating_add(len)))
                 {
+                    Some(_) if matches!(frame, Frame::Commit { .. }) => {
+                        self.end_transfer(transfer, false)
+                    }
                     Some(buffer) => {
                         let ranges = pairs.map(|[at, len]| buffer.range(at, len));
                         let ranges = ranges.collect::<io::Result<_>>()?;

@@ -45,6 +45,8 @@ pub enum Frame {
     Write { transfer: u32, buffer: BufferName, at: u64, last: bool },
     /// Send ranges of a buffer. The body is each one's offset and length, as `u64`s.
     Read { transfer: u32, buffer: BufferName },
+    /// Find memory for ranges of a buffer, which are given as for `Read`, or else refuse.
+    Commit { transfer: u32, buffer: BufferName },
     /// Release a buffer.
     Forget { id: u64 },
     /// Release the memory that was kept for large requests: `all`, or what has not been needed lately.
@@ -93,6 +95,7 @@ impl Frame {
                 (6, last.into(), transfer, [buffer.id, buffer.len, at])
             }
             Self::Read { transfer, buffer } => (7, 0, transfer, [buffer.id, buffer.len, 0]),
+            Self::Commit { transfer, buffer } => (7, 1, transfer, [buffer.id, buffer.len, 0]),
             Self::Forget { id } => (8, 0, 0, [id, 0, 0]),
             Self::Trim { all } => (9, all.into(), 0, [0; 3]),
             Self::Exit => (10, 0, 0, [0; 3]),
@@ -131,7 +134,9 @@ impl Frame {
             Self::Reply { .. } => true,
             Self::Open => len <= LONGEST_SPEC,
             Self::Write { .. } | Self::Data { .. } => len <= PIECE as u64,
-            Self::Read { .. } => len.is_multiple_of(16) && len / 16 <= MOST_RANGES as u64,
+            Self::Read { .. } | Self::Commit { .. } => {
+                len.is_multiple_of(16) && len / 16 <= MOST_RANGES as u64
+            }
             Self::Output { .. } => len <= OUTPUT_PIECE as u64,
             Self::Channel { .. } => len <= channel::PIECE as u64,
             _ => len == 0,
@@ -165,6 +170,7 @@ impl Header {
                 objects: c as u32,
             },
             6 => Frame::Write { transfer: id, buffer, at: c, last: flag },
+            7 if flag => Frame::Commit { transfer: id, buffer },
             7 => Frame::Read { transfer: id, buffer },
             8 => Frame::Forget { id: a },
             9 => Frame::Trim { all: flag },
@@ -246,7 +252,7 @@ mod tests {
 
     const BUFFER: BufferName = BufferName { id: u64::MAX, len: 5 << 30 };
 
-    const EXAMPLES: [(Frame, u64); 17] = [
+    const EXAMPLES: [(Frame, u64); 18] = [
         (Frame::Beat, 0),
         (Frame::Setup { link_timeout: Duration::MAX, one_output: true }, 0),
         (Frame::Open, 9),
@@ -264,6 +270,7 @@ mod tests {
         ),
         (Frame::Write { transfer: 7, buffer: BUFFER, at: 1 << 32, last: true }, PIECE as u64),
         (Frame::Read { transfer: 7, buffer: BUFFER }, 32),
+        (Frame::Commit { transfer: 7, buffer: BUFFER }, 16),
         (Frame::Forget { id: 1 << 40 }, 0),
         (Frame::Trim { all: true }, 0),
         (Frame::Exit, 0),

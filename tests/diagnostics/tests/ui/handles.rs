@@ -1,10 +1,7 @@
-use offload::{Buffer, Shared, offload};
+use offload::{Buffer, offload};
 
 #[offload]
 fn moved(_buffer: Buffer<u8>) {}
-
-#[offload]
-fn changed(_table: &mut Shared<u32>) {}
 
 #[offload]
 fn made() -> Buffer<u8> {

@@ -1,4 +1,4 @@
-//! Rng graphs of calls, events, buffers and failures must match a sequential model.
+//! Random graphs of calls, events, buffers, their parts and failures must match a sequential model.
 //!
 //! A seed gives a [`script`], which the [`world`] plays on real sinks, waiting as little as it can.
 //! The [`rules`] then replay it in the order of queueing, and judge each outcome.

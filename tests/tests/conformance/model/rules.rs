@@ -4,20 +4,21 @@
 //! would give, and carries on from the one that was recorded.
 
 use std::collections::BTreeSet;
+use std::iter;
 
 use offload::Engine;
 use offload::ErrorKind::{self, Cancelled, Panicked, ProcessDied};
 
-use super::script::{BUFFER_LENS, Call, LINES_EACH, PROCESSES, Round, Step, Where};
+use super::script::{BUFFER_LENS, Call, LINES_EACH, PROCESSES, Part, Round, Step, Where};
 use super::work::{Ending, compute, digest};
 use super::world::{Record, engine};
 
 /// The index of the pool, among those of the processes.
 const POOL: usize = PROCESSES;
 
-#[derive(Default)]
-struct Contents {
-    values: Vec<u64>,
+#[derive(Clone, Copy, Default)]
+struct Element {
+    value: u64,
     poisoned: bool,
     /// The process that may have the only current copy.
     keeper: Option<usize>,
@@ -32,7 +33,7 @@ struct Line {
 }
 
 pub struct Model {
-    buffers: [Contents; BUFFER_LENS.len()],
+    buffers: [Vec<Element>; BUFFER_LENS.len()],
     lines: [[Line; LINES_EACH]; PROCESSES],
     /// The processes that die at some time in this round.
     dying: BTreeSet<usize>,
@@ -57,17 +58,16 @@ impl Allowed {
         self.may(applies, kind);
     }
 
-    fn uses(&mut self, buffer: &Contents) {
-        self.must(buffer.poisoned, Cancelled);
-        self.may(buffer.at_risk, Cancelled);
+    fn uses(&mut self, elements: &[Element]) {
+        self.must(elements.iter().any(|element| element.poisoned), Cancelled);
+        self.may(elements.iter().any(|element| element.at_risk), Cancelled);
     }
 }
 
 impl Model {
     pub fn new() -> Self {
         Self {
-            buffers: BUFFER_LENS
-                .map(|len| Contents { values: vec![0; len], ..Contents::default() }),
+            buffers: BUFFER_LENS.map(|len| vec![Element::default(); len]),
             lines: Default::default(),
             dying: BTreeSet::new(),
             killed: BTreeSet::new(),
@@ -78,8 +78,8 @@ impl Model {
     pub fn renew(&mut self, process: usize, was_orderly: bool) {
         assert_eq!(was_orderly, !self.dying.remove(&process), "process {process}'s shutdown");
         self.lines[process] = Default::default();
-        for buffer in &mut self.buffers {
-            buffer.keeper.take_if(|keeper| *keeper == process);
+        for element in self.buffers.iter_mut().flatten() {
+            element.keeper.take_if(|keeper| *keeper == process);
         }
     }
 
@@ -95,8 +95,8 @@ impl Model {
         };
         self.dying = round.steps.iter().enumerate().filter_map(death).collect();
         self.killed.clear();
-        for buffer in &mut self.buffers {
-            buffer.at_risk |= buffer.keeper.is_some_and(|keeper| self.dying.contains(&keeper));
+        for element in self.buffers.iter_mut().flatten() {
+            element.at_risk |= element.keeper.is_some_and(|keeper| self.dying.contains(&keeper));
         }
 
         for (at, step) in round.steps.iter().enumerate() {
@@ -131,7 +131,7 @@ impl Model {
             Step::Call(ref call) => {
                 allowed.must(record.cancelled.contains(&at), Cancelled);
                 allowed.must(call.after.iter().any(|&event| error(event).is_some()), Cancelled);
-                call.reads.iter().chain(&call.writes).for_each(|&b| allowed.uses(&self.buffers[b]));
+                call.reads.iter().chain(&call.writes).for_each(|part| allowed.uses(self.of(part)));
                 let may_start = !allowed.must_fail;
                 allowed.must(may_start && call.orders.ending == Ending::Panic, Panicked);
                 allowed.must(may_start && call.orders.ending == Ending::Exit, ProcessDied);
@@ -146,18 +146,18 @@ impl Model {
                 allowed.may(error(at - 1) == Some(ProcessDied), Cancelled);
             }
             Step::Gate { signalled } => allowed.must(!signalled, Cancelled),
-            Step::Write { buffer, .. } | Step::Map { buffer, .. } => {
-                allowed.uses(&self.buffers[buffer]);
+            Step::Write { buffer, ref range, .. } | Step::Map { buffer, ref range, .. } => {
+                allowed.uses(self.of(&Part::claimed(buffer, range)));
             }
-            Step::Copy { buffer, from, .. } => {
-                [buffer, from].into_iter().for_each(|buffer| allowed.uses(&self.buffers[buffer]));
+            Step::Copy { buffer, at, from, ref range } => {
+                allowed.uses(self.of(&Part::claimed(buffer, &(at..at + range.len()))));
+                allowed.uses(self.of(&Part::claimed(from, range)));
             }
-            Step::Prefetch { buffer, process } => {
-                allowed.uses(&self.buffers[buffer]);
+            Step::Prefetch { ref part, process } => {
+                allowed.uses(self.of(part));
                 runs_in(process, &mut allowed);
             }
-            // The keeper may die between the clearing and the map.
-            Step::Clear(buffer) => allowed.may(self.buffers[buffer].at_risk, Cancelled),
+            Step::Clear(_) => {}
             Step::Open(_) | Step::Cancel(_) | Step::Wait(_) | Step::Kill(_) => unreachable!(),
         }
         allowed
@@ -167,26 +167,27 @@ impl Model {
         let expected = match step.clone() {
             Step::Call(call) => vec![self.run(&call)],
             Step::Write { buffer, range, value } => {
-                self.buffers[buffer].values[range].fill(value);
+                self.store(&Part { buffer, range }, iter::repeat(value));
                 Vec::new()
             }
             Step::Copy { buffer, at, from, range } => {
-                let [to, from] = self.buffers.get_disjoint_mut([buffer, from]).unwrap();
-                to.values[at..at + range.len()].copy_from_slice(&from.values[range]);
+                let to = Part { buffer, range: at..at + range.len() };
+                self.store(&to, self.values(&Part { buffer: from, range }));
                 Vec::new()
             }
             Step::Map { buffer, range, fill } => {
-                let values = &mut self.buffers[buffer].values[range];
-                let before = values.to_vec();
-                fill.into_iter().for_each(|value| values.fill(value));
+                let part = Part { buffer, range };
+                let before = self.values(&part);
+                fill.into_iter().for_each(|value| self.store(&part, iter::repeat(value)));
                 before
             }
             Step::Clear(buffer) => {
                 // The rules do not say what poison leaves behind, but all must see the same from now.
-                let old = &mut self.buffers[buffer];
-                let values = if old.poisoned || old.at_risk { seen } else { &old.values }.to_vec();
-                *old = Contents { values: values.clone(), ..Contents::default() };
-                values
+                for (old, &seen) in self.buffers[buffer].iter_mut().zip(seen) {
+                    let value = if old.poisoned || old.at_risk { seen } else { old.value };
+                    *old = Element { value, ..Element::default() };
+                }
+                self.values(&Part::whole(buffer))
             }
             _ => Vec::new(),
         };
@@ -203,33 +204,59 @@ impl Model {
                 if let Where::Line { process, line } = call.place {
                     self.lines[process][line].dead |= kind == ProcessDied;
                 }
-                call.writes.inspect(|&buffer| self.hand_over(buffer, call))
+                self.hand_over(call);
+                call.writes.clone()
             }
-            Step::Write { buffer, .. } | Step::Copy { buffer, .. } => Some(buffer),
-            Step::Map { buffer, .. } | Step::Clear(buffer) => Some(buffer),
+            Step::Write { buffer, ref range, .. } => Some(Part::claimed(buffer, range)),
+            Step::Copy { buffer, at, ref range, .. } => {
+                Some(Part::claimed(buffer, &(at..at + range.len())))
+            }
             _ => None,
         };
-        spoiled.into_iter().for_each(|buffer| self.buffers[buffer].poisoned = true);
+        spoiled
+            .iter()
+            .for_each(|part| self.of_mut(part).for_each(|element| element.poisoned = true));
     }
 
     fn run(&mut self, call: &Call) -> u64 {
-        call.writes.into_iter().for_each(|buffer| self.hand_over(buffer, call));
-        let input = call.reads.map_or(Vec::new(), |buffer| self.buffers[buffer].values.clone());
-        let output = call.writes.map_or(&mut [][..], |buffer| &mut self.buffers[buffer].values);
+        self.hand_over(call);
+        let [input, mut output] = [&call.reads, &call.writes]
+            .map(|part| part.as_ref().map_or(Vec::new(), |part| self.values(part)));
         let trail = match call.place {
             Where::Line { process, line } => &mut self.lines[process][line].trail,
             Where::Pool => &mut 0,
         };
-        compute(&call.orders, trail, &input, output)
+        let result = compute(&call.orders, trail, &input, &mut output);
+        call.writes.iter().for_each(|part| self.store(part, output.iter().copied()));
+        result
     }
 
-    /// Notes that a call may have written a buffer. A local sink shares the source's copy.
-    fn hand_over(&mut self, buffer: usize, call: &Call) {
-        let (process, buffer) = (process_of(call), &mut self.buffers[buffer]);
-        if engine(if process == POOL { 0 } else { process }) != Engine::local() {
-            buffer.keeper = Some(process);
-            buffer.at_risk |= self.dying.contains(&process);
+    /// Notes that a call may have written its output. A local sink shares the source's copy.
+    fn hand_over(&mut self, call: &Call) {
+        let (process, is_dying) = (process_of(call), self.dying.contains(&process_of(call)));
+        if let Some(part) = &call.writes
+            && engine(if process == POOL { 0 } else { process }) != Engine::local()
+        {
+            for element in self.of_mut(part) {
+                (element.keeper, element.at_risk) = (Some(process), element.at_risk || is_dying);
+            }
         }
+    }
+
+    fn of(&self, part: &Part) -> &[Element] {
+        &self.buffers[part.buffer][part.range.clone()]
+    }
+
+    fn of_mut(&mut self, part: &Part) -> impl Iterator<Item = &mut Element> {
+        self.buffers[part.buffer][part.range.clone()].iter_mut()
+    }
+
+    fn values(&self, part: &Part) -> Vec<u64> {
+        self.of(part).iter().map(|element| element.value).collect()
+    }
+
+    fn store(&mut self, part: &Part, values: impl IntoIterator<Item = u64>) {
+        self.of_mut(part).zip(values).for_each(|(element, value)| element.value = value);
     }
 }
 

@@ -22,12 +22,37 @@ pub enum Where {
     Pool,
 }
 
+/// A range of a buffer's elements.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub buffer: usize,
+    pub range: Range<usize>,
+}
+
+impl Part {
+    pub fn whole(buffer: usize) -> Self {
+        Self { buffer, range: 0..BUFFER_LENS[buffer] }
+    }
+
+    /// What the source's own operation on `range` waits for. For no elements, that is the whole buffer.
+    pub fn claimed(buffer: usize, range: &Range<usize>) -> Self {
+        if range.is_empty() { Self::whole(buffer) } else { Self { buffer, range: range.clone() } }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.buffer == other.buffer
+            && self.range.start.max(other.range.start) < self.range.end.min(other.range.end)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Call {
     pub place: Where,
     pub after: Vec<usize>,
-    pub reads: Option<usize>,
-    pub writes: Option<usize>,
+    pub reads: Option<Part>,
+    pub writes: Option<Part>,
+    /// Whether its buffers lie inside values. They are then whole.
+    pub nests: bool,
     /// Whether it signals a user event, which the next step stands for.
     pub signals: bool,
     pub orders: Orders,
@@ -58,7 +83,7 @@ pub enum Step {
         range: Range<usize>,
     },
     Prefetch {
-        buffer: usize,
+        part: Part,
         process: usize,
     },
     /// Reads a range, and then fills it if there is a value.
@@ -105,8 +130,8 @@ struct Author<'r> {
     events: Vec<(usize, Gates)>,
     closed: Gates,
     lines: [[Gates; LINES_EACH]; PROCESSES],
-    writers: [Gates; BUFFER_LENS.len()],
-    users: [Gates; BUFFER_LENS.len()],
+    /// Each use of a buffer, whether it writes, and what may hold it up.
+    uses: Vec<(Part, bool, Gates)>,
 }
 
 impl<'r> Author<'r> {
@@ -118,8 +143,7 @@ impl<'r> Author<'r> {
             events: Vec::new(),
             closed: Gates::new(),
             lines: Default::default(),
-            writers: Default::default(),
-            users: Default::default(),
+            uses: Vec::new(),
         }
     }
 
@@ -153,6 +177,7 @@ impl<'r> Author<'r> {
     fn add_step(&mut self) {
         let (buffer, other) = self.two_buffers();
         let (range, value) = (self.range(BUFFER_LENS[buffer]), self.random.u64(..));
+        let claimed = Part::claimed(buffer, &range);
         match self.random.usize(..100) {
             0..55 => self.add_call(),
             55..62 => {
@@ -168,30 +193,32 @@ impl<'r> Author<'r> {
                 }
             }
             68..75 => {
-                let gates = self.claim(None, Some(buffer), Gates::new());
+                let gates = self.claim(None, Some(&claimed), Gates::new());
                 self.add_event(Step::Write { buffer, range, value }, gates);
             }
             75..82 => {
                 let range = self.range(BUFFER_LENS[buffer].min(BUFFER_LENS[other]));
                 let at = self.random.usize(..BUFFER_LENS[buffer] - range.len() + 1);
-                let gates = self.claim(Some(other), Some(buffer), Gates::new());
+                let (read, written) =
+                    (Part::claimed(other, &range), Part::claimed(buffer, &(at..at + range.len())));
+                let gates = self.claim(Some(&read), Some(&written), Gates::new());
                 self.add_event(Step::Copy { buffer, at, from: other, range }, gates);
             }
             82..89 => {
                 let process = self.random.usize(..PROCESSES);
-                let gates = self.claim(Some(buffer), None, Gates::new());
-                self.add_event(Step::Prefetch { buffer, process }, gates);
+                let gates = self.claim(Some(&claimed), None, Gates::new());
+                self.add_event(Step::Prefetch { part: claimed, process }, gates);
             }
             89..94 => {
-                self.open(self.writers[buffer].clone());
+                self.open(self.in_the_way(&claimed, false));
                 self.steps.push(Step::Map { buffer, range, fill: None });
             }
             94..97 => {
-                self.open(self.users[buffer].clone());
+                self.open(self.in_the_way(&claimed, true));
                 self.steps.push(Step::Map { buffer, range, fill: Some(value) });
             }
             _ => {
-                self.open(self.users[buffer].clone());
+                self.open(self.in_the_way(&Part::whole(buffer), true));
                 self.steps.push(Step::Clear(buffer));
             }
         }
@@ -201,8 +228,16 @@ impl<'r> Author<'r> {
         let (process, line) = (self.random.usize(..PROCESSES), self.random.usize(..LINES_EACH));
         let in_line = self.percent(85);
         let (input, output) = self.two_buffers();
-        let reads = self.percent(40).then_some(input);
-        let writes = self.percent(35).then_some(output);
+        let nests = self.percent(20);
+        let [reads, writes] = [(input, 40), (output, 35)].map(|(buffer, odds)| {
+            let is_whole = nests || self.percent(30);
+            let part = if is_whole {
+                Part::whole(buffer)
+            } else {
+                Part { buffer, range: self.range(BUFFER_LENS[buffer]) }
+            };
+            self.percent(odds).then_some(part)
+        });
         let count = [0, 0, 0, 1, 1, 2][self.random.usize(..6)];
         let (after, gates): (_, Vec<_>) = (0..count).filter_map(|_| self.recent_event()).unzip();
 
@@ -210,7 +245,7 @@ impl<'r> Author<'r> {
         if in_line {
             gates.extend(&self.lines[process][line]);
         }
-        let gates = self.claim(reads, writes, gates);
+        let gates = self.claim(reads.as_ref(), writes.as_ref(), gates);
         if in_line {
             self.lines[process][line].extend(&gates);
         }
@@ -225,11 +260,12 @@ impl<'r> Author<'r> {
             nap_micros: [0, 0, 200, 1500][self.random.usize(..4)],
             reports: self.percent(50),
             in_line,
+            overwrites: !nests && self.percent(25),
             ending,
         };
         let place = if in_line { Where::Line { process, line } } else { Where::Pool };
         let signals = self.percent(12);
-        let call = Call { place, after, reads, writes, signals, orders };
+        let call = Call { place, after, reads, writes, nests, signals, orders };
         self.add_event(Step::Call(call), gates.clone());
         if signals {
             self.add_event(Step::SinkSignal, gates);
@@ -237,12 +273,23 @@ impl<'r> Author<'r> {
     }
 
     /// Adds what holds up this use of the buffers to `gates`, and has later uses wait in turn.
-    fn claim(&mut self, reads: Option<usize>, writes: Option<usize>, mut gates: Gates) -> Gates {
-        gates.extend(reads.iter().flat_map(|&buffer| &self.writers[buffer]));
-        gates.extend(writes.iter().flat_map(|&buffer| &self.users[buffer]));
-        reads.into_iter().chain(writes).for_each(|buffer| self.users[buffer].extend(&gates));
-        writes.into_iter().for_each(|buffer| self.writers[buffer].extend(&gates));
+    fn claim(&mut self, reads: Option<&Part>, writes: Option<&Part>, mut gates: Gates) -> Gates {
+        let uses = [(reads, false), (writes, true)].map(|(part, writes)| Some((part?, writes)));
+        uses.into_iter()
+            .flatten()
+            .for_each(|(part, writes)| gates.extend(self.in_the_way(part, writes)));
+        self.uses.extend(
+            uses.into_iter().flatten().map(|(part, writes)| (part.clone(), writes, gates.clone())),
+        );
         gates
+    }
+
+    fn in_the_way(&self, part: &Part, writes: bool) -> Gates {
+        let conflicts = self
+            .uses
+            .iter()
+            .filter(|(used, written, _)| (writes || *written) && used.overlaps(part));
+        conflicts.flat_map(|(.., gates)| gates).copied().collect()
     }
 
     fn open(&mut self, gates: impl IntoIterator<Item = usize>) {

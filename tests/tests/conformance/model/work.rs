@@ -1,7 +1,7 @@
 //! What the script's calls do. The model applies the same [`compute`] to its own state.
 
 use std::cell::Cell;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{panic, process, thread};
 
@@ -25,6 +25,8 @@ pub struct Orders {
     pub reports: bool,
     /// Whether its result depends on the earlier calls of its thread.
     pub in_line: bool,
+    /// Whether its output is discarded first, and so counts for nothing.
+    pub overwrites: bool,
     pub ending: Ending,
 }
 
@@ -47,6 +49,9 @@ pub fn digest(values: &[u64]) -> u64 {
 /// The result depends on the trail and on both buffers, and so does all that is written.
 pub fn compute(orders: &Orders, trail: &mut u64, input: &[u64], output: &mut [u64]) -> u64 {
     *trail = mix(if orders.in_line { *trail } else { 0 }, orders.salt);
+    if orders.overwrites {
+        output.iter_mut().zip(0..).for_each(|(value, index)| *value = index);
+    }
     let result = digest(&[*trail, digest(input), digest(output)]);
     output.iter_mut().for_each(|value| *value = mix(*value, result));
     result
@@ -97,4 +102,23 @@ pub fn read_and_write(
     signal: Option<UserEvent>,
 ) -> u64 {
     obey(orders, signal, input.map(), output.map_mut())
+}
+
+/// Behind an `Arc`, the runtime cannot tell that no map is live, so a buffer that was mapped is copied.
+pub type Nested = Option<Arc<Buffer<u64>>>;
+
+#[offload]
+pub fn nested(
+    input: &Nested,
+    mut output: Nested,
+    orders: Orders,
+    signal: Option<UserEvent>,
+) -> u64 {
+    let output = output.as_mut().map(|buffer| Arc::get_mut(buffer).unwrap().map_mut());
+    obey(
+        orders,
+        signal,
+        input.as_ref().map_or(&[], |buffer| buffer.map()),
+        output.unwrap_or_default(),
+    )
 }

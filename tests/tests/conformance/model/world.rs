@@ -1,12 +1,13 @@
 //! Plays rounds on real sinks, and records what came of each step.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt, mem};
 
 use offload::{Buffer, CallHandle, Engine, Event, Pipeline, Pool, Process, Result, UserEvent};
 
-use super::script::{BUFFER_LENS, Call, LINES_EACH, PROCESSES, Round, Step, Where};
+use super::script::{BUFFER_LENS, Call, LINES_EACH, PROCESSES, Part, Round, Step, Where};
 use super::work::{self, RAN};
 
 /// The engine of a process. The pool has a process like each of the first two.
@@ -54,7 +55,7 @@ impl Sink {
 pub struct World {
     sinks: [Sink; PROCESSES],
     pool: Pool,
-    buffers: [Buffer<u64>; BUFFER_LENS.len()],
+    buffers: [Arc<Buffer<u64>>; BUFFER_LENS.len()],
 }
 
 /// The handles of a round's steps, by index.
@@ -70,7 +71,7 @@ impl World {
         Self {
             sinks: std::array::from_fn(Sink::start),
             pool: Pool::new(&[engine(0), engine(1)], 1).unwrap(),
-            buffers: BUFFER_LENS.map(|len| Buffer::zeroed(len).unwrap()),
+            buffers: BUFFER_LENS.map(|len| Arc::new(Buffer::zeroed(len).unwrap())),
         }
     }
 
@@ -133,27 +134,40 @@ impl World {
             Step::Wait(step) => drop(handles.events[&step].wait()),
             Step::Kill(process) => self.sinks[process].process.kill(),
             Step::Write { buffer, range, value } => {
-                note(self.buffers[buffer].write(range.start, &vec![value; range.len()]));
+                note(own(&mut self.buffers[buffer]).write(range.start, &vec![value; range.len()]));
             }
             Step::Copy { buffer, at, from, range } => {
                 let [to, from] = self.buffers.get_disjoint_mut([buffer, from]).unwrap();
-                note(to.copy_from(at, from, range));
+                note(own(to).copy_from(at, from, range));
             }
-            Step::Prefetch { buffer, process } => {
-                note(self.buffers[buffer].prefetch(&self.sinks[process].process));
+            Step::Prefetch { part, process } => {
+                note(
+                    self.buffers[part.buffer]
+                        .slice(part.range)
+                        .prefetch(&self.sinks[process].process),
+                );
             }
             Step::Map { buffer, range, fill } => {
                 let seen = match fill {
                     None => self.buffers[buffer].try_map(range).map(<[u64]>::to_vec),
-                    Some(value) => self.buffers[buffer].try_map_mut(range).map(|values| {
-                        values.iter_mut().map(|old| mem::replace(old, value)).collect()
-                    }),
+                    Some(value) => {
+                        own(&mut self.buffers[buffer]).try_map_mut(range).map(|values| {
+                            values.iter_mut().map(|old| mem::replace(old, value)).collect()
+                        })
+                    }
                 };
                 record.outcomes.insert(at, seen);
             }
             Step::Clear(buffer) => {
-                self.buffers[buffer].clear_poison();
-                record.outcomes.insert(at, self.buffers[buffer].try_map(..).map(<[u64]>::to_vec));
+                let mut clear = || {
+                    own(&mut self.buffers[buffer]).clear_poison();
+                    self.buffers[buffer].try_map(..).map(<[u64]>::to_vec)
+                };
+                // Each process, the pool's two included, may die between the clearing and the map.
+                record.outcomes.insert(
+                    at,
+                    (0..PROCESSES + 2).fold(clear(), |seen, _| seen.or_else(|_| clear())),
+                );
             }
         }
         Ok(())
@@ -162,20 +176,46 @@ impl World {
     fn queue(&mut self, at: usize, step: &Call, handles: &mut Handles) {
         let (orders, signal) = (step.orders, step.signals.then(UserEvent::new));
         handles.events.extend(signal.iter().map(|signal| (at + 1, signal.event())));
-        let call = match (step.reads, step.writes) {
-            (None, None) => work::plain_call(orders, signal),
-            (Some(input), None) => work::read_call(&self.buffers[input], orders, signal),
-            (None, Some(output)) => work::write_call(&mut self.buffers[output], orders, signal),
-            (Some(input), Some(output)) => {
-                let [input, output] = self.buffers.get_disjoint_mut([input, output]).unwrap();
-                work::read_and_write_call(input, output, orders, signal)
+        if step.nests {
+            let [input, output] = [&step.reads, &step.writes]
+                .map(|part| Some(self.buffers[part.as_ref()?.buffer].clone()));
+            let call = work::nested_call(&input, output, orders, signal);
+            return Self::enqueue(call, (&self.sinks, &self.pool), at, step, handles);
+        }
+        let (mut input, mut output) = (None, None);
+        for (index, buffer) in self.buffers.iter_mut().enumerate() {
+            let range = |part: &Option<Part>| {
+                part.clone().filter(|part| part.buffer == index).map(|part| part.range)
+            };
+            if let Some(range) = range(&step.reads) {
+                input = Some(buffer.slice(range));
+            } else if let Some(range) = range(&step.writes) {
+                output = Some(own(buffer).slice_mut(range));
             }
+        }
+        let output =
+            output.as_deref_mut().map(|part| if orders.overwrites { part.discard() } else { part });
+        let call = match (input.as_deref(), output) {
+            (None, None) => work::plain_call(orders, signal),
+            (Some(input), None) => work::read_call(input, orders, signal),
+            (None, Some(output)) => work::write_call(output, orders, signal),
+            (Some(input), Some(output)) => work::read_and_write_call(input, output, orders, signal),
         };
+        Self::enqueue(call, (&self.sinks, &self.pool), at, step, handles);
+    }
+
+    fn enqueue(
+        call: offload::Call<'_, '_, u64>,
+        (sinks, pool): (&[Sink], &Pool),
+        at: usize,
+        step: &Call,
+        handles: &mut Handles,
+    ) {
         let call = match step.place {
-            Where::Pool => call.on(&self.pool),
-            Where::Line { process, line } => match self.sinks[process].pipelines.get(line) {
+            Where::Pool => call.on(pool),
+            Where::Line { process, line } => match sinks[process].pipelines.get(line) {
                 Some(pipeline) => call.on(pipeline),
-                None => call.on(&self.sinks[process].process),
+                None => call.on(&sinks[process].process),
             },
         };
         let call = step.after.iter().fold(call, |call, event| call.after(&handles.events[event]));
@@ -183,6 +223,10 @@ impl World {
         handles.events.insert(at, call.event());
         handles.calls.insert(at, call);
     }
+}
+
+fn own(buffer: &mut Arc<Buffer<u64>>) -> &mut Buffer<u64> {
+    Arc::get_mut(buffer).unwrap()
 }
 
 impl Handles {

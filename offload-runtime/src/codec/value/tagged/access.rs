@@ -12,6 +12,9 @@ use super::TaggedReader;
 
 type Names = &'static [&'static str];
 
+/// What a limited reading reckons for an element, a pair or a field.
+const TYPICAL_SIZE: usize = 16;
+
 /// The elements, pairs or fields of one value.
 pub(super) struct Parts<'a, 'de> {
     reader: &'a mut TaggedReader<'de>,
@@ -85,6 +88,7 @@ impl<'a, 'de> Parts<'a, 'de> {
     /// Steps to the next element, if there is one.
     #[inline]
     fn advance(&mut self) -> Result<bool, Fault> {
+        self.economize(1)?;
         if self.reader.tags.is_at(Tag::End) {
             self.reader.insist(self.exactly.is_none_or(|count| count == self.taken))?;
             return Ok(false);
@@ -94,6 +98,17 @@ impl<'a, 'de> Parts<'a, 'de> {
         }
         self.taken += 1;
         Ok(true)
+    }
+
+    #[inline]
+    fn economize(&mut self, values: usize) -> Result<(), Fault> {
+        if !self.reader.is_limited {
+            return Ok(());
+        }
+        if self.reader.wanted.is_some() && self.taken > 0 && self.reader.depth.is_outermost() {
+            self.reader.skip_unwanted(values)?;
+        }
+        self.reader.data.spend(TYPICAL_SIZE)
     }
 
     /// Only a strict reading takes a struct as a sequence.
@@ -139,6 +154,7 @@ impl<'de> MapAccess<'de> for Parts<'_, 'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Fault> {
+        self.economize(2)?;
         if self.reader.tags.is_at(Tag::End) {
             return Ok(None);
         }

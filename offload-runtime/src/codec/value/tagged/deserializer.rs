@@ -24,6 +24,12 @@ macro_rules! leaves {
     )*};
 }
 
+impl TaggedReader<'_> {
+    fn eat_run_of_bytes(&mut self) -> bool {
+        self.data.peek_run() == Some(Tag::U8) && self.tags.eat(Tag::Run)
+    }
+}
+
 impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
     type Error = Fault;
 
@@ -43,7 +49,14 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
         deserialize_f64 => F64, visit_f64(array, f64::from_le_bytes);
         deserialize_char => Char, visit_char(char);
         deserialize_str => Str, visit_borrowed_str(str);
-        deserialize_string => Str, visit_borrowed_str(str);
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.tags.eat(Tag::Str) {
+            self.data.visit_string(visitor)
+        } else {
+            self.deserialize_str(visitor)
+        }
     }
 
     /// serde may buffer what it reads this way, and walk the buffer with larger frames and out of
@@ -51,7 +64,7 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.insist(false)?;
         let tag = self.tags.next()?;
-        if !tag.has_parts() {
+        if tag != Tag::Run && !tag.has_parts() {
             return self.visit_leaf(tag, visitor);
         }
         self.depth.enter()?;
@@ -62,8 +75,10 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.insist(false)?;
-        let tag = self.tags.next()?;
-        self.visit(tag, visitor)
+        match self.tags.next()? {
+            Tag::Run => self.data.run().and_then(|_| visitor.visit_unit()),
+            tag => self.visit(tag, visitor),
+        }
     }
 
     fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -77,12 +92,18 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
             self.data.unsigned::<u64>()?;
             return visitor.visit_borrowed_bytes(self.data.take(count)?);
         }
+        if self.eat_run_of_bytes() {
+            return visitor.visit_borrowed_bytes(self.data.bytes()?);
+        }
         let tag = self.next(Tag::Bytes)?;
         self.visit(tag, visitor)
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.deserialize_bytes(visitor)
+        match self.eat_run_of_bytes() || self.tags.eat(Tag::Bytes) {
+            true => self.data.visit_byte_buf(visitor),
+            false => self.deserialize_bytes(visitor),
+        }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -128,7 +149,9 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.next(Tag::Seq)? {
+        match self.next(if self.tags.is_at(Tag::Run) { Tag::Run } else { Tag::Seq })? {
+            Tag::Run => self.visit_run(None, visitor),
+            Tag::Bytes if self.data.is_at_run() => self.visit_run(None, visitor),
             tag @ (Tag::Seq | Tag::Tuple) => Parts::open(self, tag)?.visit_seq(visitor),
             Tag::Bytes => {
                 SeqDeserializer::new(self.data.bytes()?.iter().copied()).deserialize_any(visitor)
@@ -143,6 +166,7 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         match self.next(Tag::Tuple)? {
+            Tag::Run => self.visit_run(Some(count), visitor),
             tag @ (Tag::Seq | Tag::Tuple) => {
                 Parts::open(self, tag)?.exactly(count).visit_seq(visitor)
             }
@@ -177,6 +201,8 @@ impl<'de> Deserializer<'de> for &mut TaggedReader<'de> {
         let tag = self.next(Tag::Struct)?;
         if self.is_strict() || matches!(tag, Tag::Seq | Tag::Tuple) {
             Parts::open(self, tag)?.of_struct(fields).exactly(fields.len()).visit_seq(visitor)
+        } else if tag == Tag::Run {
+            self.visit_run(Some(fields.len()), visitor)
         } else if matches!(tag, Tag::Struct | Tag::Map | Tag::UncountedMap) {
             Parts::open(self, tag)?.of_struct(fields).visit_map(visitor)
         } else {

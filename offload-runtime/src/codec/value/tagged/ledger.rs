@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use serde::de::IgnoredAny;
 
 use super::super::Fault;
+use super::super::run::{Data, Run, bits};
 use super::super::shape::mix;
 use super::super::tags::Tag;
 use super::spelling::letters;
@@ -47,7 +48,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn of(tags: &[u8], data: &[u8]) -> Result<Self, Fault> {
+    pub(crate) fn of<'de>(tags: &'de [u8], data: Data<'de>) -> Result<Self, Fault> {
         let mut ledger = Self::default();
         ledger.value(&mut TaggedReader::new(tags, data, Manner::ByName))?;
         Ok(ledger)
@@ -65,6 +66,12 @@ impl Ledger {
 
     fn value(&mut self, reader: &mut TaggedReader<'_>) -> Result<Digest, Fault> {
         let (tag, before) = (reader.tags.next()?, reader.rest());
+        // Where a run lies is no part of its content.
+        match tag {
+            Tag::Str | Tag::Bytes => return Ok(Digest::of((tag as u8, reader.data.bytes()?))),
+            Tag::Run => return Self::run(&mut reader.data),
+            _ => {}
+        }
         if !tag.has_parts() {
             reader.visit_leaf(tag, IgnoredAny)?;
             return Ok(Digest::of((tag as u8, &before[..before.len() - reader.rest().len()])));
@@ -78,6 +85,15 @@ impl Ledger {
         };
         reader.depth.leave();
         Ok(Digest::of(tag as u8).then(content))
+    }
+
+    fn run(data: &mut Data<'_>) -> Result<Digest, Fault> {
+        let Run { tag, width, bytes } = data.run()?;
+        let numbers = data.allocated(bytes.borrow())?.chunks_exact(width);
+        let digests = numbers.map(|number| mix(tag as u64, bits(number)));
+        Ok(digests
+            .map(|it| Digest { ordered: it, unordered: it })
+            .fold(Digest::default(), Digest::beside))
     }
 
     fn elements(&mut self, tag: Tag, reader: &mut TaggedReader<'_>) -> Result<Digest, Fault> {

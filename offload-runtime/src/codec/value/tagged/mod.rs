@@ -5,6 +5,9 @@ mod deserializer;
 mod ledger;
 mod spelling;
 
+use std::collections::BTreeSet;
+use std::mem;
+
 use serde::de::{Deserialize, Error as _, Expected, IgnoredAny, Unexpected, Visitor};
 
 use self::access::{Parts, VariantAsMap};
@@ -12,8 +15,8 @@ pub(super) use self::ledger::Ledger;
 use self::spelling::Spelling;
 pub(super) use self::spelling::Written;
 use super::Fault;
-use super::bytes::Input;
 use super::depth::Depth;
+use super::run::Data;
 use super::tags::{Tag, TagReader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,25 +29,78 @@ pub(super) enum Manner {
 
 pub(super) struct TaggedReader<'de> {
     tags: TagReader<'de>,
-    data: Input<'de>,
+    data: Data<'de>,
     depth: Depth,
     manner: Manner,
     /// Kept here because user code may ignore a `Fault`.
     needs_tags: bool,
     pub(super) spelling: Spelling<'de>,
+    is_limited: bool,
+    /// For a sample: how many tags are left at each element that it may not pass over.
+    wanted: Option<BTreeSet<usize>>,
 }
 
 impl<'de> TaggedReader<'de> {
-    pub(super) fn new(tags: &'de [u8], data: &'de [u8], manner: Manner) -> Self {
-        let (tags, data) = (TagReader::new(tags), Input::new(data));
+    pub(super) fn new(tags: &'de [u8], data: Data<'de>, manner: Manner) -> Self {
         Self {
-            tags,
+            tags: TagReader::new(tags),
             data,
             depth: Depth::default(),
             manner,
             needs_tags: false,
             spelling: Spelling::default(),
+            is_limited: false,
+            wanted: None,
         }
+    }
+
+    /// Makes it stop, with a fault, before it has built more than about so many bytes.
+    pub(super) fn limit(&mut self, bytes: usize) {
+        self.data.allow(Some(bytes));
+        self.is_limited = true;
+    }
+
+    pub(super) fn has_run_out(&self) -> bool {
+        self.data.has_run_out()
+    }
+
+    /// Makes it leave out the later elements of the outermost collection, unless their tags start at one of the
+    /// `wanted` positions.
+    pub(super) fn sample(&mut self, wanted: &[usize]) {
+        self.wanted =
+            Some(wanted.iter().map(|position| self.tags.remaining() - position).collect());
+    }
+
+    /// Steps to the next element that is wanted. Each is made of so many `values`.
+    #[cold]
+    fn skip_unwanted(&mut self, values: usize) -> Result<(), Fault> {
+        let is_unwanted = |this: &Self| {
+            let wanted = this.wanted.as_ref();
+            !this.tags.is_at(Tag::End)
+                && wanted.is_some_and(|it| !it.contains(&this.tags.remaining()))
+        };
+        let (manner, mut outcome) = (mem::replace(&mut self.manner, Manner::ByName), Ok(()));
+        let allowance = self.data.allow(Some(usize::MAX));
+        self.is_limited = false;
+        while outcome.is_ok() && is_unwanted(self) {
+            outcome = (0..values).try_for_each(|_| IgnoredAny::deserialize(&mut *self).map(drop));
+        }
+        self.data.allow(allowance);
+        (self.manner, self.is_limited) = (manner, true);
+        outcome
+    }
+
+    /// Gives the visitor the run that is next, which must have `count` numbers if that is given.
+    fn visit_run<V: Visitor<'de>>(
+        &mut self,
+        count: Option<usize>,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        let run = self.data.run()?;
+        if count.is_some_and(|count| count != run.count()) {
+            return Err(Fault::invalid_length(run.count(), &visitor));
+        }
+        self.data.visit_run(run, visitor)
     }
 
     pub(super) fn rest(&self) -> &'de [u8] {
@@ -65,7 +121,7 @@ impl<'de> TaggedReader<'de> {
         if outcome.is_ok() && self.tags.remaining() > 0 {
             outcome = Err(Fault::left_over());
         }
-        self.depth.conclude(outcome, "deserialized")
+        self.data.conclude(self.depth.conclude(outcome, "deserialized"))
     }
 
     /// Reads one value, and passes over it if `read` does not look at it.
@@ -147,6 +203,7 @@ impl<'de> TaggedReader<'de> {
                 self.data.byte()?;
                 self.nested(|reader| visitor.visit_some(reader))
             }
+            Tag::Run => self.visit_run(None, visitor),
             Tag::Seq | Tag::Tuple => Parts::open(self, tag)?.visit_seq(visitor),
             Tag::Map | Tag::UncountedMap | Tag::Struct => {
                 Parts::open(self, tag)?.visit_map(visitor)

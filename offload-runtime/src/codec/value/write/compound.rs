@@ -7,12 +7,15 @@ use serde::ser::{
 };
 
 use super::super::Fault;
+use super::super::run::SHORTEST_RUN;
 use super::super::shape::{Shape, Site};
 use super::super::tags::Tag;
+use super::numbers::{Number, Numbers};
+use super::runs::Progress;
 use super::{ENUM, Notes, Place, Writer};
 
 /// A sequence or a map. Each element's shape is proven apart.
-pub(super) struct Collection<'a, 'out, N> {
+pub(super) struct Collection<'a, 'out, N: Notes> {
     writer: &'a mut Writer<'out, N>,
     site: Site,
     /// The shapes of the last element or key, and of the last value. A repeat needs no check.
@@ -20,6 +23,10 @@ pub(super) struct Collection<'a, 'out, N> {
     promised: Option<usize>,
     count: usize,
     start: usize,
+    /// That of the element, or of the pair's key.
+    mark: N::Mark,
+    /// Whether it is long enough, and all its elements so far are one kind of number.
+    may_be_run: bool,
 }
 
 impl<'a, 'out, N: Notes> Collection<'a, 'out, N> {
@@ -35,22 +42,44 @@ impl<'a, 'out, N: Notes> Collection<'a, 'out, N> {
             writer.out.varint(length as u64);
         }
         let (last, start) = ([Shape::of(Tag::End); 2], writer.out.position());
-        Ok(Self { writer, site, last, promised, count: 0, start })
+        let may_be_run = tag == Tag::Seq && promised >= Some(SHORTEST_RUN / size_of::<u64>());
+        Ok(Self {
+            writer,
+            site,
+            last,
+            promised,
+            count: 0,
+            start,
+            mark: Default::default(),
+            may_be_run,
+        })
     }
 
     #[inline]
     fn part<T: Serialize + ?Sized>(&mut self, side: usize, value: &T) -> Result<(), Fault> {
         let site = self.site.numbered(side);
+        if side == 0 {
+            self.mark = self.writer.notes.mark();
+        }
         let shape = self.writer.child(site, value)?;
         if shape != self.last[side] {
             self.last[side] = shape;
             self.writer.check(site, shape);
         }
+        self.writer.notes.element(self.mark);
         Ok(())
     }
 
+    #[inline]
+    fn progress(&self) -> Progress {
+        Progress { site: self.site, promised: self.promised.unwrap_or(0), count: self.count }
+    }
+
     /// Writes all the elements at once, given their data.
-    pub(super) fn fill(mut self, tag: Tag, count: usize, data: &[u8]) -> Result<Shape, Fault> {
+    pub(super) fn fill(
+        mut self,
+        Numbers { tag, count, data }: Numbers<'_>,
+    ) -> Result<Shape, Fault> {
         self.writer.out.raw(data);
         self.writer.notes.repeat(tag, count);
         if count > 0 {
@@ -80,12 +109,22 @@ impl<N: Notes> SerializeSeq for Collection<'_, '_, N> {
 
     #[inline]
     fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
+        if self.may_be_run {
+            let number = Number::of(value);
+            if !number.is_some_and(|number| self.writer.gather_in_batch(number, self.count)) {
+                self.may_be_run = self.writer.gather(number, self.progress());
+            }
+        }
         self.count += 1;
-        self.part(0, value)
+        if self.may_be_run { Ok(()) } else { self.part(0, value) }
     }
 
     #[inline]
     fn end(self) -> Result<Shape, Fault> {
+        if self.may_be_run && self.writer.finish_gathering(self.progress()) {
+            self.writer.depth.leave();
+            return Ok(Shape::of(Tag::Seq));
+        }
         self.finish(Tag::Seq)
     }
 }

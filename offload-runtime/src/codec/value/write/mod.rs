@@ -1,114 +1,46 @@
 //! The `Serializer`. It writes postcard's format, and checks each shape against the proofs.
 
 mod compound;
+mod notes;
 mod numbers;
+mod runs;
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
 use self::compound::{Collection, Record};
+pub(super) use self::notes::{Doubt, Notes, Transcript};
 use self::numbers::Numbers;
+use self::runs::Gathering;
 use super::Fault;
 use super::bytes::{Output, wide_zigzag, zigzag};
 use super::depth::Depth;
 use super::proofs::Receiver;
+use super::run::{RunWriter, SHORTEST_RUN};
 use super::shape::{Shape, Site};
-use super::tags::{Tag, TagWriter};
-
-/// How many new shapes of one value are worth remembering.
-const MAX_NEW_SHAPES: usize = 2048;
-
-/// What a writer keeps beside the data.
-pub(super) trait Notes {
-    fn tag(&mut self, tag: Tag);
-    fn repeat(&mut self, tag: Tag, count: usize);
-    fn name(&mut self, name: &'static str);
-    fn unproven(&mut self, claim: u64);
-    /// The value cannot be read without tags, whatever its `Deserialize` does.
-    fn irregular(&mut self);
-}
-
-/// Notes only whether the data alone might be misread.
-#[derive(Default)]
-pub(super) struct Doubt {
-    pub(super) raised: bool,
-}
-
-impl Notes for Doubt {
-    #[inline]
-    fn tag(&mut self, _: Tag) {}
-
-    #[inline]
-    fn repeat(&mut self, _: Tag, _: usize) {}
-
-    #[inline]
-    fn name(&mut self, _: &'static str) {}
-
-    #[inline]
-    fn unproven(&mut self, _: u64) {
-        self.raised = true;
-    }
-
-    #[inline]
-    fn irregular(&mut self) {
-        self.raised = true;
-    }
-}
-
-/// Notes all that a rehearsal, or reading by name, needs.
-pub(super) struct Transcript {
-    pub(super) tags: TagWriter,
-    pub(super) unproven: BTreeSet<u64>,
-    pub(super) irregular: bool,
-}
-
-impl Transcript {
-    pub(super) fn new(for_rehearsal: bool) -> Self {
-        Self { tags: TagWriter::new(), unproven: BTreeSet::new(), irregular: !for_rehearsal }
-    }
-}
-
-impl Notes for Transcript {
-    #[inline]
-    fn tag(&mut self, tag: Tag) {
-        self.tags.tag(tag);
-    }
-
-    fn repeat(&mut self, tag: Tag, count: usize) {
-        self.tags.repeat(tag, count);
-    }
-
-    #[inline]
-    fn name(&mut self, name: &'static str) {
-        self.tags.name(name);
-    }
-
-    fn unproven(&mut self, claim: u64) {
-        if !self.irregular && self.unproven.insert(claim) {
-            self.irregular = self.unproven.len() > MAX_NEW_SHAPES;
-        }
-    }
-
-    #[inline]
-    fn irregular(&mut self) {
-        self.irregular = true;
-    }
-}
+use super::tags::Tag;
 
 pub(super) struct Writer<'out, N> {
     pub(super) out: Output<'out>,
     pub(super) depth: Depth,
     pub(super) notes: N,
+    pub(super) runs: RunWriter,
+    gathering: Gathering,
     receiver: Receiver,
 }
 
 impl<'out, N: Notes> Writer<'out, N> {
     #[inline]
-    pub(super) fn new(out: &'out mut Vec<u8>, receiver: Receiver, notes: N) -> Self {
-        Self { out: Output::new(out), depth: Depth::default(), notes, receiver }
+    pub(super) fn new(
+        out: &'out mut Vec<u8>,
+        runs: RunWriter,
+        receiver: Receiver,
+        notes: N,
+    ) -> Self {
+        let (out, depth) = (Output::new(out), Depth::default());
+        Self { out, depth, notes, runs, gathering: Gathering::NONE, receiver }
     }
 
     pub(super) fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
@@ -146,6 +78,18 @@ impl<'out, N: Notes> Writer<'out, N> {
         if !self.receiver.is_proven(claim) {
             self.notes.unproven(claim);
         }
+    }
+
+    /// Writes a string or bytes.
+    #[inline]
+    fn bytes(&mut self, tag: Tag, bytes: &[u8]) -> Result<Shape, Fault> {
+        self.notes.tag(tag);
+        if bytes.len() < SHORTEST_RUN {
+            self.out.bytes(bytes)
+        } else {
+            self.long_bytes(bytes)
+        }
+        Ok(Shape::of(tag))
     }
 
     /// Starts a variant, and returns its shape so far.
@@ -210,8 +154,16 @@ impl<'a, 'out, N: Notes> Serializer for Place<'a, 'out, N> {
         serialize_f32(value: f32) => F32, array(value.to_le_bytes());
         serialize_f64(value: f64) => F64, array(value.to_le_bytes());
         serialize_char(value: char) => Char, bytes(value.encode_utf8(&mut [0; 4]).as_bytes());
-        serialize_str(value: &str) => Str, bytes(value.as_bytes());
-        serialize_bytes(value: &[u8]) => Bytes, bytes(value);
+    }
+
+    #[inline]
+    fn serialize_str(self, value: &str) -> Result<Shape, Fault> {
+        self.writer.bytes(Tag::Str, value.as_bytes())
+    }
+
+    #[inline]
+    fn serialize_bytes(self, value: &[u8]) -> Result<Shape, Fault> {
+        self.writer.bytes(Tag::Bytes, value)
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<Shape, Fault> {
@@ -288,8 +240,15 @@ impl<'a, 'out, N: Notes> Serializer for Place<'a, 'out, N> {
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, elements: I) -> Result<Shape, Fault> {
-        if let Some(numbers) = Numbers::of(&elements) {
-            return numbers.write(self);
+        match Numbers::of(&elements) {
+            Some(numbers) if numbers.data.len() >= SHORTEST_RUN => {
+                self.writer.run(numbers);
+                return Ok(Shape::of(Tag::Seq));
+            }
+            Some(numbers) if numbers.is_postcard() => {
+                return Collection::begin(self, Tag::Seq, Some(numbers.count))?.fill(numbers);
+            }
+            _ => {}
         }
         let elements = elements.into_iter();
         let (least, most) = elements.size_hint();

@@ -1,39 +1,39 @@
 //! Buffers: arrays that stay where they are used.
 
+mod crossing;
+mod memory;
+mod part;
+
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
-use std::thread::ThreadId;
-use std::{fmt, process};
 
 use bytemuck::Pod;
-use offload_sink::function::Incoming;
 use offload_sink::process::{Role, role};
-use offload_sink::wire::object::Access;
 
+use self::memory::Memory;
+pub use self::part::{BufferSlice, BufferSliceMut};
 use super::event::Event;
 use super::process::Process;
-use crate::codec::number::Number;
-use crate::codec::{Arguments, Handle, WriteHandle, put_object, take_object};
 use crate::element::Element;
-use crate::error::report;
-use crate::schedule::buffer::Store;
+use crate::schedule::buffer::Owner;
 use crate::schedule::name::Name;
 use crate::schedule::{check_may_call, event};
-use crate::sync::thread_id;
 use crate::{Error, ErrorKind, Result};
 
 /// Every link gives a buffer whole pages, and no page is smaller.
 const BUFFER_ALIGN: usize = 4096;
 
 /// An array that functions take as `&Buffer<T>` or `&mut Buffer<T>`, and that moves only when it is
-/// stale where it is needed. On the `local` engine it is shared memory, and never moves.
+/// stale where it is needed. On the `local` engine it is shared memory, and never moves. It may also lie
+/// inside a serde parameter, and then has that parameter's access.
 ///
 /// Calls that share a buffer are ordered by their access, across pipelines and processes: readers run
 /// together, and a writer alone. A writer that fails or is cancelled *poisons* it, as does the death
 /// of the sink with its only current copy. Calls and maps then fail with
-/// [`Cancelled`](ErrorKind::Cancelled), until [`clear_poison`](Self::clear_poison).
+/// [`Cancelled`](ErrorKind::Cancelled), until [`clear_poison`](Self::clear_poison). Order, staleness and poison
+/// all go by range, so [parts](Self::slice_mut) that do not overlap are independent.
 ///
 /// ```
 /// use offload::{Buffer, offload};
@@ -50,31 +50,13 @@ const BUFFER_ALIGN: usize = 4096;
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub struct Buffer<T: Pod> {
-    memory: Memory,
+    pub(super) memory: Memory,
     len: usize,
     element: PhantomData<fn() -> T>,
 }
 
-enum Memory {
-    InSource(Arc<Store>),
-    /// In a sink, for the length of a call.
-    Lent(*mut [u8], Parameter),
-}
-
-/// Which parameter of which running call a buffer was lent as.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Parameter {
-    thread: ThreadId,
-    index: usize,
-}
-
-// SAFETY: lent bytes are reached only as `&self` or `&mut self` allows, as for a slice.
-unsafe impl Send for Memory {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Memory {}
-
 impl<T: Pod> Buffer<T> {
-    /// A buffer of `len` zeros.
+    /// A buffer of `len` zeros. A range takes memory in a process only once it is used there.
     ///
     /// # Errors
     /// [`Limit`](ErrorKind::Limit) if there is not that much memory, or `T` is aligned to more than
@@ -91,8 +73,7 @@ impl<T: Pod> Buffer<T> {
             );
             Error::new(ErrorKind::Limit, text)
         })?;
-        let store = Store::zeroed(layout.size(), Element::of::<T>())?;
-        Ok(Self { memory: Memory::InSource(store), len, element: PhantomData })
+        Ok(Self::new(Memory::whole(Owner::zeroed(layout.size(), Element::of::<T>())?), len))
     }
 
     /// A buffer that holds a copy of `data`.
@@ -143,10 +124,13 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     /// [`Cancelled`](ErrorKind::Cancelled) if the buffer is poisoned. [`Misuse`](ErrorKind::Misuse)
-    /// for a range outside it, or for a wait inside a reverse call.
+    /// for a range outside it, or for a wait inside a reverse call. [`Limit`](ErrorKind::Limit) if there is no
+    /// memory for the range.
     pub fn try_map(&self, range: impl RangeBounds<usize>) -> Result<&[T]> {
-        // SAFETY: no writer is queued, and queueing one needs `&mut self`.
-        self.elements(range, false).map(|elements| unsafe { &*elements })
+        let range = self.check(range)?;
+        let start = self.memory.map(Self::in_bytes(range.clone()))?;
+        // SAFETY: the elements are valid and aligned, and nothing writes them while `self` is borrowed.
+        Ok(unsafe { &*Self::elements(start, range.len()) })
     }
 
     /// Like [`map_mut`](Self::map_mut), for a range. Only that range becomes stale elsewhere.
@@ -154,9 +138,10 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// As for [`try_map`](Self::try_map).
     pub fn try_map_mut(&mut self, range: impl RangeBounds<usize>) -> Result<&mut [T]> {
-        // SAFETY: nothing is queued, and queueing needs a borrow. A sink has `&mut self` only for a
-        // buffer that was lent to be written.
-        self.elements(range, true).map(|elements| unsafe { &mut *elements })
+        let range = self.check(range)?;
+        let start = self.memory.map_mut(Self::in_bytes(range.clone()))?;
+        // SAFETY: the elements are valid and aligned, and nothing else uses them while `self` is borrowed.
+        Ok(unsafe { &mut *Self::elements(start, range.len()) })
     }
 
     /// Queues a write of `data` from element `at`, behind the calls that use the buffer. In a sink, it
@@ -166,14 +151,13 @@ impl<T: Pod> Buffer<T> {
     pub fn write(&mut self, at: usize, data: &[T]) -> Event {
         operation(Name::BUFFER_WRITE, || {
             let range = self.check(at..at.saturating_add(data.len()))?;
-            let Ok(store) = self.store() else {
-                return self
-                    .try_map_mut(range)
-                    .map(|elements| elements.copy_from_slice(data))
-                    .map(|()| None);
-            };
-            // SAFETY: `&mut self` shows that no mapping is in use.
-            unsafe { store.write(Self::in_bytes(range).start, bytemuck::cast_slice(data)) }
+            if self.memory.is_lent() {
+                self.try_map_mut(range)?.copy_from_slice(data);
+                return Ok(None);
+            }
+            let region = self.memory.region_mut()?;
+            // SAFETY: `region_mut` shows that no mapping is in use.
+            unsafe { region.write(Self::in_bytes(range).start, bytemuck::cast_slice(data)) }
         })
     }
 
@@ -185,20 +169,32 @@ impl<T: Pod> Buffer<T> {
         operation(Name::BUFFER_COPY, || {
             let range = from.check(range)?;
             let to = self.check(at..at.saturating_add(range.len()))?;
-            let (Ok(store), Ok(source)) = (self.store(), from.store()) else {
+            if self.memory.is_lent() {
                 self.try_map_mut(to)?.copy_from_slice(from.try_map(range)?);
                 return Ok(None);
-            };
-            // SAFETY: `&mut self` shows that no mapping of this buffer is in use.
+            }
+            let (region, source) = (self.memory.region_mut()?, from.memory.region()?);
+            // SAFETY: `region_mut` shows that no mapping of this buffer is in use.
             Ok(Some(unsafe {
-                store.copy_from(Self::in_bytes(to).start, source, Self::in_bytes(range))
+                region.copy_from(Self::in_bytes(to).start, &source, Self::in_bytes(range))
             }))
         })
     }
 
     /// Queues the transfer of whatever is stale in `to`, which overlaps with the calls that run there.
     pub fn prefetch(&self, to: &Process) -> Event {
-        operation(Name::BUFFER_PREFETCH, || Ok(Some(self.store()?.prefetch(to.0.clone()))))
+        operation(Name::BUFFER_PREFETCH, || Ok(Some(self.memory.region()?.prefetch(to.0.clone()))))
+    }
+
+    /// Says that the contents no longer matter, so that they need not move to the next call. This is queued
+    /// behind the calls that use the buffer. It then holds zeros or its own earlier values, and keeps any poison.
+    pub fn discard(&mut self) -> &mut Self {
+        // Where it fails, it does nothing, and the next use gets the same error.
+        if let Ok(region) = self.memory.region_mut() {
+            // SAFETY: `region_mut` shows that no mapping is in use.
+            unsafe { region.discard() };
+        }
+        self
     }
 
     /// Waits for the queued calls, and makes a poisoned buffer usable again.
@@ -209,17 +205,14 @@ impl<T: Pod> Buffer<T> {
     /// If it would have to wait inside a reverse call.
     #[track_caller]
     pub fn clear_poison(&mut self) {
-        if let Ok(Err(error)) = self.store().map(|store| store.clear_poison()) {
+        if let Ok(Err(error)) = self.memory.region().map(|region| region.clear_poison()) {
             panic!("{error}");
         }
     }
 
-    pub(super) fn store(&self) -> Result<&Arc<Store>> {
-        match &self.memory {
-            Memory::InSource(store) if role() == Role::Source => Ok(store),
-            Memory::InSource(store) => check_may_call("using a buffer").map(|()| store),
-            Memory::Lent(..) => Err(super::stays_in_the_sink()),
-        }
+    #[inline]
+    fn new(memory: Memory, len: usize) -> Self {
+        Self { memory, len, element: PhantomData }
     }
 
     fn check(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
@@ -246,16 +239,13 @@ impl<T: Pod> Buffer<T> {
         range.start * size_of::<T>()..range.end * size_of::<T>()
     }
 
-    /// A valid, aligned pointer to a range of the elements, which is current.
-    fn elements(&self, range: impl RangeBounds<usize>, writes: bool) -> Result<*mut [T]> {
-        let range = self.check(range)?;
-        let bytes = Self::in_bytes(range.clone());
-        let start = match &self.memory {
-            Memory::InSource(store) => store.map(bytes.clone(), writes)?.cast::<u8>(),
-            Memory::Lent(all, _) => all.cast::<u8>().wrapping_add(bytes.start),
-        };
-        let start = if bytes.is_empty() { NonNull::dangling().as_ptr() } else { start.cast() };
-        Ok(ptr::slice_from_raw_parts_mut(start, range.len()))
+    /// `len` elements from `start`, which may be anywhere if they have no bytes.
+    fn elements(start: *mut u8, len: usize) -> *mut [T] {
+        let is_empty = len == 0 || size_of::<T>() == 0;
+        ptr::slice_from_raw_parts_mut(
+            if is_empty { NonNull::dangling().as_ptr() } else { start.cast() },
+            len,
+        )
     }
 }
 
@@ -274,47 +264,3 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
         f.debug_struct("Buffer").field("len", &self.len).finish_non_exhaustive()
     }
 }
-
-impl<T: Pod> Handle for Buffer<T> {
-    type Receipt = Parameter;
-
-    #[inline]
-    fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
-        put_object(self.store()?.clone(), access, arguments);
-        self.len.put(&mut arguments.message.misc);
-        Ok(())
-    }
-
-    #[inline(always)]
-    unsafe fn receive(access: Access, request: &mut Incoming<'_>) -> Result<(Self, Parameter)> {
-        let (index, _) = take_object(access, request)?;
-        let len = usize::take(&mut request.misc)?;
-        let bytes = offload_sink::function::Object::take_memory(request.objects, index);
-        let fits = |bytes: &*mut [u8]| {
-            Some(bytes.len()) == len.checked_mul(size_of::<T>())
-                && (bytes.is_empty() || bytes.cast::<T>().is_aligned())
-        };
-        let unlike =
-            || Error::new(ErrorKind::Encoding, "a buffer's elements have another size in the sink");
-        let parameter = Parameter { thread: thread_id(), index };
-        let memory = Memory::Lent(bytes.filter(fits).ok_or_else(unlike)?, parameter);
-        Ok((Self { memory, len, element: PhantomData }, parameter))
-    }
-
-    #[inline(always)]
-    fn give_back(self, parameter: Parameter) -> Result<()> {
-        match self.memory {
-            Memory::Lent(_, own) if own == parameter => Ok(()),
-            Memory::Lent(_, own) if own.thread == parameter.thread => Err(Error::misuse(
-                "it swapped two `Buffer`s; swap them in the caller, or swap their contents",
-            )),
-            // The lent one is elsewhere, and could outlive its memory.
-            _ => {
-                report(format_args!("a `Buffer` was moved out of the call that it was lent to"));
-                process::abort()
-            }
-        }
-    }
-}
-
-impl<T: Pod> WriteHandle for Buffer<T> {}

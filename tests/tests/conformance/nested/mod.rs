@@ -1,0 +1,4 @@
+//! Handles inside serde values.
+
+mod buffers;
+mod others;
