@@ -89,5 +89,7 @@ impl Drop for Spooled {
         if *self.must_give_back.get_mut() && role() != Role::Forked {
             self.block.give_back();
         }
+        // The arena orders the block's reuse with a fence. This repeats that where ThreadSanitizer sees it.
+        drop(lock());
     }
 }
