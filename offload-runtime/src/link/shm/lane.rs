@@ -97,8 +97,7 @@ impl ShmLane {
     #[inline(never)]
     fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
         let Request { misc, parts, returning, objects, .. } = request;
-        let mut write =
-            || packet::write(&mut self.requests, misc, (parts, true), returning, objects);
+        let mut write = || packet::write(&mut self.requests, misc, parts, returning, objects);
         let written = write()
             .or_else(|_| {
                 self.replies.clear();

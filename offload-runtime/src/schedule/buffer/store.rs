@@ -104,7 +104,9 @@ impl Store {
             waiting.sleepers -= 1;
             claims = Some(waiting);
         }
-        self.is_mapped.fetch_or(!writes, Relaxed);
+        if !writes {
+            self.is_mapped.store(true, Relaxed);
+        }
         drop(claims);
         Ok(())
     }

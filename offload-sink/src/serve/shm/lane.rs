@@ -163,7 +163,7 @@ fn write_packet(
 ) -> io::Result<Written> {
     let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
     let mut write = |reply: &Message<'_>| {
-        packet::write(&mut replies, &reply.misc, (&reply.parts, true), &[], &reply.objects)
+        packet::write(&mut replies, &reply.misc, &reply.parts, &[], &reply.objects)
     };
     write(reply).or_else(|error| {
         *status = fail(reply, &Failure::new(Status::Limit, format!("for the result, {error}")));
