@@ -25,11 +25,15 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
+#include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 using Bytes = std::vector<char>;
@@ -142,14 +146,37 @@ struct coibuffer {
   uint64_t len;
 };
 
+// As in Intel's emulator, its thread starts with it, so a run function needs no memory for one.
 struct coipipeline {
   std::atomic<int> socket;
   std::atomic<int> queued{0};
+  std::mutex lock;
+  std::condition_variable changed;
+  std::function<void()> next;
+
+  void run(std::function<void()> function) {
+    std::lock_guard held(lock);
+    next = std::move(function);
+    changed.notify_one();
+  }
+
+  void serve() {
+    for (;;) {
+      std::unique_lock held(lock);
+      changed.wait(held, [&] { return next || socket < 0; });
+      auto function = std::exchange(next, nullptr);
+      held.unlock();
+      if (!function) return;
+      function();
+    }
+  }
 
   // Waits for the run functions that are queued.
   void destroy() {
     while (queued) usleep(1000);
+    std::lock_guard held(lock);
     close(socket.exchange(-1));
+    changed.notify_one();
   }
 };
 
@@ -267,12 +294,20 @@ COIRESULT COIPipelineCreate(COIPROCESS process, COI_CPU_MASK, uint32_t stack, CO
   REFUSE_IF(process->destroyed, COI_INVALID_HANDLE);
   int ends[2];
   REFUSE_IF(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), COI_RESOURCE_EXHAUSTED);
+  auto pipeline = new coipipeline{ends[0]};
+  try {
+    std::thread(&coipipeline::serve, pipeline).detach();
+  } catch (const std::system_error &) {
+    close(ends[0]), close(ends[1]);
+    delete pipeline;
+    return COI_RESOURCE_EXHAUSTED;
+  }
   Opening opening{stack};
   *CMSG_FIRSTHDR(&opening.header) = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
   opening.socket() = ends[1];
   bool sent = sendmsg(process->control, &opening.header, MSG_NOSIGNAL) > 0;
   close(ends[1]);
-  process->pipelines.push_back(*created = new coipipeline{ends[0]});
+  process->pipelines.push_back(*created = pipeline);
   return sent ? COI_SUCCESS : COI_PROCESS_DIED;
 }
 
@@ -300,7 +335,7 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
   event_results[number] = fails ? COI_OUT_OF_MEMORY : COI_TIME_OUT_REACHED;
   // Intel's library drops what depends on a failed transfer. Only COIEventWait then tells.
   if (fails) return pipeline->queued--, COI_SUCCESS;
-  std::thread([=] {
+  pipeline->run([=] {
     int socket = pipeline->socket;
     Run run{count, misc_len, area_len};
     bool sent = put(socket, &run, sizeof run) && put(socket, misc, misc_len);
@@ -326,7 +361,7 @@ COIRESULT COIPipelineRunFunction(COIPIPELINE pipeline, COIFUNCTION, uint32_t cou
     lock.unlock();
     completion->callback({}, completion->result, completion->data);
     delete completion;
-  }).detach();
+  });
   return COI_SUCCESS;
 }
 
