@@ -21,6 +21,9 @@ const DEFAULT_STACK: usize = 8 << 20;
 /// The memory that must be left beside a new stack, or the thread's first allocation would abort.
 const HEADROOM: u64 = 1 << 20;
 
+/// The text of the reply to a call that was withdrawn, and of no other.
+pub const WITHDRAWN: &str = "it was cancelled";
+
 /// How to make the thread behind a lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ThreadSpec {
@@ -69,8 +72,16 @@ impl Progress {
         self.change(|withdrawn| call >= self.next.load(SeqCst) && withdrawn.insert(call))
     }
 
+    fn withdraw_all(&self, calls: Range<u64>) -> u64 {
+        self.change(|withdrawn| {
+            let first = calls.start.max(self.next.load(SeqCst));
+            withdrawn.extend(first..calls.end);
+            first
+        })
+    }
+
     #[cold]
-    fn change(&self, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) -> bool {
+    fn change<T>(&self, change: impl FnOnce(&mut BTreeSet<u64>) -> T) -> T {
         let mut withdrawn = lock(&self.withdrawn);
         self.any_withdrawn.store(true, SeqCst);
         let changed = change(&mut withdrawn);
@@ -155,8 +166,11 @@ impl Runner {
         CURRENT_CALL.set(self.calls);
         self.calls += 1;
         reply.clear();
-        if cancellable && !self.progress.start(self.calls - 1) {
-            return Err(fail(reply, &Failure::new(Status::Cancelled, "it was cancelled")));
+        if cancellable {
+            if !self.progress.start(self.calls - 1) {
+                return Err(fail(reply, &Failure::new(Status::Cancelled, WITHDRAWN)));
+            }
+            self.seat.start(self.calls - 1);
         }
         match (&self.refusal, registry::functions().get(function as usize)) {
             (None, Some(function)) => Ok(function.run),
@@ -234,6 +248,11 @@ pub fn read_times(misc: &[u8]) -> Option<(usize, Range<u64>)> {
 /// Keeps a cancellable call of an open lane from starting. Returns false if it has started.
 pub fn withdraw(lane: u32, call: u64) -> bool {
     progress_of(lane).withdraw(call)
+}
+
+/// Likewise for those of `calls` that have not started. Returns the number of the first of them.
+pub fn withdraw_all(lane: u32, calls: Range<u64>) -> u64 {
+    progress_of(lane).withdraw_all(calls)
 }
 
 /// Starts a pipeline thread, which runs `serve`.

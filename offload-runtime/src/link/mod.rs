@@ -76,6 +76,12 @@ pub(crate) trait Link: Send + Sync {
     fn suspects(&self) -> Vec<u32> {
         Vec::new()
     }
+
+    /// Whether a cancellable call with this number may have started in the sink, which is dead, although
+    /// an earlier call of its lane got no reply. Only a link that can lose replies says so.
+    fn may_have_started(&self, _call: u64) -> bool {
+        false
+    }
 }
 
 /// A buffer, as a transfer names it.

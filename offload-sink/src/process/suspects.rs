@@ -20,9 +20,10 @@ pub fn indices(suspects: Suspects) -> Vec<u32> {
     suspects.into_iter().filter_map(|suspect| suspect.checked_sub(1)).collect()
 }
 
-/// A function's index plus one, or zero, on a cache line of its own.
+/// A function's index plus one, or zero, and its pipeline's part in [`Board::started`], on a cache line of
+/// their own.
 #[repr(C, align(64))]
-struct Entry(AtomicU32);
+struct Entry(AtomicU32, AtomicU64);
 
 /// All zeros is a valid one.
 #[repr(C)]
@@ -45,6 +46,11 @@ impl Board {
         all.dedup();
         let all = load(&self.culprit).map_or(all, |culprit| vec![culprit]);
         std::array::from_fn(|index| all.get(index).copied().unwrap_or(0))
+    }
+
+    /// In no lane has a cancellable call with this number, or a higher one, started.
+    pub fn started(&self) -> u64 {
+        self.running.iter().fold(0, |most, entry| entry.1.load(Relaxed).max(most))
     }
 }
 
@@ -79,7 +85,7 @@ pub(crate) struct Seat {
 
 impl Seat {
     pub(crate) fn take() -> Self {
-        static NOWHERE: Entry = Entry(AtomicU32::new(0));
+        static NOWHERE: Entry = Entry(AtomicU32::new(0), AtomicU64::new(0));
         let lowest_free = |taken: u64| (taken != u64::MAX >> 1).then(|| taken | (taken + 1));
         match (BOARD.get(), TAKEN.fetch_update(Relaxed, Relaxed, lowest_free)) {
             (Some((board, _)), Ok(taken)) => {
@@ -88,6 +94,12 @@ impl Seat {
             }
             _ => Self { entry: &NOWHERE, bit: 0 },
         }
+    }
+
+    /// Shows that the cancellable call with this number starts.
+    #[inline(always)]
+    pub(crate) fn start(&self, call: u64) {
+        self.entry.1.store(call + 1, Relaxed);
     }
 
     /// Shows `function` as running while `call` does.

@@ -12,7 +12,7 @@ use offload_sink::process::descriptors;
 pub(crate) use list::{from_env, parse_list};
 
 use super::{Connection, Launch};
-use crate::Result;
+use crate::{Error, Result};
 
 /// One item of an engine list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,11 @@ impl Kind {
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
         };
         outcome.map_err(|error| oversize::explain(error, launch))
+    }
+
+    /// Whether a launch failed as its login was refused. More tries could get the user locked out.
+    pub(crate) fn refused_login(&self, error: &Error) -> bool {
+        matches!(self, Self::Remote(transport) if remote::refused_login(transport, error))
     }
 }
 

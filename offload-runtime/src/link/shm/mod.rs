@@ -138,6 +138,10 @@ impl Link for ShmLink {
     fn suspects(&self) -> Vec<u32> {
         suspects::indices(control::board(&self.doorbell).suspects())
     }
+
+    fn may_have_started(&self, call: u64) -> bool {
+        call < control::board(&self.doorbell).started()
+    }
 }
 
 /// What the source's end of the channel knows of the sink.

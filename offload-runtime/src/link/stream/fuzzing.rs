@@ -33,7 +33,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     let mut inbox = Inbox::default();
     // A fuzzer takes even untouched address space for a huge allocation.
     inbox.allocator = Arc::new(Allocator::new(Some(1 << 20)));
-    let (output, killed, read_error, suspects, life) = Default::default();
+    let (output, killed, read_error, ending, life) = Default::default();
     let (place, outbox) = (String::new(), Outbox::new(to_sink.into(), &wires));
     let link = Shared {
         place,
@@ -43,7 +43,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
         output,
         killed,
         read_error,
-        suspects,
+        ending,
         life,
     };
     let link = Arc::new(link);

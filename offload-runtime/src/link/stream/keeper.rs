@@ -63,7 +63,7 @@ impl Keeper {
 
         let death = self.explain(was_killed, transport_status);
         let Self { link, wires, mut transport, .. } = self;
-        transport.trailer.iter().for_each(|trailer| _ = link.suspects.set(trailer.ending.suspects));
+        transport.trailer.iter().for_each(|trailer| _ = link.ending.set(trailer.ending));
         let mut last_output = transport.trailer.take().map_or(Vec::new(), |trailer| trailer.output);
         drop((wires, transport));
         last_output.retain(|&(_, number, _)| !link.output.has_seen(number));

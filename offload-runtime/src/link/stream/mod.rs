@@ -24,11 +24,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
-use offload_sink::process::suspects::{self, Suspects};
+use offload_sink::process::suspects;
 use offload_sink::process::{Role, descriptors, role};
 use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::handshake::Hello;
-use offload_sink::wire::stream::{Frame, Inlet, Intake, Stop};
+use offload_sink::wire::stream::{Ending, Frame, Inlet, Intake, Stop};
 
 use self::inbox::Inbox;
 use self::keeper::Keeper;
@@ -73,7 +73,7 @@ pub(crate) fn connect(
         output: Output::default(),
         killed: AtomicBool::new(false),
         read_error: OnceLock::new(),
-        suspects: OnceLock::new(),
+        ending: OnceLock::new(),
         life: Arc::default(),
     });
     shared.output.probe().for_each(|refusal| shared.tell(refusal));
@@ -93,7 +93,7 @@ struct Shared {
     /// Why the stream could not be read further.
     read_error: OnceLock<io::Error>,
     /// From the trailer.
-    suspects: OnceLock<Suspects>,
+    ending: OnceLock<Ending>,
     life: Arc<Life>,
 }
 
@@ -177,7 +177,11 @@ impl Link for StreamLink {
     }
 
     fn suspects(&self) -> Vec<u32> {
-        self.0.suspects.get().copied().map_or_else(Vec::new, suspects::indices)
+        self.0.ending.get().map_or_else(Vec::new, |ending| suspects::indices(ending.suspects))
+    }
+
+    fn may_have_started(&self, call: u64) -> bool {
+        self.0.ending.get().is_none_or(|ending| call < ending.started)
     }
 }
 

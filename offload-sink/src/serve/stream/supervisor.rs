@@ -91,7 +91,8 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>, board: &Board)
     let reaped = process::waitpid(Some(sink), WaitOptions::empty()).ok().flatten();
     let status = ExitStatus::from_raw(reaped.map_or(libc::SIGKILL, |(_, status)| status.as_raw()));
 
-    let ending = Ending { status, over_memory_limit, suspects: board.suspects() };
+    let ending =
+        Ending { status, over_memory_limit, suspects: board.suspects(), started: board.started() };
     let trailer = Trailer { output: capture.leftovers(), ending }.encode();
     // If nobody takes the trailer, a second signal ends the wait.
     set_handlers([libc::SIG_DFL; _]);

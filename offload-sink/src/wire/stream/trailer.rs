@@ -1,6 +1,7 @@
 //! The supervisor's last words, on the transport's standard error.
 //!
-//! A trailer is a magic string, any number of `Output` frames, and an `Ended` frame.
+//! A trailer is a magic string, any number of `Output` frames, an `Ended` frame, and the count of
+//! started calls.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -20,6 +21,8 @@ pub struct Ending {
     pub over_memory_limit: bool,
     /// The functions that may have caused it.
     pub suspects: Suspects,
+    /// No cancellable call with this number, or a higher one, had started.
+    pub started: u64,
 }
 
 /// What a dead sink could no longer say.
@@ -43,9 +46,10 @@ impl Trailer {
                 bytes.extend(Frame::Output { to, number }.with_body(piece));
             }
         }
-        let Ending { status, over_memory_limit, suspects } = self.ending;
+        let Ending { status, over_memory_limit, suspects, started } = self.ending;
         let status = status.into_raw();
         bytes.extend(Frame::Ended { status, over_memory_limit, suspects }.header(0));
+        bytes.extend(started.to_le_bytes());
         // Some transports pass standard error on by the line.
         bytes.push(b'\n');
         bytes
@@ -68,12 +72,14 @@ impl Trailer {
                     output.push((to, number, read_body(&mut rest, len).ok()?));
                 }
                 Frame::Ended { status, over_memory_limit, suspects } => {
+                    let started = u64::from_le_bytes(*rest.split_off(..8)?.first_chunk()?);
                     let end = stderr.len() - rest.len();
                     stderr.drain(start..end);
                     let ending = Ending {
                         status: ExitStatus::from_raw(status),
                         over_memory_limit,
                         suspects,
+                        started,
                     };
                     return Some(Self { output, ending });
                 }
@@ -93,8 +99,12 @@ mod tests {
 
     #[test]
     fn a_trailer_is_found_among_noise_once_it_is_whole() {
-        let ending =
-            Ending { status: ExitStatus::from_raw(11), over_memory_limit: false, suspects: [3; 6] };
+        let ending = Ending {
+            status: ExitStatus::from_raw(11),
+            over_memory_limit: false,
+            suspects: [3; 6],
+            started: 9,
+        };
         let trailer = Trailer { output: vec![(Stdio::Err, 3, MAGIC.to_vec())], ending };
         let bytes = [b"before", &trailer.encode()[..]].concat();
         for len in 0..bytes.len() - 1 {

@@ -60,6 +60,11 @@ pub(super) fn launch(remote: &RemoteCommand, launch: &Launch) -> Result<Connecti
         .map_err(|error| advice::for_start(&error, &noise, &platform))
 }
 
+pub(super) fn refused_login(remote: &RemoteCommand, error: &Error) -> bool {
+    matches!(remote, RemoteCommand::Ssh(_))
+        && matches!(ssh::Failure::of(error), ssh::Failure::Refused | ssh::Failure::SessionRefused)
+}
+
 /// The image for the far side, which may be a 32-bit system on a 64-bit kernel.
 fn choose(probe: &Probe, launch: &Launch) -> Result<(Platform, Image)> {
     let on = |platform: Platform| image::select(&platform, launch).map(|image| (platform, image));
