@@ -11,7 +11,7 @@ use super::place::Place;
 use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
 use crate::schedule::name::Name;
-use crate::schedule::pending::Pending;
+use crate::schedule::pending::{OnDrop, Pending};
 use crate::schedule::{route, submit};
 use crate::sink_side::reverse;
 use crate::{Error, Result};
@@ -75,6 +75,22 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
         self
     }
 
+    /// Makes the call again, up to `count` times, if it fails with
+    /// [`ProcessDied`](crate::ErrorKind::ProcessDied). The function may then run more than once.
+    ///
+    /// It takes a place that replaces its processes: a [`Pool`](crate::Pool), or the default process. A call
+    /// that writes a [`Buffer`](crate::Buffer) or takes a [`Resident`](crate::Resident) is never retried.
+    pub fn retries(mut self, count: u32) -> Self {
+        self.arguments.options.retries = count;
+        self
+    }
+
+    /// Has dropping the call's handle [kill](CallHandle::kill) it.
+    pub fn kill_on_drop(mut self) -> Self {
+        self.arguments.options.kill_on_drop = true;
+        self
+    }
+
     /// Makes the call, waits for it, and writes its `&mut` arguments back.
     ///
     /// # Errors
@@ -112,7 +128,11 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
             let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
             self.arguments.fail(Error::misuse(text));
         }
-        CallHandle::new(submit::spawn(self.arguments, &[], false), Boxed::new(()), self.unpack)
+        let mut pending = submit::spawn(self.arguments, &[], false);
+        if pending.on_drop == OnDrop::AsPlaced {
+            pending.on_drop = OnDrop::Detach;
+        }
+        CallHandle::new(pending, Boxed::new(()), self.unpack)
     }
 }
 

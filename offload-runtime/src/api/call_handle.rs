@@ -21,8 +21,8 @@ use crate::{Error, Result};
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
 /// [`Call::enqueue`](crate::Call::enqueue). It is also a [`Future`], for any executor.
 ///
-/// Dropping it neither blocks nor stops the call, and writes nothing back. A failure that nobody
-/// looks at is reported on stderr.
+/// Dropping it writes nothing back, and neither blocks nor stops the call, unless that has
+/// [`kill_on_drop`](crate::Call::kill_on_drop). A failure that nobody looks at is reported on stderr.
 ///
 /// ```
 /// use offload::offload;
@@ -38,7 +38,7 @@ use crate::{Error, Result};
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub struct CallHandle<'out, R> {
-    pending: Pending,
+    pub(super) pending: Pending,
     /// Never locked: the mutex only makes the handle `Sync`.
     write_back: Option<Box<Mutex<Boxed<'out>>>>,
     unpack: Unpack<R>,
@@ -81,7 +81,16 @@ impl<'out, R> CallHandle<'out, R> {
         self.pending.cancel()
     }
 
-    fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {
+    /// Cancels the call, or kills its process if it runs. Unless it has ended, it fails with
+    /// [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// In a [`Pool`](crate::Pool), that costs no other call. Elsewhere, the other calls in the process
+    /// fail with [`ProcessDied`](crate::ErrorKind::ProcessDied).
+    pub fn kill(&self) {
+        self.pending.kill();
+    }
+
+    pub(super) fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {
         unpack(self.pending.name(), outcome, unlocked(&mut self.write_back), self.unpack)
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod engine;
 pub(crate) mod engine_info;
 pub(crate) mod event;
 mod hardware;
+pub(crate) mod map;
 pub(crate) mod pipeline;
 pub(crate) mod place;
 pub(crate) mod pool;

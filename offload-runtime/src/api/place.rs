@@ -1,11 +1,9 @@
 //! Where calls go.
 
 use crate::Result;
-use crate::schedule::place::Target;
+pub(super) use crate::schedule::place::Destination;
+use crate::schedule::route::Placement;
 use crate::schedule::{check_may_call, route};
-
-/// The scheduler's form of a place, which cannot be named outside this crate.
-pub struct Destination(pub(super) Target);
 
 pub trait Sealed {
     fn target(&self) -> Destination;
@@ -14,8 +12,9 @@ pub trait Sealed {
 /// Somewhere that calls can go: a [`Pipeline`](crate::Pipeline), a [`Process`](crate::Process) or a
 /// [`Pool`](crate::Pool). No other type can implement it.
 ///
-/// A call goes to the place named by [`Call::on`](crate::Call::on); else to the one that its thread
-/// has installed; else to the [default](set_default).
+/// A call goes to the place named by [`Call::on`](crate::Call::on); else to the one in its function's
+/// [attribute](macro@crate::offload); else to the one that its thread has installed; else to the
+/// [default](set_default).
 pub trait Place: Sealed {
     /// Sends the calls that this thread makes in `f` here, unless they name a place.
     ///
@@ -39,9 +38,19 @@ pub trait Place: Sealed {
     where
         Self: Sized,
     {
-        route::install(self.target().0, f)
+        Placement::installing(self.target().0).enter(f)
     }
 }
+
+/// Lets the attribute's `on` name a place through anything that derefs to one.
+pub trait Declared: Place {
+    /// The scheduler's form of it.
+    fn as_offload_place(&self) -> Destination {
+        self.target()
+    }
+}
+
+impl<P: Place> Declared for P {}
 
 /// Sends the calls of every thread to `place`, unless they name or install another, until it is
 /// replaced.

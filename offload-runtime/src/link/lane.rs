@@ -111,6 +111,12 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    /// The bytes of its misc data and its parts.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.misc.len + self.parts.iter().map(|part| Received::len(&**part)).sum::<usize>()
+    }
+
     /// Whether dropping it has anything to free.
     #[inline]
     pub(crate) fn owns_memory(&self) -> bool {

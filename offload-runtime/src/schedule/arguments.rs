@@ -19,7 +19,7 @@ use super::hold::Hold;
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::object::{self, Object, Table};
-use super::place::Target;
+use super::place::{Destination, Target};
 use super::process::Share;
 use super::sink::Sink;
 use crate::link::PartWriter;
@@ -46,11 +46,29 @@ pub struct Fields<'args> {
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
+    pub(crate) options: Options,
     pub(crate) after: Vec<Event>,
     /// For a function of a C library: its name, and the only process that has it.
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
     /// For an `async fn`: its part in how busy its pipeline is.
     pub(super) share: Option<Share>,
+}
+
+/// The settings that few calls have.
+#[derive(Default)]
+pub(crate) struct Options {
+    /// Gives the place that the function's attribute names, which may have to be started for that.
+    pub(crate) declared_place: Option<fn() -> Destination>,
+    pub(crate) retries: u32,
+    pub(crate) kill_on_drop: bool,
+}
+
+impl Options {
+    /// Whether the call needs a slot from the start.
+    #[inline]
+    pub(super) fn need_slot(&self) -> bool {
+        (self.retries > 0) | self.kill_on_drop
+    }
 }
 
 impl<'args> Arguments<'args> {
@@ -126,6 +144,7 @@ impl Fields<'_> {
             objects: Table::default(),
             failure: None,
             place: None,
+            options: Options::default(),
             after: Vec::new(),
             foreign: None,
             share: None,
@@ -192,12 +211,15 @@ impl Fields<'_> {
             & self.after.is_empty()
             & self.failure.is_none()
             & self.foreign.is_none()
+            & self.options.declared_place.is_none()
+            & !self.options.need_slot()
     }
 
-    /// Whether it must start when it is sent: to count its time, or not to sit on its claims.
+    /// Whether it must start when it is sent: to count its time, not to sit on its claims, or so that its
+    /// sink need not be asked whether it has.
     #[inline]
     pub(super) fn goes_alone(&self) -> bool {
-        self.kill_after.is_some() | self.objects.is_ordered()
+        self.kill_after.is_some() | self.objects.is_ordered() | self.options.need_slot()
     }
 
     /// Whether it holds anything that must last until it has ended.
@@ -225,6 +247,7 @@ impl Fields<'_> {
     fn clear(&mut self) {
         self.shed();
         self.objects.clear();
+        self.options = Options::default();
         if self.failure.is_some() | self.foreign.is_some() | self.share.is_some() {
             (self.failure, self.foreign, self.share) = (None, None, None);
         }

@@ -19,6 +19,19 @@ impl Backlog {
         self.calls.is_empty()
     }
 
+    /// With those that have ended here.
+    pub(super) fn len(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// Without them.
+    pub(super) fn count(&mut self) -> usize {
+        if self.dropouts > 0 {
+            self.sweep();
+        }
+        self.calls.len()
+    }
+
     pub(super) fn front(&self) -> Option<&Call> {
         self.calls.front()
     }
@@ -40,10 +53,14 @@ impl Backlog {
     pub(super) fn note_dropout(&mut self) {
         self.dropouts += 1;
         if 2 * self.dropouts > self.calls.len() {
-            self.dropouts = 0;
-            self.calls.retain(|call| !call.has_ended());
-            self.shrink();
+            self.sweep();
         }
+    }
+
+    fn sweep(&mut self) {
+        self.dropouts = 0;
+        self.calls.retain(|call| !call.has_ended());
+        self.shrink();
     }
 
     fn shrink(&mut self) {

@@ -27,6 +27,11 @@ pub(super) fn not_run(sink: &Sink, function: &str, ahead: Option<&'static str>) 
     }
 }
 
+/// For a call to `function` that was sent ahead, and whose fate the link could not tell.
+pub(super) fn unanswered(sink: &Sink, function: &str) -> Error {
+    sink.death().context(format_args!("`{function}` may have run, but its result was lost"))
+}
+
 fn because(suspects: &[&str]) -> String {
     match suspects {
         [culprit] => format!("as `{culprit}` failed"),

@@ -5,13 +5,12 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::cascade;
 use super::job::Job;
+use super::label;
 use super::name::Name;
 use super::slot::{self, Contents, Phase, Ref, Remains};
 use super::watcher::Watcher;
@@ -20,6 +19,7 @@ use crate::link::Reply;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Call = Ref<OfCall>;
+pub(super) type Label = label::Label<dyn Venue>;
 pub(super) type Slot = slot::Slot<OfCall>;
 pub(super) type Permit = slot::Permit<OfCall>;
 
@@ -41,33 +41,6 @@ impl Contents for OfCall {
 // Each transition is one atomic step, so a panic leaves no slot half changed.
 impl UnwindSafe for Call {}
 impl RefUnwindSafe for Call {}
-
-pub(super) struct Label {
-    pub(super) name: Name,
-    /// Whether it goes only to an empty lane, so that it starts when it is sent.
-    pub(super) goes_alone: bool,
-    /// Where it went. In a pool, that is the number of its process; elsewhere, its number in its lane.
-    position: AtomicU64,
-}
-
-impl Label {
-    const NOWHERE: u64 = u64::MAX;
-
-    #[inline]
-    pub(super) fn new(name: Name, goes_alone: bool) -> Self {
-        Self { name, goes_alone, position: AtomicU64::new(Self::NOWHERE) }
-    }
-
-    #[inline]
-    pub(super) fn position(&self) -> Option<u64> {
-        Some(self.position.load(Acquire)).filter(|&position| position != Self::NOWHERE)
-    }
-
-    #[inline]
-    pub(super) fn set_position(&self, position: u64) {
-        self.position.store(position, Release);
-    }
-}
 
 /// The reply of a call that succeeded.
 #[derive(Default)]
@@ -92,12 +65,22 @@ impl Drop for Outcome {
 }
 
 /// Where calls wait for their turn.
-pub(super) trait Venue: Send + Sync {
+pub(super) trait Venue: Any + Send + Sync {
     /// Nothing blocks `call` any more.
     fn take_ready(self: Arc<Self>, call: Call);
 
+    /// Likewise for a call that has just been made, and so may yet be refused.
+    fn take_new(self: Arc<Self>, call: Call) {
+        self.take_ready(call);
+    }
+
     /// One of its calls has ended while it waited.
     fn note_dropout(self: Arc<Self>);
+
+    /// These calls wait again, as the sink that had them will not answer them.
+    fn take_back(self: Arc<Self>, calls: Vec<Call>) {
+        calls.into_iter().for_each(|call| self.clone().take_ready(call));
+    }
 }
 
 /// One reason for a call to wait.
@@ -120,6 +103,13 @@ impl Blocker {
     pub(super) fn remove(self) {
         if self.call.unblock() {
             self.venue.take_ready(self.call);
+        }
+    }
+
+    /// Removes the [first](Self::first).
+    pub(super) fn remove_first(self) {
+        if self.call.unblock() {
+            self.venue.take_new(self.call);
         }
     }
 

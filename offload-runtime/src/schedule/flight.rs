@@ -1,12 +1,15 @@
 //! The source's end of a pipeline's lane: sending requests, and matching replies to the calls in flight.
 
 use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use offload_sink::wire::message::{Message, Part, Status};
+use offload_sink::pipeline::WITHDRAWN;
+use offload_sink::wire::message::{Message, Status};
 use offload_sink::wire::object::ObjectId;
 
 use super::call::{Call, Label, Slot};
@@ -16,7 +19,7 @@ use super::records::Records;
 use super::sink::{Sink, Verdict};
 use super::time_limit::TimeLimit;
 use super::workers::UNLIMITED;
-use super::{blame, pace};
+use super::{blame, pace, retry};
 use crate::link::{Lane, Lost, Reply, Request, Wait};
 use crate::sink_side::control::PING;
 use crate::trace::{Record, Track};
@@ -29,7 +32,7 @@ const TRIM_EVERY: Duration = Duration::from_secs(1);
 const LARGE_MISC: usize = 4 << 10;
 
 /// A request of up to so many bytes counts as having arrived when it is sent.
-const ARRIVES_AT_ONCE: usize = 16 << 10;
+pub(super) const ARRIVES_AT_ONCE: usize = 16 << 10;
 
 /// What the sender of a request will do next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,8 +51,9 @@ pub(super) struct InFlight {
     pub(super) job: Option<Box<dyn Job>>,
 }
 
-/// The oldest call in flight, if it has a time limit. Such a call is sent only to an empty lane.
+/// A call in flight that has a time limit, which counts from when it is the oldest.
 struct Limited {
+    number: u64,
     function: Name,
     limit: TimeLimit,
     ran_out: bool,
@@ -69,7 +73,9 @@ pub(super) struct Flight {
     /// Empty slots, at most as many as the window holds.
     #[expect(clippy::vec_box, reason = "a slot's address is its identity")]
     slab: Vec<Box<Slot>>,
-    limited: Option<Limited>,
+    limited: VecDeque<Limited>,
+    /// The time limit of the calls that have none.
+    pub(super) default_limit: Option<Duration>,
     trim_at: Option<Instant>,
     /// Set when something has happened that needs an alarm.
     pub(super) wants_alarm: bool,
@@ -90,7 +96,8 @@ impl Flight {
             refused: 0,
             calls: VecDeque::new(),
             slab: Vec::new(),
-            limited: None,
+            limited: VecDeque::new(),
+            default_limit: None,
             trim_at: None,
             wants_alarm: false,
             records: sink.is_traced().then(|| Records::new(track)),
@@ -105,6 +112,7 @@ impl Flight {
     }
 
     /// The number of the oldest call in flight.
+    #[inline]
     pub(super) fn received(&self) -> u64 {
         self.received
     }
@@ -112,6 +120,11 @@ impl Flight {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.calls.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.calls.len()
     }
 
     /// Whether the sink is known to have found a thread for this lane.
@@ -153,7 +166,7 @@ impl Flight {
 
     #[inline]
     pub(super) fn recycle(&mut self, slot: Box<Slot>) {
-        if self.slab.len() < self.window {
+        if self.slab.len() < self.window && !slot.label.has_retries() {
             self.slab.push(slot);
         }
     }
@@ -173,7 +186,7 @@ impl Flight {
             && lane.send_small(function, message, manner == Manner::Cancellable)
         {
             self.sent += 1;
-            kill_after.iter().for_each(|&time| self.limit(name, time, None));
+            kill_after.or(self.default_limit).into_iter().for_each(|time| self.limit(name, time, None));
             return Ok(());
         }
         self.send_large((name, outgoing, returning), function, manner, record)
@@ -188,7 +201,7 @@ impl Flight {
         record: Option<Box<Record>>,
     ) -> Result<()> {
         let Outgoing { message, kill_after, .. } = outgoing;
-        let parts = &message.parts;
+        let (parts, kill_after) = (&message.parts, kill_after.or(self.default_limit));
         let request = Request {
             cancellable: manner == Manner::Cancellable,
             // A link that waited here could not keep a time limit.
@@ -206,10 +219,8 @@ impl Flight {
         }
         self.sent += 1;
         self.note_size(message.misc.len(), parts.len() + returning.len());
-        if let Some(time) = *kill_after {
-            let arrays =
-                parts.iter().map(Part::bytes).chain(returning.iter().copied()).map(<[u8]>::len);
-            let is_large = message.misc.len() + arrays.sum::<usize>() > ARRIVES_AT_ONCE;
+        if let Some(time) = kill_after {
+            let is_large = outgoing.size(returning) > ARRIVES_AT_ONCE;
             let travels = is_large && self.sink.link.memory().is_some();
             self.limit(name, time, travels.then(|| self.watch_arrival()).flatten());
         }
@@ -219,7 +230,7 @@ impl Flight {
     #[inline]
     fn limit(&mut self, function: Name, time: Duration, arrival: Option<Arc<AtomicBool>>) {
         let limit = TimeLimit::new(time, arrival);
-        self.limited = Some(Limited { function, limit, ran_out: false });
+        self.limited.push_back(Limited { number: self.sent - 1, function, limit, ran_out: false });
     }
 
     /// A stream keeps its order, so a request has arrived once a later one is answered.
@@ -244,10 +255,10 @@ impl Flight {
             }
             self.sleep(reply)?;
         }
-        self.received += 1;
-        if self.limited.is_some() {
-            self.limited = None;
+        if !self.limited.is_empty() {
+            self.take_limit();
         }
+        self.received += 1;
         if let Some(records) = &mut self.records {
             records.received(reply);
         }
@@ -293,6 +304,28 @@ impl Flight {
         Err(Error::new(ErrorKind::Encoding, text).in_call(name.text()))
     }
 
+    /// Whether the reply that was last received says that its call, which was sent ahead, was withdrawn.
+    #[inline(always)]
+    pub(super) fn is_withdrawal(&self, reply: &Reply) -> bool {
+        reply.status == Status::Cancelled
+            && self.oldest().is_some_and(|call| call.label.may_follow())
+            && *reply.misc == *WITHDRAWN.as_bytes()
+    }
+
+    /// Takes back those of `calls` that are in flight, which the sink has agreed not to start. It still
+    /// answers them, so each leaves a stand-in.
+    pub(super) fn take_back(&mut self, calls: Range<u64>) -> Vec<Call> {
+        let index = |call: u64| (call.clamp(self.received, self.sent) - self.received) as usize;
+        let withdrawn = self.calls.range_mut(index(calls.start.min(calls.end))..index(calls.end));
+        let take = |in_flight: &mut InFlight| {
+            let stand_in = Call::manual(in_flight.call.label.name);
+            stand_in.mark_seen();
+            let InFlight { call, job } = mem::replace(in_flight, InFlight { call: stand_in, job: None });
+            retry::take_back(call, job, Call::cancelled)
+        };
+        withdrawn.filter(|it| it.call.label.may_follow()).filter_map(take).collect()
+    }
+
     /// Has the oldest reply wake the driver.
     pub(super) fn arm(&mut self) {
         self.lane.iter_mut().for_each(|lane| lane.arm());
@@ -305,14 +338,23 @@ impl Flight {
 
     /// Kills the sink, unless the call whose time ran out has been answered.
     pub(super) fn enforce_limit(&mut self) {
-        if let Some(limited) = &mut self.limited {
+        if self.has_run_out()
+            && let Some(limited) = self.limited.front_mut()
+        {
             limited.ran_out = true;
             self.sink.condemn(Verdict::RanTooLong(limited.function.text()));
         }
     }
 
+    /// Takes the oldest call's time limit, if it has one.
+    #[inline]
+    fn take_limit(&mut self) -> Option<Limited> {
+        self.limited.pop_front_if(|limited| limited.number == self.received)
+    }
+
     fn running_limit(&mut self) -> Option<&mut TimeLimit> {
-        self.limited.as_mut().filter(|limited| !limited.ran_out).map(|limited| &mut limited.limit)
+        let limited = self.limited.front_mut()?;
+        (limited.number == self.received && !limited.ran_out).then_some(&mut limited.limit)
     }
 
     fn next_look(&mut self) -> Option<Instant> {
@@ -348,7 +390,7 @@ impl Flight {
     pub(super) fn lose_oldest(&mut self, function: Name) -> Error {
         let (function, death) = (function.text(), self.sink.death());
         self.first_lost = Some(function);
-        match self.limited.take() {
+        match self.take_limit() {
             Some(Limited { limit, ran_out: true, .. }) => {
                 let time = limit.total;
                 let text = format!("`{function}` ran longer than {time:?}, so its sink was killed");
@@ -358,17 +400,40 @@ impl Flight {
         }
     }
 
-    /// The sink is dead: so is every call that is in flight, and those that were `waiting`.
+    /// The sink is dead: so is every call that is in flight, and those that were `waiting`, unless it may
+    /// go elsewhere. Returns those that a pool had sent ahead, and that had not started.
     #[cold]
-    pub(super) fn lose_all(&mut self, waiting: impl IntoIterator<Item = Call>) {
+    pub(super) fn lose_all(&mut self, waiting: Vec<Call>) -> Vec<Call> {
         (self.lane, self.trim_at, self.slab) = (None, None, Vec::new());
         self.records.iter_mut().for_each(|records| records.lost());
         if let Some(InFlight { call, job }) = self.calls.pop_front() {
-            call.finish(Err(self.lose_oldest(call.label.name)), job);
+            let error = self.lose_oldest(call.label.name);
+            retry::retry_or_fail(call, job, error);
         }
-        let waiting = waiting.into_iter().map(|call| InFlight { call, job: None });
-        for InFlight { call, job } in self.calls.drain(..).chain(waiting) {
-            call.finish(Err(blame::not_run(&self.sink, call.name(), self.first_lost)), job);
+        self.limited.clear();
+        let (sink, mut unstarted) = (&*self.sink, Vec::new());
+        let not_run = |call: &Call| blame::not_run(sink, call.name(), self.first_lost);
+        for (number, InFlight { call, job }) in (self.received + 1..).zip(self.calls.drain(..)) {
+            let error = match call.label.may_follow() {
+                false => not_run(&call),
+                true if sink.link.may_have_started(number) => blame::unanswered(sink, call.name()),
+                true => {
+                    unstarted.extend(retry::take_back(call, job, not_run));
+                    continue;
+                }
+            };
+            retry::retry_or_fail(call, job, error);
         }
+        for call in waiting {
+            // With no other call to blame, staging this one may be what killed the sink.
+            if call.label.may_follow() && self.first_lost.is_some() {
+                unstarted.push(call);
+            } else if let Some(venue) = call.label.take_retry() {
+                venue.take_back(vec![call]);
+            } else {
+                call.finish(Err(not_run(&call)), None);
+            }
+        }
+        unstarted
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
+use offload_sink::process::{Role, role};
+
 use super::closing;
 use super::process::Process;
 use super::queue::CallQueue;
@@ -40,5 +42,9 @@ impl HeldQueue {
 impl Drop for HeldQueue {
     fn drop(&mut self) {
         self.queue.holders.fetch_sub(1, Relaxed);
+        // `max_calls` may have waited for this.
+        if self.queue.intake().is_some() && role() == Role::Source {
+            self.queue.notify();
+        }
     }
 }

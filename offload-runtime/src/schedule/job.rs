@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::Message;
+use offload_sink::wire::message::{Message, Part};
 
 use super::sink::Sink;
 use crate::trace::Record;
@@ -23,6 +23,13 @@ pub struct Outgoing<'args> {
 impl<'args> Outgoing<'args> {
     pub(super) fn new(function: FunctionId, message: Message<'args>) -> Self {
         Self { function, message, kill_after: None, returning: Vec::new(), record: None }
+    }
+
+    /// The bytes of its request, with the arrays that come back changed.
+    #[inline]
+    pub(super) fn size(&self, returning: &[&[u8]]) -> usize {
+        let arrays = self.message.parts.iter().map(Part::bytes).chain(returning.iter().copied());
+        self.message.misc.len() + arrays.map(<[u8]>::len).sum::<usize>()
     }
 }
 

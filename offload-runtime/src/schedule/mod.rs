@@ -7,6 +7,7 @@
 mod cascade;
 mod combining;
 mod context;
+mod label;
 pub(crate) mod name;
 mod pace;
 mod primitives;
@@ -27,20 +28,24 @@ mod blame;
 pub(crate) mod call;
 mod job;
 mod records;
+mod retry;
 
 // A pipeline's queue.
 mod attention;
 pub(crate) mod builtins;
 mod flight;
+pub(crate) mod intake;
 mod queue;
 
 // Processes, and the places that are made of them.
 pub(crate) mod closing;
 mod exit;
 pub(crate) mod hold;
+pub(crate) mod mapping;
 pub(crate) mod place;
 pub(crate) mod pool;
 mod process;
+mod succession;
 
 // Waiting.
 pub(crate) mod event;

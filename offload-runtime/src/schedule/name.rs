@@ -16,7 +16,7 @@ const FIXED: [&str; 7] = [
     "Buffer::write",
     "Buffer::copy_from",
     "Buffer::prefetch",
-    "starting a pool",
+    "taking calls back",
     "starting the default process",
     "Buffer::discard",
 ];
@@ -34,7 +34,7 @@ impl Name {
     pub(crate) const BUFFER_WRITE: Self = Self(FIXED_FROM + 1);
     pub(crate) const BUFFER_COPY: Self = Self(FIXED_FROM + 2);
     pub(crate) const BUFFER_PREFETCH: Self = Self(FIXED_FROM + 3);
-    pub(super) const POOL_START: Self = Self(FIXED_FROM + 4);
+    pub(super) const POOL_RECALL: Self = Self(FIXED_FROM + 4);
     pub(super) const DEFAULT_START: Self = Self(FIXED_FROM + 5);
     pub(super) const BUFFER_DISCARD: Self = Self(FIXED_FROM + 6);
 

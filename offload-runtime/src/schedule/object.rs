@@ -103,8 +103,8 @@ pub(crate) struct Table {
     has_two_homes: bool,
     /// Whether any lies inside a value.
     pub(super) has_nested: bool,
-    /// Whether the sink has all that they stand for.
-    is_staged: bool,
+    /// The number of the sink that has all that they stand for.
+    staged_in: Option<u64>,
 }
 
 impl Table {
@@ -132,6 +132,12 @@ impl Table {
     #[inline]
     pub(super) fn is_ordered(&self) -> bool {
         self.is_ordered
+    }
+
+    /// Whether a call that may have run in part would find them as they were, in another sink.
+    pub(super) fn allows_retry(&self) -> bool {
+        let writes = |entry: &Entry| entry.object.is_ordered() && entry.access != Access::Read;
+        self.homed.is_none() && !self.entries.iter().any(writes)
     }
 
     /// The pipeline on which the call must run, if any.
@@ -187,7 +193,7 @@ impl Table {
 
     /// Gives `sink` what it lacks. Returns false if that would block, and may not.
     pub(super) fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
-        if self.is_staged || !self.needs_staging {
+        if self.staged_in == Some(sink.number) || !self.needs_staging {
             return Ok(true);
         }
         // Before any is marked as written there, as the call may yet fail. The first checks itself.
@@ -198,7 +204,7 @@ impl Table {
             }
         }
         self.entries.iter_mut().for_each(|entry| entry.grant = entry.object.grant(sink));
-        self.is_staged = true;
+        self.staged_in = Some(sink.number);
         Ok(true)
     }
 
@@ -211,7 +217,7 @@ impl Table {
     }
 
     fn release_each(&mut self, failure: Option<&Error>) {
-        self.is_staged = false;
+        self.staged_in = None;
         for entry in &mut self.entries {
             entry.grant = None;
             if let Some(claim) = entry.claim.take() {
@@ -227,7 +233,7 @@ impl Table {
         if self.is_ordered && self.entries.iter().any(|entry| entry.claim.is_some()) {
             self.release(Some(&Error::misuse("its caller panicked")));
         }
-        (self.is_ordered, self.needs_staging, self.is_staged) = (false, false, false);
+        (self.is_ordered, self.needs_staging, self.staged_in) = (false, false, None);
         (self.homed, self.has_two_homes, self.has_nested) = (None, false, false);
         self.entries.clear();
         if self.entries.capacity() > KEPT_ROOM {

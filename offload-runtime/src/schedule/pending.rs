@@ -1,6 +1,6 @@
 //! A call that has been queued, as its caller holds it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::thread;
@@ -14,8 +14,10 @@ use super::event::Event;
 use super::name::Name;
 use super::place::Route;
 use super::queue::CallQueue;
+use super::sink::Verdict;
 use super::slot::Phase;
 use super::watcher::Watcher;
+use crate::link::Wait;
 use crate::sink_side::control::WITHDRAW;
 use crate::{Error, Result, builtin};
 
@@ -28,12 +30,22 @@ thread_local! {
     static READY_POLLS: Cell<u8> = const { Cell::new(0) };
 }
 
-/// Dropping it leaves the call to run, and its reply to the driver.
+/// Dropping it leaves the call to run, and its reply to the driver, unless `on_drop` has it killed.
 pub(crate) struct Pending {
     /// Taken by [`wait`](Self::wait).
     call: Option<Call>,
     /// None for a call that was refused.
     route: Option<Route>,
+    pub(crate) on_drop: OnDrop,
+}
+
+/// What dropping a [`Pending`] does to a call that has not ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnDrop {
+    /// What its pool says, if it has one.
+    AsPlaced,
+    Detach,
+    Kill,
 }
 
 /// A call that went out at once, and its queue.
@@ -49,14 +61,14 @@ impl From<Sent> for Pending {
 impl Pending {
     #[inline]
     pub(super) fn new(call: Call, route: Route) -> Self {
-        Self { call: Some(call), route: Some(route) }
+        Self { call: Some(call), route: Some(route), on_drop: OnDrop::AsPlaced }
     }
 
     #[cold]
     pub(super) fn refused(name: Name, error: Error) -> Self {
         let call = Call::manual(name);
         call.finish(Err(error), None);
-        Self { call: Some(call), route: None }
+        Self { call: Some(call), route: None, on_drop: OnDrop::Detach }
     }
 
     #[inline]
@@ -75,6 +87,7 @@ impl Pending {
         Event::new(self.call().clone(), queue)
     }
 
+    /// The queue that the call went to. One that has moved since is a pool's, which attends to it.
     fn queue(&self) -> Option<&Arc<CallQueue>> {
         match &self.route {
             Some(Route::Queue(queue)) => Some(queue),
@@ -88,7 +101,9 @@ impl Pending {
     pub(crate) fn wait(&mut self, outcome: &mut Outcome) -> Result<()> {
         let call = self.call.take().expect("only this takes the call");
         let collected = match &self.route {
-            Some(Route::Queue(queue)) if may_call() => queue.collect(call, outcome),
+            Some(Route::Queue(queue)) if may_call() & !call.label.may_follow() => {
+                queue.collect(call, outcome, Wait::Sleep(None))
+            }
             _ => Err(call),
         };
         collected.unwrap_or_else(|call| self.wait_longer(call, outcome))?;
@@ -107,7 +122,9 @@ impl Pending {
             return Err(refusal);
         }
         if let Some(queue) = self.pool_queue(&call) {
-            match queue.collect(call, outcome) {
+            // Nothing could be taken back from a lane on which this thread slept.
+            let wait = if call.label.may_move() { Wait::Spin } else { Wait::Sleep(None) };
+            match queue.collect(call, outcome, wait) {
                 Ok(result) => return result,
                 Err(not_yet) => call = not_yet,
             }
@@ -119,12 +136,33 @@ impl Pending {
         call.take_outcome().map(|taken| *outcome = taken)
     }
 
-    /// The queue of the process that a pool has given the call to.
+    /// The queue that has the call now, unless that is always the same.
     fn pool_queue(&self, call: &Call) -> Option<Arc<CallQueue>> {
         match &self.route {
-            Some(Route::Pool(seats)) => seats.queue_of(call),
-            _ => None,
+            Some(Route::Queue(_)) if !call.label.may_follow() => None,
+            route => route.as_ref()?.queue_of(call),
         }
+    }
+
+    /// Like [`wait`](Self::wait), if that needs no sleep. After a result, this is only to be dropped.
+    #[inline]
+    pub(crate) fn try_wait(&mut self, outcome: &mut Outcome) -> Option<Result<()>> {
+        if may_call() && !self.call().has_ended() {
+            let (call, found) = (self.call.take()?, OnceCell::new());
+            let has_stayed = |queue: &&Arc<CallQueue>| {
+                queue.intake().map(|intake| intake.member) == call.label.member()
+            };
+            let find = || found.get_or_init(|| self.route.as_ref()?.queue_of(&call)).as_ref();
+            let collected = match self.queue().filter(has_stayed).or_else(find) {
+                Some(queue) => queue.collect(call, outcome, Wait::Spin),
+                None => Err(call),
+            };
+            match collected {
+                Ok(result) => return Some(result),
+                Err(call) => self.call.insert(call).has_ended().then_some(())?,
+            }
+        }
+        Some(self.take_outcome(outcome))
     }
 
     /// What a call that has ended gave, for a caller that has waited by other means.
@@ -146,7 +184,7 @@ impl Pending {
             if watcher.is_none() {
                 ready!(yield_now_and_then(call, context));
                 let pool_queue = self.pool_queue(call);
-                let queue = self.queue().or(pool_queue.as_ref());
+                let queue = pool_queue.as_ref().or(self.queue());
                 if let Some(result) = queue.and_then(|queue| queue.poll(call, outcome)) {
                     READY_POLLS.set(READY_POLLS.get().saturating_add(1));
                     return Poll::Ready(result);
@@ -162,11 +200,14 @@ impl Pending {
         let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else {
             return false;
         };
+        if call.label.may_move() {
+            call.pin();
+        }
         let ended = if call.phase() < Phase::Sent && call.drop_out(call.cancelled()) {
             route.venue().note_dropout();
             true
         } else {
-            self.queue().is_some_and(|queue| withdraw(queue, call))
+            route.queue_of(call).is_some_and(|queue| withdraw(&queue, call))
         };
         if ended {
             call.mark_seen();
@@ -174,9 +215,40 @@ impl Pending {
         ended
     }
 
+    /// Cancels the call, or kills its sink if it runs.
+    pub(crate) fn kill(&self) {
+        let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else { return };
+        while call.phase() < Phase::Ending && !(call.phase() < Phase::Started && self.cancel()) {
+            // Its reply may have come already.
+            route.queue_of(call).iter().for_each(CallQueue::notify);
+            if call.mark_killed() {
+                call.mark_seen();
+                if let Some(queue) = route.queue_of(call).filter(|_| !call.has_ended()) {
+                    queue.sink.condemn(Verdict::Killed(call.name()));
+                    queue.attend();
+                }
+                return;
+            }
+        }
+    }
+
+    /// Cancels the call if it is in the source. Otherwise it ends if it is ever taken back, which this
+    /// returns whether it may be.
+    pub(crate) fn give_up(&self) -> bool {
+        let call = self.call();
+        call.mark_seen();
+        call.pin();
+        let is_cancelled = (call.phase() < Phase::Sent || !call.label.may_follow()) && self.cancel();
+        !is_cancelled && call.label.may_follow() && !call.has_ended()
+    }
+
     #[inline(never)]
     fn abandon(&self) {
         if role() == Role::Source && !self.call().has_ended() {
+            let by_pool = || self.route.as_ref().is_some_and(|route| route.defaults().kill_on_drop);
+            if self.on_drop == OnDrop::Kill || (self.on_drop == OnDrop::AsPlaced && by_pool()) {
+                self.kill();
+            }
             self.queue().into_iter().for_each(CallQueue::attend);
         }
     }

@@ -39,6 +39,7 @@ struct Queues {
     all: Vec<Weak<CallQueue>>,
     spare: Vec<Arc<CallQueue>>,
     shared: Vec<Share>,
+    retries: Option<Arc<CallQueue>>,
 }
 
 /// A queue that `async fn`s share. Each call there holds a clone, so these count how busy it is.
@@ -97,6 +98,13 @@ impl Process {
         }
         let share = Arc::new(self.open(&mut queues, ThreadSpec::default())?);
         Ok(queues.shared.push_mut(share).clone())
+    }
+
+    /// The queue for calls that are tried again after the death of another process.
+    pub(super) fn retry_queue(self: &Arc<Self>) -> Result<Arc<CallQueue>> {
+        let mut queues = self.queues.locked();
+        let queue = queues.retries.take().map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)?;
+        Ok(queues.retries.insert(queue).clone())
     }
 
     pub(super) fn queues(&self) -> Vec<Arc<CallQueue>> {

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use offload_sink::pipeline::ThreadSpec;
@@ -20,10 +20,12 @@ use super::call::{Call, Outcome, Permit, Venue};
 use super::combining::{Combine, CombiningLock, Guard};
 use super::driver::Driven;
 use super::flight::{Flight, InFlight, Manner};
+use super::intake::{Engagement, Intake, Turn};
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::pace::Recall;
-use super::sink::Sink;
+use super::retry;
+use super::sink::{Sink, Verdict};
 use super::slot::Phase;
 use crate::Result;
 use crate::link::{Lost, Wait};
@@ -37,24 +39,6 @@ const HURRIED: usize = 2;
 pub(super) type Adopt =
     Box<dyn Fn(&Arc<CallQueue>, &[ObjectName]) -> Result<Box<dyn Any + Send>> + Send + Sync>;
 
-/// Where the queue of a pool's process gets its calls.
-pub(super) trait Feed: Send + Sync {
-    /// The next call, for a lane that is empty and has been sent so many. With none, the queue must
-    /// wait to be [engaged](CallQueue::engage) again.
-    fn next(&self, sent: u64) -> Option<Call>;
-}
-
-/// Why a pool counts one of its queues as busy.
-#[derive(Clone, Copy)]
-pub(super) enum Engagement {
-    /// It is to take calls from its feed.
-    ForBacklog = 1,
-    /// That too, but a caller may first make its own call there.
-    ForCaller,
-}
-
-const FREE: u8 = 0;
-
 pub(crate) struct CallQueue {
     pub(crate) sink: Arc<Sink>,
     /// The number of its lane.
@@ -66,9 +50,7 @@ pub(crate) struct CallQueue {
     /// Whether the backlog has anything, for callers that would otherwise jump it.
     backlogged: AtomicBool,
     attention: Attention,
-    feed: OnceLock<Box<dyn Feed>>,
-    /// An [`Engagement`], or [`FREE`].
-    engaged: AtomicU8,
+    intake: OnceLock<Intake>,
     adopt: Adopt,
 }
 
@@ -97,25 +79,28 @@ impl CallQueue {
             backlog: Mutex::default(),
             backlogged: AtomicBool::new(false),
             attention: Attention::default(),
-            feed: OnceLock::new(),
-            engaged: AtomicU8::new(FREE),
+            intake: OnceLock::new(),
             adopt,
         }))
     }
 
-    /// Makes it one of a pool's. It takes nothing from `feed` until it is engaged.
-    pub(super) fn set_feed(&self, feed: Box<dyn Feed>) {
-        self.feed.get_or_init(|| feed);
+    /// Makes it one of a pool's. It takes none of the pool's calls until it is engaged.
+    pub(super) fn set_intake(self: &Arc<Self>, intake: Intake) {
+        self.intake.get_or_init(|| intake);
+        self.notify();
     }
 
-    pub(super) fn is_fed(&self) -> bool {
-        self.feed.get().is_some()
-    }
-
-    /// Has it take calls from its feed, from when a thread next leaves its lane.
     #[inline]
-    pub(super) fn engage(&self, engagement: Engagement) {
-        self.engaged.store(engagement as u8, Release);
+    pub(super) fn intake(&self) -> Option<&Intake> {
+        self.intake.get()
+    }
+
+    /// Whether it may take more of its pool's calls. `max_calls` waits for its other holders to go.
+    #[inline]
+    fn is_fit(&self, intake: &Intake, flight: &Flight) -> bool {
+        (flight.sent() < intake.last_call || self.holders.load(Relaxed) > 1)
+            && self.sink.is_open()
+            && !self.sink.is_doomed()
     }
 
     /// The lane, unless another thread has it.
@@ -154,15 +139,17 @@ impl CallQueue {
     }
 
     /// Receives the reply of `call` on this thread, and returns how it ended. The call comes back if
-    /// another thread has the lane, or has received the reply, or if the call is held up in the source.
+    /// another thread has the lane, or has received the reply, or if the call is held up in the source, or
+    /// if `wait` is over.
     #[inline(always)]
     pub(super) fn collect(
         self: &Arc<Self>,
         call: Call,
         outcome: &mut Outcome,
+        wait: Wait,
     ) -> Result<Result<()>, Call> {
         let Some(mut held) = self.hold_to_collect(&call) else { return Err(call) };
-        let Some(result) = self.receive_own(&mut held.flight, &call, outcome, Wait::Sleep(None))
+        let Some(result) = self.receive_own(&mut held.flight, &call, outcome, wait)
         else {
             return Err(call);
         };
@@ -235,6 +222,11 @@ impl CallQueue {
             return None;
         }
         match flight.receive(&mut outcome.reply, wait) {
+            Ok(true) if flight.is_withdrawal(&outcome.reply) => {
+                *outcome = Outcome::default();
+                self.take_back_oldest(flight);
+                None
+            }
             Ok(true) => Some(self.accept(flight, call.label.name, outcome)),
             Ok(false) => None,
             Err(Lost) => {
@@ -273,10 +265,16 @@ impl CallQueue {
         let mut outcome = Outcome::default();
         match flight.receive(&mut outcome.reply, wait) {
             Ok(false) => return false,
+            Ok(true) if flight.is_withdrawal(&outcome.reply) => self.take_back_oldest(flight),
             Ok(true) => {
                 let InFlight { call, job } = flight.pop();
                 let result = self.accept(flight, call.label.name, &mut outcome);
+                self.intake().filter(|_| flight.is_empty()).inspect(|it| it.note_last_reply());
                 call.finish(result.map(|()| Some(outcome)), job);
+                // Its killer may be slow, and must not hit the next call.
+                if call.is_killed() {
+                    self.sink.condemn(Verdict::Killed(call.name()));
+                }
             }
             Err(Lost) => self.lose_all(flight),
         }
@@ -299,8 +297,30 @@ impl CallQueue {
     }
 
     #[cold]
+    fn take_back_oldest(&self, flight: &mut Flight) {
+        let InFlight { call, job } = flight.pop();
+        self.give_back(Vec::from_iter(retry::take_back(call, job, Call::cancelled)));
+    }
+
+    /// Returns calls to the pool that had sent them ahead.
+    fn give_back(&self, calls: Vec<Call>) {
+        if let (Some(intake), false) = (self.intake(), calls.is_empty()) {
+            intake.pool.clone().take_back(calls);
+        }
+    }
+
+    #[cold]
     fn lose_all(&self, flight: &mut Flight) {
-        flight.lose_all(self.change_backlog(mem::take));
+        // First, so that a caller who learns of the death finds the pool over it.
+        self.intake().inspect(|intake| intake.retire(flight));
+        let waiting = self.change_backlog(|backlog| {
+            // One that may go elsewhere stays until the thread that stages it has let go.
+            let stays = |call: &Call| call.label.may_move() && call.phase() == Phase::Staging;
+            let (staying, waiting): (Vec<_>, _) = mem::take(backlog).into_iter().partition(stays);
+            staying.into_iter().for_each(|call| backlog.push_back(call));
+            waiting
+        });
+        self.give_back(flight.lose_all(waiting));
     }
 
     fn change_backlog<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> T {
@@ -324,19 +344,28 @@ impl CallQueue {
 
     /// A call that is ready and for which the lane has room, or one that has ended.
     fn next_ready(&self, flight: &Flight) -> Option<Call> {
+        let (intake, mut first) = (self.intake(), None);
         if self.backlogged.load(Acquire) {
             self.attention.need();
             let may_go = |call: &Call| {
+                first = intake.map(|_| call.clone());
                 call.phase() >= Phase::Ending
-                    || (call.is_ready() && flight.has_room(call.label.goes_alone))
+                    || (intake.is_none() && call.is_ready() && flight.has_room(call.label.goes_alone))
             };
-            return self
-                .change_backlog(|all| all.front().is_some_and(may_go).then(|| all.pop_front())?);
+            if let Some(call) = self.pop_if(may_go) {
+                return Some(call);
+            }
         }
-        let feed =
-            self.feed.get().filter(|_| flight.is_empty() && self.engaged.load(Acquire) != FREE)?;
-        self.engaged.store(FREE, Relaxed);
-        feed.next(flight.sent()).inspect(|_| self.engage(Engagement::ForBacklog))
+        let intake = intake?;
+        match intake.turn(flight, self.is_fit(intake, flight), first.as_ref()) {
+            Turn::Pool(call) => Some(call),
+            Turn::First => self.pop_if(|call| first.is_some_and(|first| first.is(call))),
+            Turn::Nobody => None,
+        }
+    }
+
+    fn pop_if(&self, goes: impl FnOnce(&Call) -> bool) -> Option<Call> {
+        self.change_backlog(|all| all.front().is_some_and(goes).then(|| all.pop_front())?)
     }
 
     fn send(&self, flight: &mut Flight, permit: Permit, mut job: Box<dyn Job>) {
@@ -356,7 +385,8 @@ impl CallQueue {
                 if cancellable {
                     call.label.set_position(flight.sent() - 1);
                 }
-                flight.push(call, job.after_sending());
+                let job = if call.label.may_move() { Some(job) } else { job.after_sending() };
+                flight.push(call, job);
             }
             Err(error) => fail(&call, &error, job),
         }
@@ -374,8 +404,11 @@ impl CallQueue {
         thread.run(move || {
             let wanted = !permit.call().has_ended();
             match if wanted { job.stage(&queue.sink, Blocking::Allowed) } else { Ok(false) } {
-                Ok(_) => permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job)),
-                Err(error) => fail(permit.call(), &error, job),
+                // The sink's death decides the fate of one that may go elsewhere.
+                Err(error) if !(queue.sink.is_dead() && permit.call().label.may_move()) => {
+                    fail(permit.call(), &error, job)
+                }
+                _ => permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job)),
             }
             queue.notify();
         });
@@ -384,6 +417,10 @@ impl CallQueue {
     #[inline(never)]
     fn move_on(self: &Arc<Self>, State { flight, plan, .. }: &mut State) {
         self.send_ready(flight);
+        if let Some(intake) = self.intake() {
+            intake.publish(flight, self.is_fit(intake, flight));
+            self.attention.need();
+        }
         self.attention.arrange((plan, flight), &self.sink.driver, self);
     }
 }
@@ -403,6 +440,10 @@ impl Combine<State> for Arc<CallQueue> {
     #[inline(never)]
     fn catch_up(&self, state: &mut State) {
         let flight = &mut state.flight;
+        if let Some(intake) = self.intake() {
+            flight.default_limit = intake.defaults.kill_after;
+            intake.take_withdrawn().into_iter().for_each(|it| self.give_back(flight.take_back(it)));
+        }
         let ran_out = flight.has_run_out();
         while !flight.is_empty() && self.read_oldest(flight, Wait::No) {}
         if ran_out {
@@ -418,7 +459,7 @@ impl Combine<State> for Arc<CallQueue> {
     #[inline(always)]
     fn leave(&self, state: &mut State) {
         if self.attention.is_needed()
-            | (self.engaged.load(Relaxed) != FREE)
+            | self.intake().is_some_and(|intake| !intake.is(Engagement::Free))
             | state.flight.wants_alarm
         {
             self.move_on(state);
@@ -433,6 +474,8 @@ impl Venue for CallQueue {
 
     fn note_dropout(self: Arc<Self>) {
         self.change_backlog(Backlog::note_dropout);
+        // It may have gone back there.
+        self.intake().inspect(|intake| intake.pool.clone().note_dropout());
         self.notify();
     }
 }
@@ -468,7 +511,15 @@ impl HeldLane<'_> {
             && !queue.backlogged.load(Acquire)
             && queue.sink.is_open()
             && !queue.sink.is_doomed()
-            && (!queue.is_fed() || queue.engaged.load(Acquire) == Engagement::ForCaller as u8)
+            && queue.intake().is_none_or(|it| it.admits(&self.flight, 1) && queue.is_fit(it, &self.flight))
+    }
+
+    /// Likewise for a call of a `map`, which has this lead.
+    #[inline]
+    pub(super) fn admits_ahead(&self, lead: u16) -> bool {
+        let (queue, flight) = (self.work(), &self.flight);
+        !queue.backlogged.load(Acquire)
+            && queue.intake().is_some_and(|it| it.admits(flight, lead) && queue.is_fit(it, flight))
     }
 
     /// Makes a whole call on this thread. The lane must be empty.
@@ -490,6 +541,13 @@ impl HeldLane<'_> {
     #[inline(always)]
     pub(super) fn send(&mut self, request: Lent<'_>, manner: Manner) -> Result<()> {
         self.flight.send(request, manner, None)
+    }
+
+    /// Likewise for a call of a `map`, whose request borrows nothing.
+    #[inline]
+    pub(super) fn send_ahead(&mut self, name: Name, outgoing: &mut Outgoing<'_>) -> Result<()> {
+        let record = outgoing.record.take();
+        self.flight.send((name, outgoing, &[]), Manner::Cancellable, record)
     }
 
     /// Gives the call that was just sent its slot. If it is `urgent`, its reply is read as soon as it

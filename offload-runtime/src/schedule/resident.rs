@@ -14,7 +14,7 @@ use super::object::Object;
 use super::process::Process;
 use super::queue::CallQueue;
 use crate::sink_side::residents;
-use crate::{Error, Result};
+use crate::Result;
 
 /// A value that lives on a pipeline's thread. Dropping this drops it there.
 pub(crate) struct ResidentValue {
@@ -58,10 +58,6 @@ pub(super) fn adopt(
     let home = HeldQueue::new(process, queue.clone());
     let value = |object: &ObjectName| Arc::new(ResidentValue { id: object.id, home: home.clone() });
     let values: Vec<_> = objects.iter().map(value).collect();
-    if queue.is_fed() {
-        let text = "a `Resident` cannot be returned through a `Pool`; use a `Pipeline`";
-        return Err(Error::misuse(text));
-    }
     Ok(Box::new(values))
 }
 

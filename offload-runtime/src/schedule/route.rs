@@ -18,9 +18,9 @@ use super::process::Process;
 use super::queue::CallQueue;
 use super::workers::UNLIMITED;
 use super::{context, launch};
-use crate::Result;
 use crate::link::{Launch, engines};
 use crate::sync::Lock;
+use crate::{Error, ErrorKind, Result};
 
 enum DefaultPlace {
     NotStarted,
@@ -59,6 +59,12 @@ pub(super) struct Cached {
     pub(super) route: Route,
 }
 
+struct Installed {
+    target: Target,
+    /// Whether it comes before the place that a function's attribute names.
+    overrides: bool,
+}
+
 /// The queues that processes have lent to this thread.
 struct Borrowed(RefCell<Vec<(Arc<Process>, Arc<CallQueue>)>>);
 
@@ -77,7 +83,7 @@ thread_local! {
     static BORROWED: Borrowed = const { Borrowed(RefCell::new(Vec::new())) };
     /// It is empty again by the time that a thread ends, so it needs no destructor, and those of other
     /// thread-locals can use it.
-    static INSTALLED: ManuallyDrop<RefCell<Option<Target>>> =
+    static INSTALLED: ManuallyDrop<RefCell<Option<Installed>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
@@ -116,7 +122,27 @@ pub(super) fn implicit_target() -> Result<Target> {
 
 /// The same, unless a process must be started for it.
 pub(super) fn running_target() -> Option<Target> {
-    INSTALLED.with(|installed| installed.borrow().clone()).or_else(|| DEFAULT.locked().target())
+    let installed = INSTALLED.with(|installed| installed.borrow().as_ref().map(|it| it.target.clone()));
+    installed.or_else(|| DEFAULT.locked().target())
+}
+
+/// Whether this thread's calls go where it says, whatever place their attribute names.
+pub(super) fn overrides_attributes() -> bool {
+    INSTALLED.with(|installed| installed.borrow().as_ref().is_some_and(|it| it.overrides))
+}
+
+/// Whether this thread's calls that name no place go to the process that starts by itself.
+pub(super) fn is_automatic() -> bool {
+    INSTALLED.with(|installed| installed.borrow().is_none())
+        && !matches!(*DEFAULT.locked(), DefaultPlace::Chosen(_))
+}
+
+/// Where calls are tried again when that process has died.
+pub(super) fn retry_queue() -> Result<Arc<CallQueue>> {
+    match implicit_target()? {
+        Target::Process(hold) if is_automatic() => hold.0.retry_queue(),
+        _ => Err(Error::new(ErrorKind::ProcessDied, "its process died, and is not the default any more")),
+    }
 }
 
 /// Has another thread start the default process, unless one is doing that.
@@ -178,6 +204,7 @@ pub(super) fn at(target: &Target) -> Result<Route> {
         Target::Pipeline(held) => Route::Queue(held.queue.clone()),
         Target::Process(hold) => Route::Queue(borrow_queue(&hold.0)?),
         Target::Pool(pool) => Route::Pool(pool.0.clone()),
+        Target::Map(mapping) => Route::Map(mapping.clone()),
     })
 }
 
@@ -200,21 +227,43 @@ pub(crate) fn set_default(target: Target) {
     drop(replaced);
 }
 
-/// Sends this thread's calls that name no place to `target`, while `body` runs.
-pub(crate) fn install<R>(target: Target, body: impl FnOnce() -> R) -> R {
-    struct Restore(Option<Target>);
+/// A place for the calls that a closure makes and that name none. Entering it again costs little.
+pub(crate) struct Placement {
+    installed: Option<Installed>,
+    cached: Option<Box<Cached>>,
+}
 
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            swap_installed(self.0.take());
+impl Placement {
+    /// It comes after the place that a function's attribute names, as `install` does.
+    pub(crate) fn installing(target: Target) -> Self {
+        Self { installed: Some(Installed { target, overrides: false }), cached: None }
+    }
+
+    /// It comes before that, as `Call::on` does.
+    pub(crate) fn overriding(target: Target) -> Self {
+        Self { installed: Some(Installed { target, overrides: true }), cached: None }
+    }
+
+    /// Holds for this thread while `body` runs.
+    #[inline]
+    pub(crate) fn enter<R>(&mut self, body: impl FnOnce() -> R) -> R {
+        struct Leave<'a>(&'a mut Placement);
+
+        impl Drop for Leave<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.swap();
+            }
         }
+
+        self.swap();
+        let _leave = Leave(self);
+        body()
     }
 
-    fn swap_installed(target: Option<Target>) -> Option<Target> {
-        let _ = CACHED.try_with(Cell::take);
-        INSTALLED.with(|installed| installed.replace(target))
+    #[inline]
+    fn swap(&mut self) {
+        let _ = CACHED.try_with(|cached| self.cached = cached.replace(self.cached.take()));
+        INSTALLED.with(|installed| mem::swap(&mut *installed.borrow_mut(), &mut self.installed));
     }
-
-    let _restore = Restore(swap_installed(Some(target)));
-    body()
 }

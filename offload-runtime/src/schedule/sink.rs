@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use offload_sink::pipeline::{ThreadSpec, read_times};
@@ -26,11 +26,15 @@ use crate::{Error, ErrorKind, Result};
 /// How many transfers to and from one sink may overlap.
 const TRANSFERS: usize = 4;
 
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+
 pub(crate) struct Sink {
     pub(super) link: Arc<dyn Link>,
     /// That of the link, at hand for each call.
     pub(super) life: Arc<Life>,
     pub(crate) pid: u32,
+    /// No other sink of this source has had it.
+    pub(super) number: u64,
     pub(super) layout: Layout,
     /// None if the sink runs this executable.
     functions: Option<FunctionMap>,
@@ -55,6 +59,8 @@ impl RefUnwindSafe for Sink {}
 pub(super) enum Verdict {
     /// This function ran past its time limit.
     RanTooLong(&'static str),
+    /// The caller of this function had it killed.
+    Killed(&'static str),
     Broken(Error),
 }
 
@@ -86,6 +92,7 @@ impl Sink {
             life: link.life().clone(),
             link,
             pid: welcome.pid,
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
             layout: welcome.layout,
             functions: functions.transpose()?,
             grants: Arc::default(),
@@ -159,7 +166,7 @@ impl Sink {
 
     /// The functions that may have caused its death, as far as is known.
     pub(super) fn suspects(&self) -> Vec<&'static str> {
-        if let Some(&Verdict::RanTooLong(function)) = self.verdict.get() {
+        if let Some(&(Verdict::RanTooLong(function) | Verdict::Killed(function))) = self.verdict.get() {
             return vec![function];
         }
         let running = if self.is_dead() { self.link.suspects() } else { Vec::new() };

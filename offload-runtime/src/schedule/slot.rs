@@ -10,6 +10,7 @@
 //! | `Staging` | `Waiting` | [`Permit::put_back`] |
 //! | `Waiting`, with no blocker | `Staging` | [`Ref::take_job`] |
 //! | `Staging` | `Sent` or `Started` | [`Permit::commit`] |
+//! | `Sent` or `Started`, and not pinned | `Staging` | [`Ref::take_back`], for a call that is to go elsewhere |
 //! | any of those four | `Ending`, and then `Ended` | [`Ref::end`] |
 //!
 //! # Access
@@ -34,8 +35,12 @@ const OBSERVED: u64 = 1 << 3;
 const TAKEN: u64 = 1 << 4;
 /// Someone has been told how it ended.
 const SEEN: u64 = 1 << 5;
-const BLOCKER: u64 = 1 << 6;
-const REFERENCE: u64 = 1 << 35;
+/// It is not taken back any more, so whoever wants to stop it can tell where it is.
+const PINNED: u64 = 1 << 6;
+/// Its sink is to be killed.
+const KILLED: u64 = 1 << 7;
+const BLOCKER: u64 = 1 << 8;
+const REFERENCE: u64 = 1 << 36;
 const BLOCKERS: u64 = REFERENCE - BLOCKER;
 
 /// How far a call has come.
@@ -55,6 +60,10 @@ pub(super) enum Phase {
 }
 
 impl Phase {
+    fn is_in_flight(self) -> bool {
+        matches!(self, Self::Sent | Self::Started)
+    }
+
     #[inline]
     fn of(word: u64) -> Self {
         match word & PHASE {
@@ -192,6 +201,30 @@ impl<C: Contents> Ref<C> {
         // SAFETY: rule 2.
         let job = self.job.with_mut(|job| unsafe { (*job).take() });
         Ok((Permit(self), job.expect("a waiting call has its job")))
+    }
+
+    /// Moves a call in flight back to `Staging`, unless it is pinned.
+    pub(super) fn take_back(self) -> Result<Permit<C>, Self> {
+        let may = |word| word & PINNED == 0 && Phase::of(word).is_in_flight();
+        match self.advance(Phase::Staging, may) {
+            Some(_) => Ok(Permit(self)),
+            None => Err(self),
+        }
+    }
+
+    pub(super) fn pin(&self) {
+        self.word.fetch_or(PINNED, AcqRel);
+    }
+
+    /// Pins and marks a call, if it is in flight. The thread that ends it then sees the mark.
+    pub(super) fn mark_killed(&self) -> bool {
+        let mark = |word| Phase::of(word).is_in_flight().then_some(word | PINNED | KILLED);
+        self.word.fetch_update(AcqRel, Acquire, mark).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn is_killed(&self) -> bool {
+        self.word.load(Acquire) & KILLED != 0
     }
 
     /// Ends the call, unless it is past the phase `latest`.

@@ -8,9 +8,12 @@ use super::call::{Blocker, Call, Label, Outcome, Slot};
 use super::context::{self, check_may_call, may_call};
 use super::event::Event;
 use super::flight::Manner;
-use super::pending::{Pending, Sent};
+use super::pending::{OnDrop, Pending, Sent};
 use super::place::{Route, Target};
+use super::pool::seats::Seats;
 use super::queue::{CallQueue, HeldLane};
+use super::sink::Sink;
+use super::succession::Succession;
 use super::{blame, route};
 use crate::{Error, Result};
 
@@ -60,6 +63,11 @@ pub(crate) fn send_now(
         arguments,
         #[inline(always)]
         |route, fields| {
+            if let Route::Map(mapping) = route
+                && let lead @ 2.. = mapping.note_call(fields, returning, fields.objects.is_ordered())
+            {
+                return returning.is_empty().then(|| send_ahead(&mapping.pool.0, lead, fields))?;
+            }
             with_queue(
                 route,
                 #[inline(always)]
@@ -78,7 +86,8 @@ pub(crate) fn spawn_unordered<'args>(
     returning: &[&[u8]],
 ) -> Result<Pending, Arguments<'args>> {
     if may_call() && arguments.failure.is_none() && matches!(arguments.objects.home(), Ok(None)) {
-        let Some(target) = route::running_target() else { return Err(arguments) };
+        let target = declared_target(&arguments).or_else(route::running_target);
+        let Some(target) = target else { return Err(arguments) };
         if let Target::Process(hold) = &target {
             match hold.0.share_queue() {
                 Ok(share) => arguments.share = Some(share),
@@ -103,6 +112,7 @@ fn with_route<'args, T>(
         true => None,
         false
             if arguments.failure.is_some()
+                || arguments.options.need_slot()
                 || !(arguments.after.is_empty()
                     || arguments.after.iter().all(Event::fires_in_a_moment)) =>
         {
@@ -128,11 +138,7 @@ fn with_route<'args, T>(
 #[inline(always)]
 fn named_route(fields: &Fields<'_>) -> Result<Option<Route>> {
     if let Some(home) = fields.objects.home()? {
-        let agrees = match &fields.place {
-            None => true,
-            Some(Target::Pipeline(held)) => Arc::ptr_eq(&held.queue, home),
-            Some(place) => place.is_in(&home.sink),
-        };
+        let agrees = fields.place.as_ref().is_none_or(|place| place.has(home));
         let elsewhere = "its `Resident` lives elsewhere than `on` says; leave `on` out";
         let route = agrees.then(|| Some(Route::Queue(home.clone())));
         return route.ok_or_else(|| Error::misuse(elsewhere));
@@ -144,8 +150,15 @@ fn named_route(fields: &Fields<'_>) -> Result<Option<Route>> {
         }
         (_, Some(place), _) => route::at(place).map(Some),
         (_, None, Some((_, home))) => route::at(&Target::Process(home.clone())).map(Some),
-        (_, None, None) => Ok(None),
+        (_, None, None) => declared_target(fields).as_ref().map(route::at).transpose(),
     }
+}
+
+/// The place that the function's attribute names, if that decides.
+#[inline(always)]
+fn declared_target(fields: &Fields<'_>) -> Option<Target> {
+    let declared = fields.options.declared_place.filter(|_| !route::overrides_attributes())?;
+    Some(declared().0)
 }
 
 /// Tries `send` on the route's queue, or on that of a free process of its pool, which it is told.
@@ -157,8 +170,8 @@ fn with_queue<T>(
     let engaged;
     let (queue, in_pool) = match route {
         Route::Queue(queue) => (queue, false),
-        Route::Pool(seats) => {
-            engaged = seats.engage_free()?;
+        route => {
+            engaged = route.pool()?.engage(1)?;
             (&engaged, true)
         }
     };
@@ -203,6 +216,28 @@ fn send(
     Some(lane.launch((name, manner), job, urgent))
 }
 
+/// Sends a call of a `map`, if a lane of its pool has room for one with this lead. The call keeps its
+/// request, since it may be taken back. An error is left in `arguments`.
+#[inline(never)]
+fn send_ahead(seats: &Seats, lead: u16, arguments: &mut Arguments<'_>) -> Option<Sent> {
+    let queue = seats.engage(lead)?;
+    let mut try_send = || {
+        let (name, mut lane) = (arguments.name(), queue.try_hold()?);
+        (lane.admits_ahead(lead) && arguments.objects.try_acquire(&queue.sink)).then_some(())?;
+        let sent = arguments.copy_borrowed(&[]).and_then(|()| lane.send_ahead(name, arguments));
+        sent.map_err(|error| arguments.fail(error)).ok()?;
+        let call = lane.launch((name, Manner::Cancellable), Some(arguments.take_job()), true);
+        call.label.set_lead(lead);
+        queue.intake().inspect(|intake| call.label.set_member(intake.member));
+        Some(call)
+    };
+    let Some(call) = try_send() else {
+        queue.notify();
+        return None;
+    };
+    Some(Sent(call, queue))
+}
+
 /// The second half: has a call wait in the source, or fails it.
 #[inline(never)]
 pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pending {
@@ -210,34 +245,71 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         Ok(route) => route,
         Err(error) => return refuse(arguments, &error),
     };
-    let queue = if let Route::Queue(queue) = &route { Some(queue) } else { None };
-    let label = Label::new(arguments.name(), queue.is_none() || arguments.goes_alone());
+    let label = make_label(&route, &arguments, returning);
+    let first;
+    let queue = match &route {
+        Route::Queue(queue) => Some(queue),
+        Route::Succession(succession) => {
+            first = succession.queue();
+            Some(&first)
+        }
+        Route::Pool(_) | Route::Map(_) => None,
+    };
+    let kill_on_drop = arguments.options.kill_on_drop;
     let (call, permit) = Call::staging(Slot::new(label));
     let blocker = Blocker::first(call.clone(), route.venue());
     let take_place = || queue.into_iter().for_each(|queue| queue.push(call.clone()));
     arguments.objects.claim(Some(&blocker), take_place);
     // After the push, so that a shutdown either waits for the call or is seen here.
-    if let Some(queue) = queue.filter(|queue| !queue.sink.is_open() || queue.sink.is_dead()) {
+    let is_over = |sink: &Sink| !sink.is_open() || (sink.is_dead() && !call.label.has_retries());
+    if let Some(queue) = queue.filter(|queue| is_over(&queue.sink)) {
         blocker.another().fail(blame::not_run(&queue.sink, call.name(), None));
         context::stall_during_exit();
     }
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
     permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
-    blocker.remove();
-    Pending::new(call, route)
+    blocker.remove_first();
+    let mut pending = Pending::new(call, route);
+    if kill_on_drop {
+        pending.on_drop = OnDrop::Kill;
+    }
+    pending
+}
+
+fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label {
+    let lead = match route {
+        Route::Map(mapping) => mapping.note_call(fields, returning, fields.objects.is_ordered()),
+        _ => 1,
+    };
+    let is_fixed = matches!(route, Route::Queue(_));
+    let mut label = Label::new(fields.name(), lead == 1 && (!is_fixed || fields.goes_alone()));
+    label.set_lead(lead);
+    if !is_fixed && may_retry(fields) {
+        label.allow_retries(fields.options.retries, route.venue());
+    }
+    label
+}
+
+fn may_retry(fields: &Fields<'_>) -> bool {
+    fields.options.retries > 0 && fields.objects.allows_retry()
 }
 
 fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result<Route> {
     check_may_call("a call")?;
     context::stall_during_exit();
     arguments.failure.take().map_or(Ok(()), Err)?;
-    let route = match named_route(arguments)? {
+    let named = named_route(arguments)?;
+    let is_implicit = named.is_none();
+    let mut route = match named {
         Some(route) => route,
         // The job keeps its place alive.
         None => route::at(arguments.place.insert(route::implicit_target()?))?,
     };
     if let Route::Queue(queue) = &route {
         queue.sink.driver.start()?;
+        if is_implicit && may_retry(arguments) && route::is_automatic() {
+            route = Route::Succession(Succession::new(queue.clone(), route::retry_queue));
+        }
     }
     arguments.copy_borrowed(returning).map(|()| route)
 }

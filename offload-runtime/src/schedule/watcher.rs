@@ -36,9 +36,14 @@ impl Watcher {
         }
     }
 
+    /// The next index, if a call has ended.
+    pub(crate) fn try_next(&self) -> Option<usize> {
+        self.state.locked().ended.pop_front()
+    }
+
     /// The next index, if a call ends within `limit`.
     pub(crate) fn next(&self, limit: Duration) -> Option<usize> {
-        if let Some(index) = self.state.locked().ended.pop_front() {
+        if let Some(index) = self.try_next() {
             return Some(index);
         }
         pace::recall_drivers();

@@ -21,6 +21,14 @@ fn serve_withdraw(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Se
     Ok(())
 }
 
+builtin!(pub(crate) WITHDRAW_ALL, "taking calls back", serve_withdraw_all);
+
+fn serve_withdraw_all(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
+    let (lane, calls) = take(&mut request.misc)?;
+    put(reply, &pipeline::withdraw_all(lane, calls));
+    Ok(())
+}
+
 builtin!(pub(crate) TIME_CALLS, "starting to trace", serve_time_calls);
 
 fn serve_time_calls(_: Incoming<'_>, _: &mut Message<'static>) -> Served {
