@@ -178,10 +178,20 @@ impl ProcessBuilder {
     }
 
     /// Limits the sink's private memory, thread stacks included, to so many bytes. An allocation
-    /// beyond it fails, which in Rust aborts the sink.
+    /// beyond it fails, which in Rust aborts the sink. The call's error then names the limit.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.launch.memory_limit = Some(bytes);
         self
+    }
+
+    /// Has rayon, OpenMP, OpenBLAS and MKL use so many threads in the sink, by setting their variables.
+    ///
+    /// Without it, each of them in each sink starts a thread for every core.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.launch.threads = Some(count);
+        ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
+            .into_iter()
+            .fold(self, |builder, name| builder.env(name, count.to_string()))
     }
 
     /// Starts the process.

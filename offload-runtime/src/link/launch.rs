@@ -19,16 +19,19 @@ pub(crate) struct Launch {
     /// Folders of the source's machine that hold shared libraries for the sink.
     pub(crate) library_path: Vec<PathBuf>,
     pub(crate) memory_limit: Option<u64>,
+    /// The size of the sink's thread pools, which is in `env` too.
+    pub(crate) threads: Option<usize>,
 }
 
 impl Launch {
-    /// Refuses a memory limit that could not hold.
-    pub(crate) fn check_memory_limit(&self) -> Result<()> {
-        if self.memory_limit == Some(0) {
-            let text = "no sink can run with a `memory_limit` of zero; raise it, or set none";
-            return Err(Error::new(ErrorKind::Launch, text));
-        }
-        Ok(())
+    /// Refuses settings that could not hold.
+    pub(crate) fn check(&self) -> Result<()> {
+        let text = match (self.memory_limit, self.threads) {
+            (Some(0), _) => "no sink can run with a `memory_limit` of zero; raise it, or set none",
+            (_, Some(0)) => "no sink can run with zero `threads`; raise that, or do not set it",
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Launch, text))
     }
 
     /// The source's half of the handshake.

@@ -18,6 +18,14 @@ pub(crate) struct Death {
 }
 
 impl Death {
+    pub(super) fn out_of_memory(status: Option<ExitStatus>) -> Self {
+        let death = Self { status, reason: None };
+        let reason = format!(
+            "{death}, as it had reached its memory limit; raise `memory_limit`, or use less"
+        );
+        Self { status, reason: Some(reason) }
+    }
+
     pub(crate) fn error(&self) -> Error {
         Error::with_status(ErrorKind::ProcessDied, self.to_string(), self.status)
     }

@@ -6,6 +6,7 @@ pub mod descriptors;
 mod entry;
 pub(crate) mod memory_limit;
 pub mod orphans;
+mod out_of_memory;
 pub(crate) mod output;
 pub(crate) mod overflow;
 pub(crate) mod panics;
@@ -68,6 +69,7 @@ pub fn prepare(hello: &Hello) -> Welcome {
     terminal::detach();
     if let Some(limit) = hello.memory_limit {
         memory_limit::set(limit);
+        out_of_memory::watch();
     }
     let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
     signals::survive_broken_pipes();

@@ -34,6 +34,7 @@ fn flush_c() {
 /// another call may hold the lock on standard output for as long as it likes.
 #[inline(always)]
 pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
+    super::out_of_memory::begin_call();
     RUNNING.fetch_add(1, Relaxed);
     let result = call();
     if RUNNING.fetch_sub(1, Relaxed) == 1 {

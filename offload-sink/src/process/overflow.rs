@@ -41,7 +41,7 @@ unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut
     unsafe {
         // A signal that was sent to the whole process may land on any thread.
         if (*info).si_code > 0 || (*info).si_code == libc::SI_TKILL {
-            super::suspects::blame_this_thread();
+            super::suspects::blame_this_thread(super::out_of_memory::is_the_cause_of(signal));
         }
         if signal == libc::SIGSEGV && end != 0 && (*info).si_addr().addr().abs_diff(end) < GUARD {
             libc::write(libc::STDERR_FILENO, TEXT.as_ptr().cast(), TEXT.len());

@@ -25,11 +25,19 @@ pub fn indices(suspects: Suspects) -> Vec<u32> {
 #[repr(C, align(64))]
 struct Entry(AtomicU32, AtomicU64);
 
+/// What is known of the thread on which a fatal signal was raised.
+#[repr(C, align(64))]
+struct Culprit {
+    /// As in an [`Entry`].
+    function: AtomicU32,
+    /// Not zero if the memory limit had just refused it an allocation.
+    is_out_of_memory: AtomicU32,
+}
+
 /// All zeros is a valid one.
 #[repr(C)]
 pub struct Board {
-    /// The function on whose own thread a fatal signal was raised.
-    culprit: Entry,
+    culprit: Culprit,
     /// What each pipeline is running. Any further ones are left out.
     running: [Entry; 63],
 }
@@ -40,12 +48,17 @@ unsafe impl Atomics for Board {}
 impl Board {
     /// The culprit if that is known, and otherwise the functions that were running.
     pub fn suspects(&self) -> Suspects {
-        let load = |entry: &Entry| Some(entry.0.load(Relaxed)).filter(|&function| function != 0);
-        let mut all: Vec<_> = self.running.iter().filter_map(load).collect();
+        let load = |entry: &AtomicU32| Some(entry.load(Relaxed)).filter(|&function| function != 0);
+        let mut all: Vec<_> = self.running.iter().filter_map(|entry| load(&entry.0)).collect();
         all.sort_unstable();
         all.dedup();
-        let all = load(&self.culprit).map_or(all, |culprit| vec![culprit]);
+        let all = load(&self.culprit.function).map_or(all, |culprit| vec![culprit]);
         std::array::from_fn(|index| all.get(index).copied().unwrap_or(0))
+    }
+
+    /// Whether the sink crashed because of its memory limit.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.culprit.is_out_of_memory.load(Relaxed) != 0
     }
 
     /// In no lane has a cancellable call with this number, or a higher one, started.
@@ -71,9 +84,10 @@ pub(crate) fn install(board: &'static Board) {
 }
 
 /// Blames the function that this thread runs, if any. It is async-signal-safe.
-pub(super) fn blame_this_thread() {
+pub(super) fn blame_this_thread(is_out_of_memory: bool) {
     if let Some(&(board, _)) = BOARD.get().filter(|(_, sink)| *sink == std::process::id()) {
-        let _ = board.culprit.0.compare_exchange(0, CURRENT.get(), Relaxed, Relaxed);
+        let _ = board.culprit.function.compare_exchange(0, CURRENT.get(), Relaxed, Relaxed);
+        board.culprit.is_out_of_memory.fetch_or(is_out_of_memory.into(), Relaxed);
     }
 }
 

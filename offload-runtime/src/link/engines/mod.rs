@@ -28,7 +28,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// Starts a sink, and returns once it has answered the handshake.
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
-        launch.check_memory_limit()?;
+        launch.check()?;
         remote::environment::check(launch)?;
         // Images stay open, and so do the descriptors of COI's library.
         descriptors::fill_standard();

@@ -2,9 +2,11 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use offload_sink::process::{Role, role};
+use offload_sink::wire::shm::control;
+use offload_sink::wire::shm::ring::Doorbell;
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
@@ -17,6 +19,8 @@ pub(super) struct Child {
     /// Taken to be reaped.
     unreaped: Mutex<Option<(link::Child, Arc<UnixStream>)>>,
     reason: Mutex<Option<&'static str>>,
+    /// Beside it, the sink leaves word of why it crashed.
+    pub(super) doorbell: OnceLock<Arc<Doorbell>>,
 }
 
 impl Child {
@@ -27,6 +31,7 @@ impl Child {
             life: Arc::default(),
             unreaped: Mutex::new(Some((process, socket))),
             reason: Mutex::default(),
+            doorbell: OnceLock::new(),
         });
         let watched = child.clone();
         parent.run(move || {
@@ -60,6 +65,12 @@ impl Child {
             process.reap()
         });
         let reason = self.reason.locked().map(str::to_owned);
-        self.life.end(Death { status, reason });
+        let board = self.doorbell.get().map(|doorbell| control::board(doorbell));
+        self.life.end(match reason {
+            None if board.is_some_and(|board| board.is_out_of_memory()) => {
+                Death::out_of_memory(status)
+            }
+            _ => Death { status, reason },
+        });
     }
 }

@@ -90,6 +90,7 @@ fn connect(
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
             let control = ControlSocket::new(socket.clone(), Files { requests, replies }, doorbell);
+            child.doorbell.get_or_init(|| control.doorbell.clone());
             Ok(ShmLink::new(child.clone(), control))
         }
     }

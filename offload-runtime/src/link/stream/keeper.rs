@@ -130,9 +130,7 @@ impl Keeper {
                 self.link_timeout,
                 printed()
             ),
-            (_, Some(ending)) if ending.over_memory_limit => {
-                "the sink was killed for passing its memory limit".to_owned()
-            }
+            (_, Some(ending)) if ending.over_memory_limit => return Death::out_of_memory(status),
             (_, Some(_)) => return Death { status, reason: None },
             _ if was_killed => {
                 return Death { status: Some(ExitStatus::from_raw(libc::SIGKILL)), reason: None };

@@ -91,6 +91,7 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>, board: &Board)
     let reaped = process::waitpid(Some(sink), WaitOptions::empty()).ok().flatten();
     let status = ExitStatus::from_raw(reaped.map_or(libc::SIGKILL, |(_, status)| status.as_raw()));
 
+    over_memory_limit |= board.is_out_of_memory();
     let ending =
         Ending { status, over_memory_limit, suspects: board.suspects(), started: board.started() };
     let trailer = Trailer { output: capture.leftovers(), ending }.encode();
