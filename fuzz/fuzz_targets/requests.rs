@@ -51,6 +51,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Message<'_>>, &[u8])| {
                 registry::functions().get(index as usize).is_some_and(|it| it.side == Side::Source)
             }
             Request::Keep(id) | Request::Release(id) | Request::Signal(id) => id == 0,
+            Request::Event => true,
         };
         assert!(
             status != Status::Panicked && (is_allowed || status == Status::Misuse),

@@ -1,11 +1,11 @@
 //! The options of `#[offload(...)]`, and the other attributes that an expansion must pass on.
 
-use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
-use syn::{Attribute, Meta, Path, Result};
+use syn::{Attribute, Expr, Meta, Path, Result};
 
-use crate::runtime;
+use crate::{runtime, tokens};
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
@@ -13,6 +13,10 @@ pub(crate) struct Options {
     pub(crate) in_source: bool,
     /// `crate = path`: where the runtime is.
     root: Option<Path>,
+    /// `on = place`: where calls go that name no place.
+    on: Option<Expr>,
+    /// `kill_after = limit`.
+    kill_after: Option<Expr>,
 }
 
 impl Options {
@@ -25,14 +29,35 @@ impl Options {
                 let value = option.value()?;
                 let quoted: Option<syn::LitStr> = value.parse()?;
                 self.root = Some(quoted.map_or_else(|| value.parse(), |text| text.parse())?);
+            } else if option.path.is_ident("on") {
+                self.on = Some(option.value()?.parse()?);
+            } else if option.path.is_ident("kill_after") {
+                self.kill_after = Some(option.value()?.parse()?);
             } else {
-                return Err(
-                    option.error("unknown option; the options are `source` and `crate = path`")
-                );
+                return Err(option.error(
+                    "unknown option; the options are `on = place`, `kill_after = limit`, `source` \
+                     and `crate = path`",
+                ));
+            }
+            if self.in_source && (self.on.is_some() || self.kill_after.is_some()) {
+                return Err(option.error(
+                    "a `source` function runs in the source, so it takes no `on` or `kill_after`",
+                ));
             }
             Ok(())
         });
         parser.parse2(tokens)
+    }
+
+    /// Statements that give the options to `__call`, the builder of a call.
+    pub(crate) fn settings(&self) -> TokenStream {
+        let root = self.root();
+        let on = self.on.iter().map(|place| {
+            let find = tokens::located_at(quote!(.as_offload_place()), tokens::ends(place).1);
+            quote!(on(|| { use #root::__private::Declared as _; (#place) #find }))
+        });
+        let settings = on.chain(self.kill_after.iter().map(|limit| quote!(kill_after(#limit))));
+        quote_spanned!(Span::mixed_site()=> #(__call.#settings;)*)
     }
 
     /// Removes `#[offload]` from a function in a marked `impl` block, and adds its options.

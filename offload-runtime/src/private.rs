@@ -4,6 +4,7 @@ pub use inventory::submit;
 pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 
 pub use crate::api::call::{run, run_async, run_in_source};
+pub use crate::api::place::Declared;
 pub use crate::codec::{
     Builder, Request, Room, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
     return_value, returned_error, view_argument,

@@ -187,7 +187,7 @@ impl Runner {
         reply: &mut Message<'static>,
         call: impl FnOnce(&mut Message<'static>) -> Status,
     ) -> Status {
-        let start = TIMED.load(Relaxed).then(clock);
+        let start = TIMED.load(Relaxed).then(|| begin_timed_call(self.lane));
         let status = output::flushing(
             #[inline(always)]
             || {
@@ -231,6 +231,21 @@ pub fn time_calls() {
 pub fn clock() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+thread_local! {
+    static TIMED_LANE: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+#[cold]
+fn begin_timed_call(lane: u32) -> u64 {
+    TIMED_LANE.set(Some(lane));
+    clock()
+}
+
+/// In a sink that [times its calls](time_calls): the lane and the number of this thread's latest call.
+pub fn timed_call() -> Option<(u32, u64)> {
+    TIMED_LANE.get().map(|lane| (lane, current_call()))
 }
 
 #[cold]

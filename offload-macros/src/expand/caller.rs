@@ -12,7 +12,7 @@ impl Expansion<'_> {
     /// An expression that consumes the parameters and gives a `Prepared`. If it `keeps` the spent
     /// arguments, it gives them too, in a pair; otherwise it drops them.
     pub(super) fn prepare(&self, keeps: bool) -> TokenStream {
-        let private = &self.private;
+        let Self { private, settings, .. } = self;
         let parameters = || self.function.parameters.iter().enumerate();
         let witnesses = parameters().map(|(index, parameter)| self.witness(index, parameter));
         let arguments = parameters().map(|(index, parameter)| self.send(index, parameter, keeps));
@@ -27,6 +27,7 @@ impl Expansion<'_> {
             {
                 #(#witnesses)*
                 let mut __call = #private::Builder::new(#id);
+                #settings
                 let __write_back = ();
                 #spent
                 #(#arguments)*

@@ -75,6 +75,8 @@ enum Home {
 struct Expansion<'a> {
     function: &'a Function,
     in_source: bool,
+    /// The statements that give a call its attribute's options.
+    settings: TokenStream,
     home: Home,
     /// The path of the runtime's root.
     root: TokenStream,
@@ -116,7 +118,18 @@ impl<'a> Expansion<'a> {
         let serial = count << 40 | content >> 24;
         let (root, in_source) = (options.root(), options.in_source);
         let private = quote!(#root::__private);
-        Self { function, in_source, home, root, private, borrowing_self, serial, signature }
+        let settings = options.settings();
+        Self {
+            function,
+            in_source,
+            settings,
+            home,
+            root,
+            private,
+            borrowing_self,
+            serial,
+            signature,
+        }
     }
 
     /// The probe of `ty`, with its lifetimes left to inference.

@@ -30,6 +30,10 @@ use offload_sink::process::{Role, role};
 ///
 /// # Options
 ///
+/// - `#[offload(on = PLACE)]` names a static [`Place`](crate::Place), or one that derefs to a place, as a
+///   `LazyLock` does. It comes after a `Resident` and [`Call::on`](crate::Call::on), and before `install`.
+/// - `#[offload(kill_after = LIMIT)]` gives each call a [time limit](crate::Call::kill_after), unless it
+///   sets another.
 /// - `#[offload(source)]` reverses the direction: called in a sink, the function runs in the source.
 ///   It gets no sibling.
 /// - `#[offload(crate = path)]` names this crate, for code that reaches it through a re-export.

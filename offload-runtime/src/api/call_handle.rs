@@ -90,7 +90,17 @@ impl<'out, R> CallHandle<'out, R> {
         self.pending.kill();
     }
 
-    pub(super) fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {
+    /// Like [`wait`](Self::wait), if that needs no sleep, and with the bytes of the reply. After that, it
+    /// is only to be dropped.
+    #[inline]
+    pub(super) fn try_wait(&mut self) -> Option<(Result<R>, usize)> {
+        let (name, mut outcome) = (self.pending.name(), Outcome::default());
+        let ended = self.pending.try_wait(&mut outcome)?;
+        let decode = |()| unpack(name, &mut outcome, unlocked(&mut self.write_back), self.unpack);
+        Some((ended.and_then(decode), outcome.reply.size()))
+    }
+
+    fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {
         unpack(self.pending.name(), outcome, unlocked(&mut self.write_back), self.unpack)
     }
 }

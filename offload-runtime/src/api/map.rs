@@ -11,7 +11,6 @@ use offload_sink::process::{Role, role};
 use super::call::Call;
 use super::call_handle::CallHandle;
 use crate::Result;
-use crate::schedule::call::Outcome;
 use crate::schedule::mapping::Mapping;
 use crate::schedule::place::Target;
 use crate::schedule::pool::Pool;
@@ -179,7 +178,10 @@ impl<I, F, R> FusedIterator for Unordered<'_, I, F, R> where Self: Iterator {}
 impl<I, F, R> fmt::Debug for Map<'_, I, F, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (calls, results) = (self.calls.made, self.given);
-        f.debug_struct("Map").field("calls", &calls).field("results", &results).finish_non_exhaustive()
+        f.debug_struct("Map")
+            .field("calls", &calls)
+            .field("results", &results)
+            .finish_non_exhaustive()
     }
 }
 
@@ -253,10 +255,10 @@ impl<'out, R> Calls<'out, R> {
     #[inline]
     fn wait(&mut self) -> Option<Ended<R>> {
         if self.watched.is_empty() {
-            let (index, mut outcome) = (self.made - self.fresh.len(), Outcome::default());
-            if let Some(ended) = self.fresh.front_mut()?.handle.pending.try_wait(&mut outcome) {
+            let index = self.made - self.fresh.len();
+            if let Some(ended) = self.fresh.front_mut()?.handle.try_wait() {
                 let call = self.fresh.pop_front()?;
-                return Some(self.end(index, call, ended, &mut outcome));
+                return Some(self.end(index, call, ended));
             }
         } else if let Some(ended) = self.take_watched() {
             return Some(ended);
@@ -275,10 +277,9 @@ impl<'out, R> Calls<'out, R> {
     }
 
     fn try_take(&mut self, index: usize) -> Option<Ended<R>> {
-        let mut outcome = Outcome::default();
-        let ended = self.watched.get_mut(&index)?.handle.pending.try_wait(&mut outcome)?;
+        let ended = self.watched.get_mut(&index)?.handle.try_wait()?;
         let call = self.watched.remove(&index)?;
-        Some(self.end(index, call, ended, &mut outcome))
+        Some(self.end(index, call, ended))
     }
 
     #[inline(never)]
@@ -294,16 +295,14 @@ impl<'out, R> Calls<'out, R> {
     fn end(
         &mut self,
         index: usize,
-        Running { mut handle, charge, sample }: Running<'out, R>,
-        ended: Result<()>,
-        outcome: &mut Outcome,
+        call: Running<'out, R>,
+        (result, size): (Result<R>, usize),
     ) -> Ended<R> {
-        // A failure tells little of how long calls take, or of how large results are.
-        if let (Some(sample), Ok(())) = (sample, &ended) {
+        // A failure tells little of how long calls take.
+        if let (Some(sample), Ok(_)) = (&call.sample, &result) {
             self.window.sample(sample.1, sample.0.elapsed());
         }
-        let charge = self.window.finish(charge, outcome.reply.size() + size_of::<R>());
-        Ended { index, result: ended.and_then(|()| handle.decode(outcome)), charge }
+        Ended { index, result, charge: self.window.finish(call.charge, size + size_of::<R>()) }
     }
 }
 

@@ -97,7 +97,10 @@ impl Pool {
     /// `call` is as for [`map`](Self::map). Processes that start later get no call, and nor do spare
     /// ones: for what all need, use [`prepare`](PoolBuilder::prepare). A pool that has no process gives
     /// one error.
-    pub fn broadcast<'out, C: Spawn<'out>>(&self, mut call: impl FnMut() -> C) -> Vec<Result<C::Output>> {
+    pub fn broadcast<'out, C: Spawn<'out>>(
+        &self,
+        mut call: impl FnMut() -> C,
+    ) -> Vec<Result<C::Output>> {
         let pipelines = match self.0.pipelines() {
             Ok(pipelines) => pipelines,
             Err(error) => return vec![Err(error)],

@@ -1,6 +1,7 @@
 //! A call whose arguments are encoded: where the typed half meets the scheduler.
 
 use std::ops::DerefMut;
+use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
 
@@ -11,6 +12,7 @@ use super::write_back::{Lent, WriteBack};
 use crate::Result;
 use crate::schedule::arguments::Arguments;
 use crate::schedule::call::Outcome;
+use crate::schedule::place::Destination;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
 pub(crate) type Unpack<R> = fn(&Outcome, &mut dyn WriteBack) -> Result<R>;
@@ -31,6 +33,18 @@ impl<'args> Builder<'args> {
     #[inline]
     pub fn new(function: Option<FunctionId>) -> Self {
         Self(Arguments::new(function))
+    }
+
+    /// The attribute's `on`.
+    #[inline]
+    pub fn on(&mut self, place: fn() -> Destination) {
+        self.0.options.declared_place = Some(place);
+    }
+
+    /// The attribute's `kill_after`.
+    #[inline]
+    pub fn kill_after(&mut self, limit: Duration) {
+        self.0.kill_after = Some(limit);
     }
 
     /// Adds a `T`, and gives it back if it is still to be dropped.

@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Asker<'a, F> {
     pub(super) layout: Layout,
     pub(super) grants: &'a Grants,
+    #[cfg(feature = "tracing")]
+    pub(super) events: &'a super::events::Events,
     /// The function that it knows by an index.
     pub(super) function_at: F,
 }
@@ -24,7 +26,7 @@ pub(super) fn answer(
     request: &mut Arrived<Request>,
     reply: &mut Message<'static>,
 ) -> Status {
-    let Asker { layout, grants, function_at } = asker;
+    let Asker { layout, grants, function_at, .. } = asker;
     let done = match request.head {
         _ if !request.is_whole => {
             Err(Error::new(ErrorKind::Limit, "the source has no memory for its arguments"))
@@ -45,6 +47,10 @@ pub(super) fn answer(
             ))),
             Err(error) => Err(error),
         },
+        #[cfg(feature = "tracing")]
+        Request::Event => asker.events.receive(&request.misc, reply),
+        #[cfg(not(feature = "tracing"))]
+        Request::Event => Ok(()),
         Request::Keep(id) => grants.keep(id).ok_or_else(not_granted),
         Request::Release(id) => grants.release(id).ok_or_else(not_granted),
         Request::Signal(id) => grants.get(id).map(|event| event.signal()).ok_or_else(not_granted),

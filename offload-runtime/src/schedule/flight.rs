@@ -100,7 +100,7 @@ impl Flight {
             default_limit: None,
             trim_at: None,
             wants_alarm: false,
-            records: sink.is_traced().then(|| Records::new(track)),
+            records: sink.is_traced().then(|| Records::new(sink, track)),
             first_lost: None,
         }
     }
@@ -186,7 +186,10 @@ impl Flight {
             && lane.send_small(function, message, manner == Manner::Cancellable)
         {
             self.sent += 1;
-            kill_after.or(self.default_limit).into_iter().for_each(|time| self.limit(name, time, None));
+            kill_after
+                .or(self.default_limit)
+                .into_iter()
+                .for_each(|time| self.limit(name, time, None));
             return Ok(());
         }
         self.send_large((name, outgoing, returning), function, manner, record)
@@ -214,7 +217,7 @@ impl Flight {
             None => lane.send(&request)?,
             Some(records) => {
                 let record = record.map_or_else(|| Record::new(name.text()), |record| *record);
-                records.sending(record, || lane.send(&request))?;
+                records.sending(record, self.sent, || lane.send(&request))?;
             }
         }
         self.sent += 1;
@@ -320,7 +323,8 @@ impl Flight {
         let take = |in_flight: &mut InFlight| {
             let stand_in = Call::manual(in_flight.call.label.name);
             stand_in.mark_seen();
-            let InFlight { call, job } = mem::replace(in_flight, InFlight { call: stand_in, job: None });
+            let InFlight { call, job } =
+                mem::replace(in_flight, InFlight { call: stand_in, job: None });
             retry::take_back(call, job, Call::cancelled)
         };
         withdrawn.filter(|it| it.call.label.may_follow()).filter_map(take).collect()

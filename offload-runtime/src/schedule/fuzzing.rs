@@ -27,7 +27,13 @@ pub fn answer_a_sink(mut stream: &[u8], layout: Layout) -> (Vec<(Request, Status
             let function = registry::functions().get(index as usize);
             function.ok_or_else(|| Error::misuse("there is no such function"))
         };
-        let asker = Asker { layout, grants: &grants, function_at };
+        let asker = Asker {
+            layout,
+            grants: &grants,
+            #[cfg(feature = "tracing")]
+            events: &Default::default(),
+            function_at,
+        };
         let status = dispatch::answer(asker, &mut request, &mut Message::default());
         answers.push((request.head, status));
     }

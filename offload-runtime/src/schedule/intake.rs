@@ -163,7 +163,8 @@ impl Intake {
         let next = || self.feed.next(self, flight.len()).map(Turn::Pool);
         if !flight.is_empty() {
             self.occupy();
-            let asks = self.feed.has_calls() && is_fit && !guest_waits && self.takes_followers(flight);
+            let asks =
+                self.feed.has_calls() && is_fit && !guest_waits && self.takes_followers(flight);
             return asks.then(next).flatten().unwrap_or(Turn::Nobody);
         }
         let defers = || self.is_pools_turn.load(Relaxed) && self.feed.has_calls();

@@ -25,6 +25,14 @@ impl<'args> Outgoing<'args> {
         Self { function, message, kill_after: None, returning: Vec::new(), record: None }
     }
 
+    /// Its record, for one sending. One that `may_move` keeps what a later sending needs.
+    #[inline]
+    pub(super) fn take_record(&mut self, may_move: bool) -> Option<Box<Record>> {
+        let record = self.record.take()?;
+        self.record = may_move.then(|| Box::new(record.for_resending()));
+        Some(record)
+    }
+
     /// The bytes of its request, with the arrays that come back changed.
     #[inline]
     pub(super) fn size(&self, returning: &[&[u8]]) -> usize {

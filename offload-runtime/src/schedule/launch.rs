@@ -40,7 +40,22 @@ fn prepare(process: &Arc<Process>) -> Result<()> {
             _ => Error::with_status(ErrorKind::Launch, error.to_string(), error.exit_status()),
         })?;
     }
+    #[cfg(feature = "tracing")]
+    forward_events(sink)?;
     Ok(())
+}
+
+/// It comes after the hooks, which may give the sink a subscriber of its own.
+#[cfg(feature = "tracing")]
+fn forward_events(sink: &Arc<Sink>) -> Result<()> {
+    use crate::builtin::{message, take};
+    use crate::sink_side::events::FORWARD;
+
+    let Some(level) = trace::event::wanted_level().filter(|_| sink.is_traced()) else {
+        return Ok(());
+    };
+    let forwards: bool = take(&mut &*sink.control().call(&FORWARD, &message(&level))?.misc)?;
+    if forwards { reverse::serve(sink) } else { Ok(()) }
 }
 
 /// They run on the pipeline that the first calling thread will get.

@@ -35,11 +35,21 @@ impl Mapping {
     /// Counts a call, and gives its lead. One that `has_claims` would sit on them as a follower, and one
     /// that is slow to arrive would have that counted against its time limit.
     #[inline]
-    pub(super) fn note_call(&self, request: &Outgoing<'_>, returning: &[&[u8]], has_claims: bool) -> u16 {
+    pub(super) fn note_call(
+        &self,
+        request: &Outgoing<'_>,
+        returning: &[&[u8]],
+        has_claims: bool,
+    ) -> u16 {
         let size = request.size(returning);
         self.size.store(size, Relaxed);
-        let is_limited = || request.kill_after.or(self.pool.0.settings.defaults.kill_after).is_some();
-        if has_claims || (size > ARRIVES_AT_ONCE && is_limited()) { 1 } else { self.lead.load(Relaxed) }
+        let is_limited =
+            || request.kill_after.or(self.pool.0.settings.defaults.kill_after).is_some();
+        if has_claims || (size > ARRIVES_AT_ONCE && is_limited()) {
+            1
+        } else {
+            self.lead.load(Relaxed)
+        }
     }
 }
 

@@ -18,6 +18,8 @@ mod workers;
 
 // A sink.
 mod driver;
+#[cfg(feature = "tracing")]
+mod events;
 mod functions;
 mod grants;
 pub(crate) mod sink;

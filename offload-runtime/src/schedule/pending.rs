@@ -238,7 +238,8 @@ impl Pending {
         let call = self.call();
         call.mark_seen();
         call.pin();
-        let is_cancelled = (call.phase() < Phase::Sent || !call.label.may_follow()) && self.cancel();
+        let is_cancelled =
+            (call.phase() < Phase::Sent || !call.label.may_follow()) && self.cancel();
         !is_cancelled && call.label.may_follow() && !call.has_ended()
     }
 

@@ -103,7 +103,10 @@ impl Process {
     /// The queue for calls that are tried again after the death of another process.
     pub(super) fn retry_queue(self: &Arc<Self>) -> Result<Arc<CallQueue>> {
         let mut queues = self.queues.locked();
-        let queue = queues.retries.take().map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)?;
+        let queue = queues
+            .retries
+            .take()
+            .map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)?;
         Ok(queues.retries.insert(queue).clone())
     }
 

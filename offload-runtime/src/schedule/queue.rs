@@ -149,8 +149,7 @@ impl CallQueue {
         wait: Wait,
     ) -> Result<Result<()>, Call> {
         let Some(mut held) = self.hold_to_collect(&call) else { return Err(call) };
-        let Some(result) = self.receive_own(&mut held.flight, &call, outcome, wait)
-        else {
+        let Some(result) = self.receive_own(&mut held.flight, &call, outcome, wait) else {
             return Err(call);
         };
         let InFlight { call: in_flight, job } = held.flight.pop();
@@ -350,7 +349,9 @@ impl CallQueue {
             let may_go = |call: &Call| {
                 first = intake.map(|_| call.clone());
                 call.phase() >= Phase::Ending
-                    || (intake.is_none() && call.is_ready() && flight.has_room(call.label.goes_alone))
+                    || (intake.is_none()
+                        && call.is_ready()
+                        && flight.has_room(call.label.goes_alone))
             };
             if let Some(call) = self.pop_if(may_go) {
                 return Some(call);
@@ -376,7 +377,7 @@ impl CallQueue {
             Err(cancelled) => return cancelled.abandon(job),
         };
         let outgoing = job.outgoing();
-        let record = outgoing.record.take();
+        let record = outgoing.take_record(call.label.may_move());
         let returning: Vec<_> = outgoing.returning.iter().map(Vec::as_slice).collect();
         let manner = if cancellable { Manner::Cancellable } else { Manner::Committed };
         match flight.send((name, outgoing, &returning), manner, record) {
@@ -511,7 +512,9 @@ impl HeldLane<'_> {
             && !queue.backlogged.load(Acquire)
             && queue.sink.is_open()
             && !queue.sink.is_doomed()
-            && queue.intake().is_none_or(|it| it.admits(&self.flight, 1) && queue.is_fit(it, &self.flight))
+            && queue
+                .intake()
+                .is_none_or(|it| it.admits(&self.flight, 1) && queue.is_fit(it, &self.flight))
     }
 
     /// Likewise for a call of a `map`, which has this lead.
@@ -546,7 +549,7 @@ impl HeldLane<'_> {
     /// Likewise for a call of a `map`, whose request borrows nothing.
     #[inline]
     pub(super) fn send_ahead(&mut self, name: Name, outgoing: &mut Outgoing<'_>) -> Result<()> {
-        let record = outgoing.record.take();
+        let record = outgoing.take_record(true);
         self.flight.send((name, outgoing, &[]), Manner::Cancellable, record)
     }
 

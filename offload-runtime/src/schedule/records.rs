@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use offload_sink::pipeline::{clock, read_times};
 use offload_sink::wire::message::Status;
 
+use super::sink::Sink;
 use crate::Result;
 use crate::link::Reply;
 use crate::trace::{Record, Track};
@@ -12,25 +13,37 @@ use crate::trace::{Record, Track};
 /// The records of the calls in flight on one lane.
 pub(super) struct Records {
     track: Track,
-    in_flight: VecDeque<Record>,
+    /// With their numbers.
+    in_flight: VecDeque<(Record, u64)>,
+    #[cfg(feature = "tracing")]
+    events: std::sync::Arc<super::events::Events>,
     free_since: u64,
 }
 
 impl Records {
-    pub(super) fn new(track: Track) -> Box<Self> {
-        Box::new(Self { track, in_flight: VecDeque::new(), free_since: 0 })
+    pub(super) fn new(_sink: &Sink, track: Track) -> Box<Self> {
+        Box::new(Self {
+            track,
+            #[cfg(feature = "tracing")]
+            events: _sink.events.clone(),
+            in_flight: VecDeque::new(),
+            free_since: 0,
+        })
     }
 
     #[cold]
     pub(super) fn sending(
         &mut self,
         mut record: Record,
+        number: u64,
         send: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        #[cfg(feature = "tracing")]
+        self.events.expect((self.track.pipeline, number), record.caller.clone());
         let start = clock();
-        send()?;
+        send().inspect_err(|_| self.forget(number))?;
         record.sending = start..clock();
-        self.in_flight.push_back(record);
+        self.in_flight.push_back((record, number));
         Ok(())
     }
 
@@ -51,8 +64,14 @@ impl Records {
         }
     }
 
+    fn forget(&self, _call: u64) {
+        #[cfg(feature = "tracing")]
+        self.events.forget((self.track.pipeline, _call));
+    }
+
     fn finish_oldest(&mut self, run: Option<std::ops::Range<u64>>) {
-        if let Some(record) = self.in_flight.pop_front() {
+        if let Some((record, number)) = self.in_flight.pop_front() {
+            self.forget(number);
             record.finish(self.track, run, &mut self.free_since);
         }
     }

@@ -13,8 +13,8 @@ use super::hold::HeldQueue;
 use super::object::Object;
 use super::process::Process;
 use super::queue::CallQueue;
-use crate::sink_side::residents;
 use crate::Result;
+use crate::sink_side::residents;
 
 /// A value that lives on a pipeline's thread. Dropping this drops it there.
 pub(crate) struct ResidentValue {

@@ -60,7 +60,13 @@ impl Server {
             self.pause_reading(receiver);
             let sink = &*self.sink;
             let function_at = |index| sink.function_at(index);
-            let asker = Asker { layout: sink.layout, grants: &sink.grants, function_at };
+            let asker = Asker {
+                layout: sink.layout,
+                grants: &sink.grants,
+                #[cfg(feature = "tracing")]
+                events: &sink.events,
+                function_at,
+            };
             let start = sink.is_traced().then(clock);
             let status = dispatch::answer(asker, &mut request, &mut reply);
             if let (Some(start), Request::Call(index)) = (start, request.head)

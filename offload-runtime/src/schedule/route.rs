@@ -122,7 +122,8 @@ pub(super) fn implicit_target() -> Result<Target> {
 
 /// The same, unless a process must be started for it.
 pub(super) fn running_target() -> Option<Target> {
-    let installed = INSTALLED.with(|installed| installed.borrow().as_ref().map(|it| it.target.clone()));
+    let installed =
+        INSTALLED.with(|installed| installed.borrow().as_ref().map(|it| it.target.clone()));
     installed.or_else(|| DEFAULT.locked().target())
 }
 
@@ -141,7 +142,10 @@ pub(super) fn is_automatic() -> bool {
 pub(super) fn retry_queue() -> Result<Arc<CallQueue>> {
     match implicit_target()? {
         Target::Process(hold) if is_automatic() => hold.0.retry_queue(),
-        _ => Err(Error::new(ErrorKind::ProcessDied, "its process died, and is not the default any more")),
+        _ => Err(Error::new(
+            ErrorKind::ProcessDied,
+            "its process died, and is not the default any more",
+        )),
     }
 }
 

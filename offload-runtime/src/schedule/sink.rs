@@ -39,6 +39,8 @@ pub(crate) struct Sink {
     /// None if the sink runs this executable.
     functions: Option<FunctionMap>,
     pub(super) grants: Arc<Grants>,
+    #[cfg(feature = "tracing")]
+    pub(super) events: Arc<super::events::Events>,
     pub(super) driver: Arc<Driver>,
     pub(super) transfers: Arc<Workers>,
     /// Whether a thread of the source serves its channel.
@@ -96,6 +98,8 @@ impl Sink {
             layout: welcome.layout,
             functions: functions.transpose()?,
             grants: Arc::default(),
+            #[cfg(feature = "tracing")]
+            events: Arc::default(),
             transfers: Workers::new(Some(TRANSFERS)),
             is_served: AtomicBool::new(false),
             closing: AtomicBool::new(false),
@@ -166,7 +170,9 @@ impl Sink {
 
     /// The functions that may have caused its death, as far as is known.
     pub(super) fn suspects(&self) -> Vec<&'static str> {
-        if let Some(&(Verdict::RanTooLong(function) | Verdict::Killed(function))) = self.verdict.get() {
+        if let Some(&(Verdict::RanTooLong(function) | Verdict::Killed(function))) =
+            self.verdict.get()
+        {
             return vec![function];
         }
         let running = if self.is_dead() { self.link.suspects() } else { Vec::new() };

@@ -64,7 +64,8 @@ pub(crate) fn send_now(
         #[inline(always)]
         |route, fields| {
             if let Route::Map(mapping) = route
-                && let lead @ 2.. = mapping.note_call(fields, returning, fields.objects.is_ordered())
+                && let lead @ 2.. =
+                    mapping.note_call(fields, returning, fields.objects.is_ordered())
             {
                 return returning.is_empty().then(|| send_ahead(&mapping.pool.0, lead, fields))?;
             }

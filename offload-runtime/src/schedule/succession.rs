@@ -18,7 +18,10 @@ pub(super) struct Succession {
 }
 
 impl Succession {
-    pub(super) fn new(first: Arc<CallQueue>, successor: fn() -> Result<Arc<CallQueue>>) -> Arc<Self> {
+    pub(super) fn new(
+        first: Arc<CallQueue>,
+        successor: fn() -> Result<Arc<CallQueue>>,
+    ) -> Arc<Self> {
         Arc::new(Self { queue: Mutex::new(first), successor })
     }
 
@@ -49,9 +52,11 @@ impl Venue for Succession {
 
     fn take_back(self: Arc<Self>, calls: Vec<Call>) {
         for call in calls {
-            let fail = |call: &Call, error: crate::Error| _ = call.drop_out(error.in_call(call.name()));
+            let fail =
+                |call: &Call, error: crate::Error| _ = call.drop_out(error.in_call(call.name()));
             let (succession, moved) = (self.clone(), call.clone());
-            let work = move || succession.move_on(&moved).unwrap_or_else(|error| fail(&moved, error));
+            let work =
+                move || succession.move_on(&moved).unwrap_or_else(|error| fail(&moved, error));
             MOVER.run(work).unwrap_or_else(|error| fail(&call, error));
         }
     }

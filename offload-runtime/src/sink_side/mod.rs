@@ -2,6 +2,8 @@
 //! and the way back to the source.
 
 pub(crate) mod control;
+#[cfg(feature = "tracing")]
+pub(crate) mod events;
 pub(crate) mod hooks;
 pub(crate) mod libraries;
 pub(crate) mod residents;

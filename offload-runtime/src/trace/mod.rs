@@ -1,9 +1,13 @@
-//! Where a call's time goes: a [`timeline`] file, and `tracing` spans behind that feature.
+//! Where a call's time goes: a [`timeline`] file, and behind the feature `tracing`, spans and a sink's events.
 //!
 //! Whether a sink is traced is settled when it starts, so an untraced call pays one branch.
 
 #[cfg(feature = "tracing")]
-mod span;
+pub(crate) mod callsites;
+#[cfg(feature = "tracing")]
+pub(crate) mod event;
+#[cfg(feature = "tracing")]
+pub(crate) mod span;
 mod timeline;
 
 use std::ops::Range;
@@ -16,7 +20,7 @@ use crate::Result;
 /// Whether a sink that starts now should be traced.
 pub(crate) fn is_wanted() -> Result<bool> {
     #[cfg(feature = "tracing")]
-    let subscribed = tracing::span_enabled!(target: "offload", tracing::Level::DEBUG);
+    let subscribed = event::wanted_level().is_some();
     #[cfg(not(feature = "tracing"))]
     let subscribed = false;
     let wanted = timeline::open()? || subscribed;
@@ -46,6 +50,8 @@ pub(crate) struct Record {
     pub(crate) sending: Range<u64>,
     #[cfg(feature = "tracing")]
     span: span::Span,
+    #[cfg(feature = "tracing")]
+    pub(crate) caller: std::sync::Arc<span::Caller>,
 }
 
 impl Record {
@@ -65,7 +71,22 @@ impl Record {
             made,
             sending: made..made,
             #[cfg(feature = "tracing")]
+            caller: span::Caller::this_thread(&span),
+            #[cfg(feature = "tracing")]
             span,
+        }
+    }
+
+    /// For the same call, if it goes to another sink. That has no span of its own.
+    pub(crate) fn for_resending(&self) -> Self {
+        Self {
+            function: self.function,
+            made: self.made,
+            sending: self.made..self.made,
+            #[cfg(feature = "tracing")]
+            caller: self.caller.clone(),
+            #[cfg(feature = "tracing")]
+            span: span::Span::new(tracing::Span::none),
         }
     }
 

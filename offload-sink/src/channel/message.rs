@@ -34,6 +34,8 @@ pub enum Request {
     Release(u64),
     /// Fire this user event.
     Signal(u64),
+    /// Give the `tracing` event in the misc data to the subscriber.
+    Event,
 }
 
 impl Head for Request {
@@ -44,6 +46,7 @@ impl Head for Request {
             Self::Keep(id) => (2, id),
             Self::Release(id) => (3, id),
             Self::Signal(id) => (4, id),
+            Self::Event => (16, 0),
         }
     }
 
@@ -54,6 +57,7 @@ impl Head for Request {
             2 => Self::Keep(argument),
             3 => Self::Release(argument),
             4 => Self::Signal(argument),
+            16 => Self::Event,
             _ => return None,
         })
     }

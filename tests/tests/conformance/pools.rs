@@ -1,21 +1,18 @@
 //! Pools.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
 use std::time::Duration;
 
 use offload::{
-    Buffer, ErrorKind, Place, Pool, Process, UserEvent, as_completed, offload, set_default,
+    Buffer, ErrorKind, Place, Pool, PoolStats, Process, UserEvent, as_completed, offload,
+    set_default,
 };
 use offload_tests::{alone, eventually, is_gone, source, succeed, tests};
 
 use crate::support::*;
-
-fn pool(processes: usize) -> Pool {
-    Pool::new(&[engine()], processes).unwrap()
-}
 
 /// Read by sinks whose `REFUSE` is `later`.
 static REFUSING: AtomicBool = AtomicBool::new(false);
@@ -139,6 +136,108 @@ tests! {
             fails(add_call(1, 1).on(&pool).run(), ErrorKind::Launch, &["no process left"]);
         }));
         assert_eq!(stderr.matches("aside").count(), 2, "{stderr}");
+    }
+
+    fn a_pool_uses_an_engine_again_once_its_outage_is_over() {
+        let (_, stderr) = succeed(&mut source(|| {
+            let pool = Pool::builder().add(Process::builder(&engine()).env("REFUSE", "later"), 2).build().unwrap();
+            for outage in 1..=2 {
+                REFUSING.store(true, SeqCst);
+                assert!(pool.broadcast(crash_call).iter().all(Result::is_err));
+                fails(add_call(1, 1).on(&pool).run(), ErrorKind::Launch, &["no process left", "told to refuse"]);
+                let [error] = &pool.broadcast(pid_call)[..] else { panic!("there is one error") };
+                fails(error.clone(), ErrorKind::Launch, &["no process left"]);
+                assert_eq!((pool.stats().starting, pool.stats().restarts), (2, 2 * outage));
+                REFUSING.store(false, SeqCst);
+                eventually(SOON, "both are back", || pool.stats().idle == 2);
+                assert_eq!(pool.install(|| add(1, 1)), 2);
+            }
+        }));
+        assert_eq!(stderr.matches("aside until it works again").count(), 2, "{stderr}");
+    }
+
+    fn broadcast_runs_once_in_each_process_busy_ones_included() {
+        let (pool, gate) = (pool(3), Gate::new());
+        let busy = wait_at_call(gate).on(&pool).spawn();
+        gate.expect(1);
+        let all = thread::scope(|scope| {
+            let all = scope.spawn(|| pool.broadcast(|| wait_at_call(gate)));
+            gate.expect(3);
+            gate.open();
+            all.join().unwrap()
+        });
+        let pids: BTreeSet<_> = all.into_iter().map(Result::unwrap).collect();
+        assert!(pids.len() == 3 && pids.contains(&busy.wait().unwrap()) && gate.arrivals() == 4);
+        // A plain call in the closure goes to the same process.
+        assert!(pool.broadcast(|| add_call(pid().into(), 0).spawn()).into_iter().all(|sum| pids.contains(&(sum.unwrap() as u32))));
+    }
+
+    fn added_processes_take_the_calls_that_wait() {
+        let (pool, gate) = (pool(1), Gate::new());
+        let calls = [(); 3].map(|()| wait_at_call(gate).on(&pool).spawn());
+        let refusing = Process::builder(&engine()).env("REFUSE", "always");
+        fails(pool.add(refusing, 2), ErrorKind::Launch, &["told to refuse"]);
+        fails(pool.add(Process::builder(&engine()), 0), ErrorKind::Misuse, &["at least one"]);
+        assert_eq!((pool.stats().starting, pool.stats().queued), (0, 2));
+        pool.add(Process::builder(&engine()), 2).unwrap();
+        gate.expect(3);
+        gate.open();
+        assert_eq!(BTreeSet::from(calls.map(|call| call.wait().unwrap())).len(), 3);
+    }
+
+    fn prepare_runs_for_each_new_process_before_its_calls() {
+        static SETTING: AtomicU32 = AtomicU32::new(0);
+        #[offload]
+        fn set(value: u32) {
+            thread::sleep(Duration::from_millis(20));
+            SETTING.store(value, SeqCst);
+        }
+        #[offload]
+        fn setting() -> u32 {
+            SETTING.load(SeqCst)
+        }
+        let next = AtomicU32::new(1);
+        let prepare = move || Ok(drop(set_call(next.fetch_add(1, SeqCst)).spawn()));
+        // The calls of `prepare` do not count.
+        let pool = pool_of(2).prepare(prepare).max_calls(1).build().unwrap();
+        let settings: BTreeSet<_> = (0..6).map(|_| pool.install(setting)).collect();
+        assert!(settings.len() == 6 && !settings.contains(&0), "{settings:?}");
+    }
+
+    fn an_error_or_a_panic_in_prepare_is_a_failed_start() {
+        fails(pool_of(2).prepare(|| crash_call().run()).build(), ErrorKind::Launch, &["`prepare` failed", "crash"]);
+        let panics = || std::panic::resume_unwind(Box::new("no model"));
+        fails(pool_of(1).prepare(panics).build(), ErrorKind::Launch, &["`prepare` panicked: no model"]);
+    }
+
+    fn a_spare_replaces_a_process_although_no_other_can_start() {
+        let (gate, started) = (Gate::new(), AtomicU32::new(0));
+        let prepare = move || if started.fetch_add(1, SeqCst) < 2 { Ok(()) } else { wait_at_call(gate).run().map(drop) };
+        let pool = pool_of(1).spares(1).prepare(prepare).build().unwrap();
+        let first = pool.install(pid);
+        assert_eq!((pool.stats().idle, pool.broadcast(pid_call).len()), (1, 1));
+        fails(crash_call().on(&pool).run(), ErrorKind::ProcessDied, &[]);
+        let second = pool.install(pid);
+        gate.expect(1);
+        assert_eq!((pool.stats().idle, pool.stats().starting), (1, 1));
+        gate.open();
+        eventually(SOON, "there is a new spare", || pool.stats().starting == 0);
+        assert!(second != first && pool.install(pid) == second && pool.stats().idle == 1);
+    }
+
+    fn a_lazy_pool_starts_at_its_first_call_which_gets_its_failure() {
+        let runs = Runs::new();
+        let pool = pool_of(2).max_queued(0).prepare(move || flaky_call(runs, 0, 0).run().map(drop)).lazy();
+        thread::sleep(A_WHILE);
+        assert_eq!((runs.all(), pool.stats()), (vec![], PoolStats::default()));
+        assert_eq!(pool.install(|| add(1, 2)), 3);
+        eventually(SOON, "both start", || pool.stats().idle == 2);
+        assert_eq!(pool_of(2).lazy().broadcast(pid_call).len(), 2);
+
+        fails(add_call(1, 2).on(&Pool::builder().lazy()).run(), ErrorKind::Misuse, &["at least one"]);
+        let refusing = Pool::builder().add(Process::builder(&engine()).env("REFUSE", "always"), 2).lazy();
+        fails(add_call(1, 2).on(&refusing).run(), ErrorKind::Launch, &["told to refuse"]);
+        assert!(refusing.map(0..3, |n| add_call(n, n)).all(|sum| sum.unwrap_err().kind() == ErrorKind::Launch));
     }
 
     fn a_pool_that_could_run_nothing_is_refused() {

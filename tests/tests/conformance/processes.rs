@@ -32,6 +32,17 @@ fn start(command: &mut Command) -> (Child, u32) {
 }
 
 tests! {
+    fn threads_sets_the_variable_of_each_library() {
+        #[offload]
+        fn sizes() -> [String; 4] {
+            ["RAYON", "OMP", "OPENBLAS", "MKL"].map(|name| std::env::var(format!("{name}_NUM_THREADS")).unwrap())
+        }
+        let builder = Process::builder(&engine());
+        let process = builder.clone().threads(5).env("MKL_NUM_THREADS", "1").build().unwrap();
+        assert_eq!(sizes_call().on(&process).run().unwrap(), ["5", "5", "5", "1"]);
+        fails(builder.threads(0).build(), ErrorKind::Launch, &["zero `threads`"]);
+    }
+
     fn a_process_gets_its_arguments_and_variables_as_text() {
         #[offload]
         fn surroundings() -> (Vec<String>, Option<String>) {

@@ -167,9 +167,54 @@ tests! {
         fails(value_call(&a).on(&pool).run(), ErrorKind::Misuse, &["`on`"]);
         fails(sum_call(&a, &b).run(), ErrorKind::Misuse, &["two pipelines"]);
         fails(nested_call(vec![b]).on(&p).run(), ErrorKind::Misuse, &["`on`"]);
-        fails(counter_call(9).on(&pool).run(), ErrorKind::Misuse, &["Pool"]);
-        eventually(SOON, "the pool's is dropped", || pool.install(dropped) == [9]);
         assert_eq!(value(&a), 1);
+    }
+
+    fn a_resident_in_a_pool_gets_its_calls_in_its_own_process() {
+        #[offload]
+        fn home(_: &Resident<Counter>) -> u32 {
+            std::process::id()
+        }
+        let pool = pool(2);
+        let mut counters: Vec<_> = pool.broadcast(|| counter_call(9)).into_iter().map(Result::unwrap).collect();
+        let homes = pool.broadcast(pid_call).into_iter().map(Result::unwrap);
+        for (counter, pid) in counters.iter().zip(homes) {
+            assert_eq!([home(counter), home_call(counter).on(&pool).run().unwrap()], [pid; 2]);
+        }
+        let values: Vec<_> = pool.map(0..100, |n| value_call(&counters[n % 2]).spawn()).collect();
+        assert!(values.into_iter().all(|value| value.unwrap() == 9));
+        let last = counters.pop().unwrap();
+        drop(counters);
+        let all_dropped = || pool.broadcast(dropped_call).into_iter().flat_map(Result::unwrap);
+        eventually(SOON, "the first is dropped", || all_dropped().eq([9]));
+        drop(pool);
+        assert_eq!(value(&last), 9, "it outlives its pool");
+    }
+
+    fn a_residents_calls_take_turns_with_those_of_its_pool() {
+        #[offload]
+        fn arrive(_: Option<&Resident<Counter>>, runs: Runs) -> u32 {
+            runs.note(0)
+        }
+        let (pool, gate, runs) = (pool(1), Gate::new(), Runs::new());
+        let resident = pool.install(|| counter(1));
+        let _first = wait_at_call(gate).on(&pool).spawn();
+        gate.expect(1);
+        let own = [(); 3].map(|()| arrive_call(Some(&resident), runs).spawn());
+        let others = [(); 3].map(|()| arrive_call(None, runs).on(&pool).spawn());
+        thread::sleep(A_WHILE);
+        assert_eq!(runs.all(), []);
+        gate.open();
+        assert_eq!([own, others].map(|calls| calls.map(|call| call.wait().unwrap())), [[1, 3, 5], [2, 4, 6]]);
+    }
+
+    fn max_calls_retires_a_process_only_once_its_residents_are_gone() {
+        let pool = pool_of(1).max_calls(2).build().unwrap();
+        let (first, resident) = pool.install(|| (pid(), counter(4)));
+        (0..5).for_each(|_| assert_eq!((pool.install(pid), value(&resident)), (first, 4)));
+        drop(resident);
+        eventually(SOON, "it ends", || is_gone(first));
+        assert_ne!(pool.install(pid), first);
     }
 
     fn a_resident_off_its_thread_panics_or_is_refused() {

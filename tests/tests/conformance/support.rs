@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use offload::{Engine, Error, ErrorKind, Pipeline, Process, offload};
+use offload::{Engine, Error, ErrorKind, Pipeline, Pool, PoolBuilder, Process, offload};
 use serde::{Deserialize, Serialize};
 
 /// Long enough for what should happen at once, on a busy machine under an emulator.
@@ -20,6 +20,15 @@ pub fn engine() -> Engine {
 
 pub fn process() -> Process {
     Process::new(&engine()).unwrap()
+}
+
+/// The settings of a pool of so many processes.
+pub fn pool_of(processes: usize) -> PoolBuilder {
+    Pool::builder().add(Process::builder(&engine()), processes)
+}
+
+pub fn pool(processes: usize) -> Pool {
+    pool_of(processes).build().unwrap()
 }
 
 pub fn pipelines<const N: usize>(process: &Process) -> [Pipeline; N] {
@@ -114,4 +123,41 @@ impl Gate {
 pub fn wait_at(gate: Gate) -> u32 {
     gate.pass();
     std::process::id()
+}
+
+/// Counts, in the source, how often a function has run for each number.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Runs(usize);
+
+static RUNS: Mutex<Vec<BTreeMap<u64, u32>>> = Mutex::new(Vec::new());
+
+impl Runs {
+    pub fn new() -> Self {
+        let mut all = RUNS.lock().unwrap();
+        all.push(BTreeMap::new());
+        Self(all.len() - 1)
+    }
+
+    /// In a sink: notes a run, and returns which it is, from one.
+    #[offload(source)]
+    pub fn note(self, number: u64) -> u32 {
+        let mut all = RUNS.lock().unwrap();
+        let runs = all[self.0].entry(number).or_default();
+        *runs += 1;
+        *runs
+    }
+
+    /// Each number that has had a run, with their count.
+    pub fn all(self) -> Vec<(u64, u32)> {
+        RUNS.lock().unwrap()[self.0].clone().into_iter().collect()
+    }
+}
+
+/// Crashes in its first so many runs for `number`, and then returns that.
+#[offload]
+pub fn flaky(runs: Runs, number: u64, crashes: u32) -> u64 {
+    if runs.note(number) <= crashes {
+        crash();
+    }
+    number
 }

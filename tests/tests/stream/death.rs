@@ -79,6 +79,35 @@ fn held() -> (usize, usize, Vec<u32>) {
 }
 
 tests! {
+    fn a_sink_that_runs_out_of_its_memory_limit_says_so_on_either_link() {
+        #[offload]
+        fn hoard(piece: usize) {
+            loop {
+                std::hint::black_box(vec![1u8; piece].leak());
+            }
+        }
+        #[offload]
+        fn try_to_reserve() -> bool {
+            std::hint::black_box(Vec::<u8>::new()).try_reserve(1 << 30).is_ok()
+        }
+        #[offload]
+        fn abort() {
+            std::process::abort();
+        }
+        for engine in [offload::Engine::local(), engine()] {
+            let builder = Process::builder(&engine).memory_limit(64 << 20);
+            for (piece, backtrace) in [(100, "0"), (100, "1"), (1 << 30, "0"), (1 << 30, "1")] {
+                let process = builder.clone().env("RUST_BACKTRACE", backtrace).build().unwrap();
+                let error = hoard_call(piece).on(&process).run().unwrap_err();
+                assert!(error.kind() == ErrorKind::ProcessDied && error.to_string().contains("raise `memory_limit`"), "{error}");
+            }
+            let process = builder.build().unwrap();
+            assert!(!try_to_reserve_call().on(&process).run().unwrap());
+            let error = abort_call().on(&process).run().unwrap_err();
+            assert!(!error.to_string().contains("`memory_limit`"), "{error}");
+        }
+    }
+
     fn a_spinning_sink_and_its_children_end_with_the_source() {
         a_killed_source_leaves_nothing(r#"exec "$@""#);
     }

@@ -3,6 +3,7 @@
 //! That engine needs no emulator, and a script as its runner stands in for any transport.
 
 mod death;
+mod pools;
 mod rig;
 mod round_trips;
 mod silence;

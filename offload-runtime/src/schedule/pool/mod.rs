@@ -85,10 +85,12 @@ impl Pool {
         let count = processes.iter().fold(0, |sum: usize, (_, count)| sum.saturating_add(*count));
         let total = count.saturating_add(spares).saturating_add(state.roster.size());
         if count == 0 {
-            let text = "a pool needs at least one process; give it an engine, and a count above zero";
+            let text =
+                "a pool needs at least one process; give it an engine, and a count above zero";
             return Err(Error::misuse(text));
         } else if total > MOST_PROCESSES {
-            let text = format!("a pool cannot have {total} processes; the limit is {MOST_PROCESSES}");
+            let text =
+                format!("a pool cannot have {total} processes; the limit is {MOST_PROCESSES}");
             return Err(Error::new(ErrorKind::Limit, text));
         }
         let mut used = Vec::new();
@@ -104,7 +106,11 @@ impl Pool {
 
     /// Starts what is dormant, and waits for the first try of each of `seats`. Once one has started,
     /// the others get only the time that a silent host does.
-    fn first_tries<'a>(&'a self, mut state: MutexGuard<'a, State>, seats: Range<usize>) -> MutexGuard<'a, State> {
+    fn first_tries<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        seats: Range<usize>,
+    ) -> MutexGuard<'a, State> {
         let roused = state.roster.rouse();
         drop(state);
         self.0.fill_all(roused);
@@ -167,4 +173,3 @@ impl Drop for Pool {
         }
     }
 }
-

@@ -1,18 +1,18 @@
 //! How to start some of a pool's processes.
 
 use std::any::Any;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::mem;
 
 use super::roster::Fault;
 use crate::error::report;
 use crate::link::engines::Kind;
-use crate::schedule::{builtins, closing};
 use crate::schedule::hold::{HeldQueue, Hold};
 use crate::schedule::intake::Intake;
 use crate::schedule::process::Process;
 use crate::schedule::queue::CallQueue;
+use crate::schedule::{builtins, closing};
 use crate::{Error, ErrorKind, Result};
 
 /// What a pool does with each new process, before that takes calls.
@@ -56,7 +56,8 @@ impl Recipe {
         let held = HeldQueue::new(&process, process.lend_queue()?);
         if let Some(prepare) = prepare {
             // The calls that it only spawned must end before the process serves.
-            let prepared = run(prepare, &held).and_then(|()| builtins::ping(&held.queue).map_err(failed));
+            let prepared =
+                run(prepare, &held).and_then(|()| builtins::ping(&held.queue).map_err(failed));
             prepared.inspect_err(|_| closing::kill(&process.sink))?;
         }
         Ok(Member { held, process })

@@ -141,7 +141,9 @@ impl Seats {
             let (failure, calls) = (state.why_hopeless(), mem::take(&mut state.ready));
             self.has_calls.store(false, Release);
             drop(state);
-            return calls.into_iter().for_each(|call| _ = call.drop_out(failure.in_call(call.name())));
+            return calls
+                .into_iter()
+                .for_each(|call| _ = call.drop_out(failure.in_call(call.name())));
         }
         self.has_calls.store(!state.ready.is_empty(), Release);
         while let Some(lead) = state.ready.front().map(|call| call.label.lead())
@@ -209,7 +211,10 @@ impl Seats {
     fn wanted_after(&self, seat: usize, pause: Duration) -> Option<(Arc<Recipe>, Tenure)> {
         let is_wanted = |state: &mut State| state.roster.wanted(seat).is_some();
         let state = wait_while(&self.changed, self.state(), pause, is_wanted);
-        state.roster.wanted(seat).map(|(recipe, tenure)| (state.recipes[recipe].recipe.clone(), tenure))
+        state
+            .roster
+            .wanted(seat)
+            .map(|(recipe, tenure)| (state.recipes[recipe].recipe.clone(), tenure))
     }
 
     fn take_seat(self: &Arc<Self>, tenure: Tenure, member: Member) {
@@ -233,7 +238,12 @@ impl Seats {
     }
 
     /// Returns the pause before the next try, if there is to be one.
-    fn note_failure(self: &Arc<Self>, seat: usize, error: &Error, fault: Fault) -> Option<Duration> {
+    fn note_failure(
+        self: &Arc<Self>,
+        seat: usize,
+        error: &Error,
+        fault: Fault,
+    ) -> Option<Duration> {
         let mut state = self.state();
         let (recipe, _) = state.roster.wanted(seat)?;
         state.failure = Some(error.context("the pool has no process left"));

@@ -165,7 +165,8 @@ impl<M> Roster<M> {
     pub(super) fn started(&mut self, seat: usize, member: M) -> Result<Vec<usize>, M> {
         let Some((recipe, _)) = self.wanted(seat) else { return Err(member) };
         let it = &mut self.seats[seat];
-        (it.state, it.has_started, it.is_down, it.failures) = (State::Taken(member), true, false, 0);
+        (it.state, it.has_started, it.is_down, it.failures) =
+            (State::Taken(member), true, false, 0);
         match it.is_spare {
             true => self.promote(),
             false => self.serve(seat),
@@ -186,7 +187,8 @@ impl<M> Roster<M> {
         let probes = |it: &Seat<M>| {
             it.recipe == recipe && it.failures >= TRIES && matches!(it.state, State::Starting)
         };
-        let is_probed = self.seats.iter().enumerate().any(|(index, it)| index != seat && probes(it));
+        let is_probed =
+            self.seats.iter().enumerate().any(|(index, it)| index != seat && probes(it));
         let it = &mut self.seats[seat];
         it.failures = it.failures.saturating_add(1);
         let is_persistent = it.failures >= TRIES || !it.has_started;
@@ -338,7 +340,9 @@ impl<M> Roster<M> {
     }
 
     pub(super) fn members(&self) -> impl ExactSizeIterator<Item = &M> {
-        self.serving.iter().map(|&seat| self.seats[seat].member().expect("a seat that serves is taken"))
+        self.serving
+            .iter()
+            .map(|&seat| self.seats[seat].member().expect("a seat that serves is taken"))
     }
 
     #[inline]

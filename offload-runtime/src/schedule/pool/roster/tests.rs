@@ -48,9 +48,8 @@ fn calls_are_sent_ahead_in_turn_to_those_with_room() {
 fn pauses_double_up_to_a_bound_and_calls_wait_only_for_the_first_tries() {
     let (mut roster, tenures) = running(&[(0, false)]);
     assert_eq!(roster.vacate(tenures[0], true), Some((0, Duration::ZERO)));
-    let tries = [(); 8].map(|()| {
-        (roster.failed(0, Fault::Outage).unwrap().as_millis(), roster.is_hopeless())
-    });
+    let tries = [(); 8]
+        .map(|()| (roster.failed(0, Fault::Outage).unwrap().as_millis(), roster.is_hopeless()));
     assert_eq!(tries.map(|it| it.0), [100, 200, 400, 800, 1600, 3200, 5000, 5000]);
     assert_eq!(tries.iter().position(|it| it.1), Some(3));
     let tenure = start(&mut roster, 0);
