@@ -6,6 +6,7 @@ mod driver;
 mod helper;
 mod measure;
 mod options;
+mod relay;
 mod report;
 mod trial;
 mod workload;
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
     match env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(contenders::FIRST_BYTE) => Ok(io::stdout().write_all(b"\n")?),
         Some(helper::FLAG) => helper::serve(),
+        Some(relay::FLAG) => relay::serve(),
         Some(trial::FLAG) => Trial::serve(),
         _ => run(&Options::from_env()?),
     }

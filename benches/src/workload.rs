@@ -23,6 +23,8 @@ pub enum Workload {
     Silence,
     RemoteCall,
     RemoteBulk,
+    FarMap,
+    Recovery,
     Idle,
     Memory,
     Build,
@@ -37,6 +39,7 @@ pub enum Way {
     WithBuffer,
     Pooled,
     PoolQueue,
+    Map,
     Chained,
     Awaited,
     Service,
@@ -51,6 +54,7 @@ impl Way {
             Self::WithBuffer => "with-a-buffer",
             Self::Pooled => "pooled",
             Self::PoolQueue => "pool-queue",
+            Self::Map => "map",
             Self::Chained => "chained",
             Self::Awaited => "awaited",
             Self::Service => "service",
@@ -61,6 +65,7 @@ impl Way {
     /// The most plain calls that it should cost.
     pub fn target(self) -> f64 {
         match self {
+            Self::Map => 1.0,
             Self::Limited | Self::WithResident => 1.5,
             Self::WithBuffer | Self::Pooled | Self::PoolQueue | Self::Chained => 2.0,
             Self::Awaited | Self::Reverse => 3.0,
@@ -111,7 +116,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 31] = [
+    pub const ALL: [Self; 34] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -119,6 +124,7 @@ impl Workload {
         Self::Way(Way::WithBuffer),
         Self::Way(Way::Pooled),
         Self::Way(Way::PoolQueue),
+        Self::Way(Way::Map),
         Self::Way(Way::Chained),
         Self::Way(Way::Awaited),
         Self::Way(Way::Service),
@@ -139,6 +145,8 @@ impl Workload {
         Self::Silence,
         Self::RemoteCall,
         Self::RemoteBulk,
+        Self::FarMap,
+        Self::Recovery,
         Self::Idle,
         Self::Memory,
         Self::Build,
@@ -166,6 +174,8 @@ impl Workload {
             Self::Silence => "silence",
             Self::RemoteCall => "remote-call",
             Self::RemoteBulk => "remote-bulk",
+            Self::FarMap => "far-map",
+            Self::Recovery => "recovery",
             Self::Idle => "idle",
             Self::Memory => "memory",
             Self::Build => "build",
@@ -179,6 +189,11 @@ impl Workload {
 
     pub fn is_remote(self) -> bool {
         matches!(self, Self::RemoteCall | Self::RemoteBulk)
+    }
+
+    /// Whether its floor is offload itself, used in another way.
+    pub fn is_its_own_floor(self) -> bool {
+        matches!(self, Self::Value(_) | Self::FarMap | Self::Recovery)
     }
 
     pub fn is_way(self) -> bool {
@@ -251,6 +266,8 @@ impl Workload {
             Self::RemoteBulk => {
                 vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
             }
+            Self::FarMap => vec![row("far map", CallsPerSecond, least(0.5, Contender::Floor))],
+            Self::Recovery => vec![time("recovery", 0.5)],
             Self::Idle => vec![
                 row("idle, CPU time", ShareOfCore, below(0.001)),
                 row("idle, private memory", Bytes, below(f64::from(2 << 20))),

@@ -58,16 +58,15 @@ impl Contender {
             Self::Offload | Self::OtherBuild => true,
             _ if matches!(workload, Way(_) | Poll) => false,
             Self::Floor => !matches!(workload, Idle | Memory | Sweep),
-            _ => {
-                !matches!(workload, Resident | Value(_) | RemoteCall | RemoteBulk | Memory | Build)
-            }
+            _ if workload.is_its_own_floor() => false,
+            _ => !matches!(workload, Resident | RemoteCall | RemoteBulk | Memory | Build),
         }
     }
 
     pub fn run(self, trial: &Trial) -> Result<Figures> {
         match self {
             Self::Offload => offload::run(trial),
-            Self::Floor if matches!(trial.workload, Workload::Value(_)) => offload::run(trial),
+            Self::Floor if trial.workload.is_its_own_floor() => offload::run(trial),
             Self::Floor => floor::run(trial),
             #[cfg(feature = "peers")]
             Self::Iceoryx2 => iceoryx2::run(trial),

@@ -230,7 +230,12 @@ impl<'out, R> Calls<'out, R> {
 
     #[inline]
     fn has_room(&self) -> bool {
-        self.window.has_room(self.mapping.pool.size().max(1))
+        self.window.has_room(self.processes())
+    }
+
+    #[inline]
+    fn processes(&self) -> usize {
+        self.mapping.pool.size().max(1)
     }
 
     /// Gets ready for the next call. About one is timed for each round of a lane.
@@ -238,7 +243,7 @@ impl<'out, R> Calls<'out, R> {
     fn begin(&mut self) -> Option<Box<Sample>> {
         let lead = self.window.lead();
         self.mapping.set_lead(lead);
-        (self.made >= self.next_sample).then(|| {
+        (self.made >= self.next_sample && self.window.is_nearly_full(self.processes())).then(|| {
             self.next_sample = self.made + usize::from(lead);
             Box::new((Instant::now(), lead))
         })

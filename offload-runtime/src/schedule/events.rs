@@ -57,20 +57,21 @@ impl Events {
     }
 
     /// Emits an event, and replies whether more from its callsite are wanted.
-    pub(super) fn receive(&self, misc: &[u8], reply: &mut Message<'_>) -> Result<()> {
-        let event = Event::decode(misc)?;
+    pub(super) fn receive(&self, mut misc: &[u8], reply: &mut Message<'_>) -> Result<()> {
+        let caller = self.caller_of(Event::take_origin(&mut misc)?);
+        let event = Event::decode(misc, caller.as_deref())?;
         builtin::put(reply, &event.is_some());
-        event.map_or(Ok(()), |event| self.emit(event, misc.len() + OVERHEAD))
+        event.map_or(Ok(()), |event| self.emit(event, caller, misc.len() + OVERHEAD))
     }
 
-    fn caller_of(&self, event: &Event) -> Option<Arc<Caller>> {
+    fn caller_of(&self, origin: Option<Origin>) -> Option<Arc<Caller>> {
         let callers = self.callers.locked();
-        let own = event.origin.and_then(|call| callers.get(&call).cloned());
+        let own = origin.and_then(|call| callers.get(&call).cloned());
         own.or_else(|| callers.values().next().map(|any| any.outside_span()))
     }
 
-    fn emit(&self, event: Event, bytes: usize) -> Result<()> {
-        let (caller, shared) = (self.caller_of(&event), self.progress.clone());
+    fn emit(&self, event: Event, caller: Option<Arc<Caller>>, bytes: usize) -> Result<()> {
+        let shared = self.progress.clone();
         let (progress, changed) = &*self.progress;
         let mut progress = progress.locked();
         if progress.is_held_up && progress.bytes + bytes > MOST_HELD {

@@ -77,21 +77,26 @@ impl Visit for Recorder {
 
 /// An event that has arrived in the source.
 pub(crate) struct Event {
-    /// None if it was not made on a pipeline's thread.
-    pub(crate) origin: Option<Origin>,
     callsite: &'static StandIn,
     values: Vec<Recorded>,
 }
 
 impl Event {
-    /// `None` if no event from its callsite is wanted.
-    pub(crate) fn decode(mut misc: &[u8]) -> Result<Option<Self>> {
-        let (origin, callsite, count): (_, &[u8], usize) = builtin::take(&mut misc)?;
-        let Some(callsite) = StandIn::of(callsite).filter(|it| !it.is_unwanted()) else {
+    /// Takes the origin off the front of a request, or `None` if it was not made on a pipeline's thread.
+    pub(crate) fn take_origin(misc: &mut &[u8]) -> Result<Option<Origin>> {
+        builtin::take(misc)
+    }
+
+    /// Decodes the rest, or gives `None` if no event from its callsite is wanted.
+    pub(crate) fn decode(mut misc: &[u8], caller: Option<&Caller>) -> Result<Option<Self>> {
+        let (callsite, count): (&[u8], usize) = builtin::take(&mut misc)?;
+        // A new callsite is shown to this thread's subscriber, if there is only one.
+        let find = || StandIn::of(callsite).filter(|it| !it.is_unwanted());
+        let Some(callsite) = caller.map_or_else(find, |caller| caller.with_subscriber(find)) else {
             return Ok(None);
         };
         let values = (0..count.min(MOST_FIELDS)).map(|_| builtin::take(&mut misc));
-        Ok(Some(Self { origin, callsite, values: values.collect::<Result<_>>()? }))
+        Ok(Some(Self { callsite, values: values.collect::<Result<_>>()? }))
     }
 
     /// Gives it to the subscriber of `caller`, or else to the global one.

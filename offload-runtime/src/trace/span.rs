@@ -59,9 +59,11 @@ impl Caller {
     /// Runs code of the subscriber's as the caller would, and gives it the span's id.
     pub(super) fn in_scope(&self, emit: impl FnOnce(Option<tracing::Id>)) {
         let parent = self.span.0.as_ref().and_then(tracing::Span::id);
-        dispatcher::with_default(&self.dispatch, || {
-            self.span.in_scope(|| contain(|| emit(parent)))
-        });
+        self.with_subscriber(|| self.span.in_scope(|| contain(|| emit(parent))));
+    }
+
+    pub(super) fn with_subscriber<T>(&self, work: impl FnOnce() -> T) -> T {
+        dispatcher::with_default(&self.dispatch, work)
     }
 }
 

@@ -1,5 +1,6 @@
 //! offload, through its public API and with its defaults.
 
+mod pools;
 mod values;
 mod ways;
 
@@ -88,6 +89,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         Value(value) => values::run(trial, value, process_id()),
         Start => calls::start(trial, launch, stop),
         RemoteBulk => remote_bulk(trial),
+        FarMap => pools::far_map(trial),
+        Recovery => pools::recovery(trial),
         Idle => footprint::idle(trial, process_id(), plain_add),
         Memory => footprint::memory(trial, process_id(), plain_increment),
         Build => {

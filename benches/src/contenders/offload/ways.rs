@@ -84,6 +84,13 @@ pub fn run(trial: &Trial, way: Way) -> Result<Figures> {
             let pool = pool()?;
             time(trial, queued(IN_FLIGHT, |a, _| add_call(a, ADDEND).on(&pool).spawn()))
         }
+        Way::Map => {
+            let pool = pool()?;
+            time(trial, |calls| {
+                let sums = pool.map(0..calls, |a| add_call(a, ADDEND));
+                (0..).zip(sums).try_for_each(|(a, sum)| check_sum(a, sum?))
+            })
+        }
         Way::Chained => {
             let link = |a, last: Option<&Sum>| match last {
                 Some(last) => add_call(a, ADDEND).after(&last.event()).spawn(),
@@ -108,10 +115,10 @@ fn time(trial: &Trial, way: impl Batch) -> Result<Figures> {
     ways::in_turns(trial, way, one_by_one(|a| Ok(add(a, ADDEND))))
 }
 
-type Sum = CallHandle<'static, u64>;
+pub type Sum = CallHandle<'static, u64>;
 
 /// Keeps `depth` calls in flight. `spawn` also gets the call before.
-fn queued(depth: usize, mut spawn: impl FnMut(u64, Option<&Sum>) -> Sum) -> impl Batch {
+pub fn queued(depth: usize, mut spawn: impl FnMut(u64, Option<&Sum>) -> Sum) -> impl Batch {
     let mut queue = VecDeque::<(u64, Sum)>::with_capacity(depth);
     let collect = |(a, call): (u64, Sum)| check_sum(a, call.wait()?);
     move |calls| {

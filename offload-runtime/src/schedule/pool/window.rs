@@ -11,7 +11,11 @@ const OVERHEAD: usize = 1 << 10;
 /// No lane takes more.
 const LONGEST_LEAD: u16 = 1024;
 
-/// Calls may wait for this long in a lane beyond three round trips, so that waking a thread is rare.
+/// The lead after the first result, and the most by which one sample multiplies it.
+const FIRST_LEAD: u16 = 4;
+const FASTEST_GROWTH: f32 = 16.0;
+
+/// Calls may wait for this long in a lane beyond two round trips, so that waking a thread is rare.
 const SLACK: Duration = Duration::from_micros(500);
 
 pub(crate) struct Window {
@@ -81,12 +85,22 @@ impl Window {
         (self.finished, self.bytes) = (self.finished - 1, self.bytes - result.0);
     }
 
-    /// Adapts the lead to how long one call took, which had this `lead`. While the lead is too short to
-    /// fill the link, that time does not grow with it.
+    /// Whether the next call will be the last in a full lane, and so is worth timing.
+    #[inline]
+    pub(crate) fn is_nearly_full(&self, processes: usize) -> bool {
+        self.running + 1 >= processes * usize::from(self.lead)
+    }
+
+    /// Adapts the lead to how long such a call took, which had this `lead`. What it took beyond the
+    /// quickest is the time of the calls ahead of it.
     pub(crate) fn sample(&mut self, lead: u16, latency: Duration) {
         self.quickest = self.quickest.min(latency);
-        let ratio = (3 * self.quickest + SLACK).div_duration_f32(latency).clamp(0.25, 4.0);
-        self.lead = ((f32::from(lead) * ratio) as u16).clamp(2, LONGEST_LEAD);
+        let (wanted, waited) = (2 * self.quickest + SLACK, latency - self.quickest);
+        let ratio = wanted.div_duration_f32(waited).min(FASTEST_GROWTH);
+        self.lead = match lead {
+            1 => self.lead.max(FIRST_LEAD),
+            _ => ((f32::from(lead) * ratio) as u16).clamp(2, LONGEST_LEAD),
+        };
     }
 
     fn expected(&self, charge: usize) -> usize {
@@ -114,14 +128,21 @@ mod tests {
     #[test]
     fn the_lead_grows_to_fill_a_long_link_and_shrinks_when_calls_get_slow() {
         let (mut window, trip) = (Window::default(), Duration::from_millis(10));
-        assert_eq!(leads(&mut window, trip, Duration::from_micros(1), 7)[6], LONGEST_LEAD);
-        assert_eq!(leads(&mut window, trip, Duration::from_secs(1), 5), [256, 64, 16, 4, 2]);
+        assert_eq!(leads(&mut window, trip, Duration::from_micros(1), 3), [4, 64, LONGEST_LEAD]);
+        assert_eq!(leads(&mut window, trip, Duration::from_secs(1), 2), [2, 2]);
+    }
+
+    #[test]
+    fn it_settles_where_the_link_is_full() {
+        let (trip, call) = (Duration::from_millis(10), Duration::from_millis(1));
+        let leads = leads(&mut Window::default(), trip, call, 20);
+        assert!(leads[10..].iter().all(|lead| (25..40).contains(lead)), "{leads:?}");
     }
 
     #[test]
     fn slow_calls_are_hardly_sent_ahead() {
         let leads = leads(&mut Window::default(), Duration::ZERO, Duration::from_secs(1), 20);
-        assert!(leads.iter().all(|lead| (2..=3).contains(lead)), "{leads:?}");
+        assert!(leads.iter().all(|lead| (2..=4).contains(lead)), "{leads:?}");
     }
 
     #[test]
