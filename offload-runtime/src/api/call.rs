@@ -11,7 +11,7 @@ use super::place::Place;
 use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
 use crate::schedule::name::Name;
-use crate::schedule::pending::{OnDrop, Pending};
+use crate::schedule::pending::Pending;
 use crate::schedule::{route, submit};
 use crate::sink_side::reverse;
 use crate::{Error, Result};
@@ -128,10 +128,8 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
             let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
             self.arguments.fail(Error::misuse(text));
         }
-        let mut pending = submit::spawn(self.arguments, &[], false);
-        if pending.on_drop == OnDrop::AsPlaced {
-            pending.on_drop = OnDrop::Detach;
-        }
+        let pending = submit::spawn(self.arguments, &[], false);
+        pending.detach();
         CallHandle::new(pending, Boxed::new(()), self.unpack)
     }
 }

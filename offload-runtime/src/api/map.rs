@@ -74,8 +74,9 @@ impl<'out, I: Iterator, F, R> Map<'out, I, F, R> {
     pub(super) fn new(pool: Arc<Pool>, inputs: I, call: F) -> Self {
         let mapping = Mapping::new(pool);
         let placement = Placement::overriding(Target::Map(mapping.clone()));
-        let (window, fresh, watched, watcher, early) = Default::default();
-        let calls = Calls { mapping, window, made: 0, next_sample: 0, fresh, watched, watcher };
+        let (window, samples, fresh, watched, watcher, early) = Default::default();
+        let calls =
+            Calls { mapping, window, made: 0, next_sample: 0, samples, fresh, watched, watcher };
         Self { inputs: inputs.fuse(), call, placement, calls, early, given: 0 }
     }
 
@@ -106,9 +107,8 @@ impl<'out, I: Iterator, F: FnMut(I::Item) -> C, C: Spawn<'out, Output = R>, R> M
         while self.calls.has_room()
             && let Some(input) = self.inputs.next()
         {
-            let sample = self.calls.begin();
-            let handle = self.placement.enter(|| (self.call)(input).into_handle());
-            self.calls.push(handle, sample);
+            self.calls.begin();
+            self.placement.enter(|| self.calls.push((self.call)(input).into_handle()));
         }
     }
 
@@ -201,6 +201,8 @@ struct Calls<'out, R> {
     made: usize,
     /// The index of the next call to time.
     next_sample: usize,
+    /// The few that are being timed: the index of each, when it was made, and its lead.
+    samples: Vec<(usize, Instant, u16)>,
     /// The latest ones, which are not watched.
     fresh: VecDeque<Running<'out, R>>,
     watched: BTreeMap<usize, Running<'out, R>>,
@@ -210,11 +212,7 @@ struct Calls<'out, R> {
 struct Running<'out, R> {
     handle: CallHandle<'out, R>,
     charge: Charge,
-    sample: Option<Box<Sample>>,
 }
-
-/// When a call was made, and its lead.
-type Sample = (Instant, u16);
 
 struct Ended<R> {
     index: usize,
@@ -240,19 +238,19 @@ impl<'out, R> Calls<'out, R> {
 
     /// Gets ready for the next call. About one is timed for each round of a lane.
     #[inline]
-    fn begin(&mut self) -> Option<Box<Sample>> {
+    fn begin(&mut self) {
         let lead = self.window.lead();
         self.mapping.set_lead(lead);
-        (self.made >= self.next_sample && self.window.is_nearly_full(self.processes())).then(|| {
+        if self.made >= self.next_sample && self.window.is_nearly_full(self.processes()) {
             self.next_sample = self.made + usize::from(lead);
-            Box::new((Instant::now(), lead))
-        })
+            self.samples.push((self.made, Instant::now(), lead));
+        }
     }
 
-    #[inline]
-    fn push(&mut self, handle: CallHandle<'out, R>, sample: Option<Box<Sample>>) {
+    #[inline(always)]
+    fn push(&mut self, handle: CallHandle<'out, R>) {
         let charge = self.window.start(self.mapping.last_size());
-        self.fresh.push_back(Running { handle, charge, sample });
+        self.fresh.push_back(Running { handle, charge });
         self.made += 1;
     }
 
@@ -262,8 +260,8 @@ impl<'out, R> Calls<'out, R> {
         if self.watched.is_empty() {
             let index = self.made - self.fresh.len();
             if let Some(ended) = self.fresh.front_mut()?.handle.try_wait() {
-                let call = self.fresh.pop_front()?;
-                return Some(self.end(index, call, ended));
+                let charge = self.fresh.pop_front()?.charge;
+                return Some(self.end(index, charge, ended));
             }
         } else if let Some(ended) = self.take_watched() {
             return Some(ended);
@@ -283,8 +281,8 @@ impl<'out, R> Calls<'out, R> {
 
     fn try_take(&mut self, index: usize) -> Option<Ended<R>> {
         let ended = self.watched.get_mut(&index)?.handle.try_wait()?;
-        let call = self.watched.remove(&index)?;
-        Some(self.end(index, call, ended))
+        let charge = self.watched.remove(&index)?.charge;
+        Some(self.end(index, charge, ended))
     }
 
     #[inline(never)]
@@ -300,14 +298,17 @@ impl<'out, R> Calls<'out, R> {
     fn end(
         &mut self,
         index: usize,
-        call: Running<'out, R>,
+        charge: Charge,
         (result, size): (Result<R>, usize),
     ) -> Ended<R> {
-        // A failure tells little of how long calls take.
-        if let (Some(sample), Ok(_)) = (&call.sample, &result) {
-            self.window.sample(sample.1, sample.0.elapsed());
+        if let Some(at) = self.samples.iter().position(|sample| sample.0 == index) {
+            let (_, start, lead) = self.samples.swap_remove(at);
+            // A failure tells little of how long calls take.
+            if result.is_ok() {
+                self.window.sample(lead, start.elapsed());
+            }
         }
-        Ended { index, result, charge: self.window.finish(call.charge, size + size_of::<R>()) }
+        Ended { index, result, charge: self.window.finish(charge, size + size_of::<R>()) }
     }
 }
 

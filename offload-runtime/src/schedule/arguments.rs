@@ -34,6 +34,8 @@ const KEPT_ROOM: usize = 64;
 
 thread_local! {
     static SPARE: Cell<Option<Box<Fields<'static>>>> = const { Cell::new(None) };
+    /// A thread whose calls keep their jobs needs one more, to leave in their stead.
+    static SECOND_SPARE: Cell<Option<Box<Fields<'static>>>> = const { Cell::new(None) };
 }
 
 /// The arguments of one call. They borrow its large shared slices for `'args`.
@@ -75,7 +77,7 @@ impl<'args> Arguments<'args> {
     /// Starts a call to `function`, which is `None` if it is not registered.
     #[inline]
     pub(crate) fn new(function: Option<FunctionId>) -> Self {
-        let mut fields = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::empty);
+        let mut fields = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::another);
         match function {
             Some(function) => fields.function = function,
             None => fields.refuse_unregistered(),
@@ -136,6 +138,11 @@ fn end_borrows(mut fields: Box<Fields<'_>>) -> Box<Fields<'static>> {
 
 impl Fields<'_> {
     const UNREGISTERED: FunctionId = FunctionId::at(u32::MAX);
+
+    #[inline(never)]
+    fn another() -> Box<Self> {
+        SECOND_SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::empty)
+    }
 
     #[cold]
     fn empty() -> Box<Self> {
@@ -349,7 +356,14 @@ fn recycle(mut fields: Box<Fields<'static>>) {
         let mut fields = Some(fields);
         let _ = SPARE.try_with(|spare| fields = spare.replace(fields.take()));
         if let Some(replaced) = fields {
-            drop(replaced);
+            keep_second(replaced);
         }
+    }
+}
+
+#[inline(never)]
+fn keep_second(fields: Box<Fields<'static>>) {
+    if fields.message.misc.capacity() <= SPARE_MISC {
+        let _ = SECOND_SPARE.try_with(|spare| spare.set(Some(fields)));
     }
 }

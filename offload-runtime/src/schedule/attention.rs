@@ -60,6 +60,18 @@ impl Attention {
         self.listed.store(false, Release);
     }
 
+    /// Whether the driver stands back and has its alarm, so that [`arrange`](Self::arrange) would change
+    /// nothing for a lane that is not empty.
+    #[inline]
+    pub(super) fn is_settled(&self, plan: &Plan, flight: &Flight) -> bool {
+        plan.pace.is_quick()
+            & plan.alarm.is_some()
+            & !flight.may_need_alarm()
+            & self.is_needed()
+            & self.watched.load(Relaxed)
+            & self.listed.load(Relaxed)
+    }
+
     /// Has the driver call `pipeline` when a reply comes that is needed, and when an alarm is due.
     pub(super) fn arrange<P: Driven + Recall + 'static>(
         &self,

@@ -37,6 +37,12 @@ impl<T> CombiningLock<T> {
         taken.then(|| Guard { held: Held { lock: self, work, value: PhantomData } })
     }
 
+    /// Only a hint.
+    #[inline]
+    pub(super) fn is_held(&self) -> bool {
+        self.state.load(Relaxed) != 0
+    }
+
     /// Has [`Combine::catch_up`] run: now, or else by the holder before it lets go.
     pub(super) fn notify(&self, work: &impl Combine<T>) {
         let next = |state| Some(if state == 0 { HELD } else { HELD | WORK_LEFT });

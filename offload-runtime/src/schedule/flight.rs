@@ -366,6 +366,11 @@ impl Flight {
         Some(limit.next_look(now).unwrap_or(now))
     }
 
+    #[inline]
+    pub(super) fn may_need_alarm(&self) -> bool {
+        self.wants_alarm | !self.limited.is_empty()
+    }
+
     /// When it next has something to do, if nothing else happens.
     #[inline]
     pub(super) fn next_alarm(&mut self) -> Option<Instant> {

@@ -29,8 +29,6 @@ pub(super) trait Feed: Send + Sync {
     fn retire(&self, sent: u64);
 
     fn note_followers(&self, any: bool);
-
-    fn has_calls(&self) -> bool;
 }
 
 /// What a pool has one of its queues do.
@@ -62,6 +60,8 @@ pub(super) enum Turn {
 pub(super) struct Intake {
     feed: Box<dyn Feed>,
     pub(super) pool: Arc<dyn Venue>,
+    /// Whether calls wait there.
+    has_calls: Arc<AtomicBool>,
     /// What the pool knows its process by.
     pub(super) member: u64,
     pub(super) defaults: Defaults,
@@ -85,7 +85,7 @@ pub(super) struct Intake {
 
 impl Intake {
     pub(super) fn new(
-        (feed, pool): (Box<dyn Feed>, Arc<dyn Venue>),
+        (feed, pool, has_calls): (Box<dyn Feed>, Arc<dyn Venue>, Arc<AtomicBool>),
         member: u64,
         defaults: Defaults,
         last_call: u64,
@@ -93,6 +93,7 @@ impl Intake {
         Self {
             feed,
             pool,
+            has_calls,
             member,
             defaults,
             last_call,
@@ -163,11 +164,13 @@ impl Intake {
         let next = || self.feed.next(self, flight.len()).map(Turn::Pool);
         if !flight.is_empty() {
             self.occupy();
-            let asks =
-                self.feed.has_calls() && is_fit && !guest_waits && self.takes_followers(flight);
+            let asks = self.has_calls.load(Relaxed)
+                && is_fit
+                && !guest_waits
+                && self.takes_followers(flight);
             return asks.then(next).flatten().unwrap_or(Turn::Nobody);
         }
-        let defers = || self.is_pools_turn.load(Relaxed) && self.feed.has_calls();
+        let defers = || self.is_pools_turn.load(Relaxed) && self.has_calls.load(Relaxed);
         if !is_fit {
             self.retire(flight);
         } else if !self.is(Engagement::Free)
@@ -222,6 +225,22 @@ impl Intake {
             self.has_followers.store(start < end, Relaxed);
             self.feed.note_followers(start < end);
         }
+    }
+
+    /// A quick [`publish`](Self::publish), for a lane that had followers, still has, and has nothing to
+    /// ask its pool. Returns false for any other.
+    #[inline]
+    pub(super) fn publish_progress(&self, flight: &Flight) -> bool {
+        let is_steady = (flight.len() > 1)
+            & (self.depth.load(Relaxed) != usize::MAX)
+            & self.has_followers.load(Relaxed)
+            & !self.has_calls.load(Relaxed);
+        if is_steady {
+            self.depth.store(flight.len(), Relaxed);
+            self.followers.0.store(flight.received() + 1, Relaxed);
+            self.followers.1.store(flight.sent(), Release);
+        }
+        is_steady
     }
 
     #[inline]

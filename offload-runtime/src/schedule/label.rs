@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 
 use super::name::Name;
 
@@ -13,6 +13,9 @@ pub(super) struct Label<V: ?Sized> {
     pub(super) name: Name,
     /// Whether it goes only to an empty lane, so that it starts when it is sent.
     pub(super) goes_alone: bool,
+    pub(super) kill_on_drop: bool,
+    /// Whether its pool's `kill_on_drop` does not hold for it.
+    is_detached: AtomicBool,
     /// How many calls a pool's lane may hold with this one. It is above one only for those of a `map`.
     lead: AtomicU16,
     /// Its number in its lane.
@@ -26,7 +29,25 @@ impl<V: ?Sized> Label<V> {
     #[inline]
     pub(super) fn new(name: Name, goes_alone: bool) -> Self {
         let [position, member] = [NOWHERE; 2].map(AtomicU64::new);
-        Self { name, goes_alone, lead: AtomicU16::new(1), position, member, retries: None }
+        Self {
+            name,
+            goes_alone,
+            kill_on_drop: false,
+            is_detached: AtomicBool::new(false),
+            lead: AtomicU16::new(1),
+            position,
+            member,
+            retries: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn detach(&self) {
+        self.is_detached.store(true, Relaxed);
+    }
+
+    pub(super) fn is_detached(&self) -> bool {
+        self.is_detached.load(Relaxed)
     }
 
     #[inline]

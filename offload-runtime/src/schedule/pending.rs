@@ -30,22 +30,12 @@ thread_local! {
     static READY_POLLS: Cell<u8> = const { Cell::new(0) };
 }
 
-/// Dropping it leaves the call to run, and its reply to the driver, unless `on_drop` has it killed.
+/// Dropping it leaves the call to run, and its reply to the driver, unless it has `kill_on_drop`.
 pub(crate) struct Pending {
     /// Taken by [`wait`](Self::wait).
     call: Option<Call>,
     /// None for a call that was refused.
     route: Option<Route>,
-    pub(crate) on_drop: OnDrop,
-}
-
-/// What dropping a [`Pending`] does to a call that has not ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OnDrop {
-    /// What its pool says, if it has one.
-    AsPlaced,
-    Detach,
-    Kill,
 }
 
 /// A call that went out at once, and its queue.
@@ -61,14 +51,14 @@ impl From<Sent> for Pending {
 impl Pending {
     #[inline]
     pub(super) fn new(call: Call, route: Route) -> Self {
-        Self { call: Some(call), route: Some(route), on_drop: OnDrop::AsPlaced }
+        Self { call: Some(call), route: Some(route) }
     }
 
     #[cold]
     pub(super) fn refused(name: Name, error: Error) -> Self {
         let call = Call::manual(name);
         call.finish(Err(error), None);
-        Self { call: Some(call), route: None, on_drop: OnDrop::Detach }
+        Self { call: Some(call), route: None }
     }
 
     #[inline]
@@ -147,20 +137,19 @@ impl Pending {
     /// Like [`wait`](Self::wait), if that needs no sleep. After a result, this is only to be dropped.
     #[inline]
     pub(crate) fn try_wait(&mut self, outcome: &mut Outcome) -> Option<Result<()>> {
-        if may_call() && !self.call().has_ended() {
-            let (call, found) = (self.call.take()?, OnceCell::new());
+        if may_call() {
+            let (mut call, found) = (self.call.take()?, OnceCell::new());
             let has_stayed = |queue: &&Arc<CallQueue>| {
                 queue.intake().map(|intake| intake.member) == call.label.member()
             };
             let find = || found.get_or_init(|| self.route.as_ref()?.queue_of(&call)).as_ref();
-            let collected = match self.queue().filter(has_stayed).or_else(find) {
-                Some(queue) => queue.collect(call, outcome, Wait::Spin),
-                None => Err(call),
-            };
-            match collected {
-                Ok(result) => return Some(result),
-                Err(call) => self.call.insert(call).has_ended().then_some(())?,
+            if let Some(queue) = self.queue().filter(has_stayed).or_else(find) {
+                match queue.collect_soon(call, outcome) {
+                    Ok(result) => return Some(result),
+                    Err(not_yet) => call = not_yet,
+                }
             }
+            self.call.insert(call).has_ended().then_some(())?;
         }
         Some(self.take_outcome(outcome))
     }
@@ -215,6 +204,12 @@ impl Pending {
         ended
     }
 
+    /// Exempts the call from its pool's `kill_on_drop`.
+    #[inline]
+    pub(crate) fn detach(&self) {
+        self.call().label.detach();
+    }
+
     /// Cancels the call, or kills its sink if it runs.
     pub(crate) fn kill(&self) {
         let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else { return };
@@ -247,7 +242,8 @@ impl Pending {
     fn abandon(&self) {
         if role() == Role::Source && !self.call().has_ended() {
             let by_pool = || self.route.as_ref().is_some_and(|route| route.defaults().kill_on_drop);
-            if self.on_drop == OnDrop::Kill || (self.on_drop == OnDrop::AsPlaced && by_pool()) {
+            let label = &self.call().label;
+            if label.kill_on_drop || (!label.is_detached() && by_pool()) {
                 self.kill();
             }
             self.queue().into_iter().for_each(CallQueue::attend);

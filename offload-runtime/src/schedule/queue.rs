@@ -5,11 +5,11 @@
 //! calls run one at a time anyway.
 
 use std::any::Any;
-use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::{mem, thread};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::object::ObjectName;
@@ -34,6 +34,8 @@ use crate::sync::Lock;
 /// How many replies a thread that must not linger reads on the way to the one that it wants. More than
 /// one, so that a backlog of quick calls shrinks as calls are added.
 const HURRIED: usize = 2;
+
+const YIELDS_TO_A_HOLDER: usize = 64;
 
 /// Makes the handles on the objects that a call has left in the sink.
 pub(super) type Adopt =
@@ -161,6 +163,23 @@ impl CallQueue {
             Err((call, _)) => announce(&call, &result, job),
         }
         Ok(result)
+    }
+
+    /// Like [`collect`](Self::collect), with no sleep. It also waits a little for another holder, who is
+    /// most likely the driver, and soon done.
+    #[inline]
+    pub(super) fn collect_soon(
+        self: &Arc<Self>,
+        call: Call,
+        outcome: &mut Outcome,
+    ) -> Result<Result<()>, Call> {
+        for _ in 0..YIELDS_TO_A_HOLDER {
+            if call.has_ended() || !self.state.is_held() {
+                break;
+            }
+            thread::yield_now();
+        }
+        self.collect(call, outcome, Wait::Spin)
     }
 
     /// Like [`collect`](Self::collect), for a future: it spins only for a moment.
@@ -415,6 +434,19 @@ impl CallQueue {
         });
     }
 
+    /// Most calls of a quick `map` change nothing but the lane's depth.
+    #[inline(never)]
+    fn move_on_unless_steady(self: &Arc<Self>, state: &mut State) {
+        let is_steady = self.intake().is_some_and(|intake| {
+            self.attention.is_settled(&state.plan, &state.flight)
+                && !self.backlogged.load(Acquire)
+                && intake.publish_progress(&state.flight)
+        });
+        if !is_steady {
+            self.move_on(state);
+        }
+    }
+
     #[inline(never)]
     fn move_on(self: &Arc<Self>, State { flight, plan, .. }: &mut State) {
         self.send_ready(flight);
@@ -463,7 +495,7 @@ impl Combine<State> for Arc<CallQueue> {
             | self.intake().is_some_and(|intake| !intake.is(Engagement::Free))
             | state.flight.wants_alarm
         {
-            self.move_on(state);
+            self.move_on_unless_steady(state);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::call::{Blocker, Call, Label, Outcome, Slot};
 use super::context::{self, check_may_call, may_call};
 use super::event::Event;
 use super::flight::Manner;
-use super::pending::{OnDrop, Pending, Sent};
+use super::pending::{Pending, Sent};
 use super::place::{Route, Target};
 use super::pool::seats::Seats;
 use super::queue::{CallQueue, HeldLane};
@@ -256,7 +256,6 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         }
         Route::Pool(_) | Route::Map(_) => None,
     };
-    let kill_on_drop = arguments.options.kill_on_drop;
     let (call, permit) = Call::staging(Slot::new(label));
     let blocker = Blocker::first(call.clone(), route.venue());
     let take_place = || queue.into_iter().for_each(|queue| queue.push(call.clone()));
@@ -270,11 +269,7 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
     permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
     blocker.remove_first();
-    let mut pending = Pending::new(call, route);
-    if kill_on_drop {
-        pending.on_drop = OnDrop::Kill;
-    }
-    pending
+    Pending::new(call, route)
 }
 
 fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label {
@@ -285,6 +280,7 @@ fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label 
     let is_fixed = matches!(route, Route::Queue(_));
     let mut label = Label::new(fields.name(), lead == 1 && (!is_fixed || fields.goes_alone()));
     label.set_lead(lead);
+    label.kill_on_drop = fields.options.kill_on_drop;
     if !is_fixed && may_retry(fields) {
         label.allow_retries(fields.options.retries, route.venue());
     }

@@ -38,7 +38,7 @@ pub(in crate::schedule) struct Seats {
     /// Signalled when a try to start a process has ended, and when seats are given up.
     pub(super) changed: Condvar,
     /// Whether the backlog has anything, and the roster's size, for those who hold no lock.
-    has_calls: AtomicBool,
+    has_calls: Arc<AtomicBool>,
     pub(super) size: AtomicUsize,
 }
 
@@ -223,7 +223,7 @@ impl Seats {
         let feed = SeatFeed { seats: self.clone(), tenure, first_call, since: Instant::now() };
         let Settings { defaults, max_calls, .. } = self.settings;
         let last_call = first_call.saturating_add(max_calls);
-        let pool = (Box::new(feed) as _, self.clone() as _);
+        let pool = (Box::new(feed) as _, self.clone() as _, self.has_calls.clone());
         queue.set_intake(Intake::new(pool, tenure.to_bits(), defaults, last_call));
         let mut state = self.state();
         if let Some((recipe, _)) = state.roster.wanted(tenure.seat) {
@@ -343,9 +343,5 @@ impl Feed for SeatFeed {
         let mut state = self.seats.state();
         state.roster.note_followers(self.tenure, any);
         self.seats.keep_balance(state);
-    }
-
-    fn has_calls(&self) -> bool {
-        self.seats.has_calls.load(Relaxed)
     }
 }

@@ -11,6 +11,10 @@ const OVERHEAD: usize = 1 << 10;
 /// No lane takes more.
 const LONGEST_LEAD: u16 = 1024;
 
+/// Beyond this, a link gets one more for each microsecond of its round trip. On a short one, more would
+/// only crowd the CPU's caches.
+const LONGEST_NEAR_LEAD: u16 = 128;
+
 /// The lead after the first result, and the most by which one sample multiplies it.
 const FIRST_LEAD: u16 = 4;
 const FASTEST_GROWTH: f32 = 16.0;
@@ -97,9 +101,11 @@ impl Window {
         self.quickest = self.quickest.min(latency);
         let (wanted, waited) = (2 * self.quickest + SLACK, latency - self.quickest);
         let ratio = wanted.div_duration_f32(waited).min(FASTEST_GROWTH);
+        let longest =
+            (self.quickest.as_micros() + u128::from(LONGEST_NEAR_LEAD)).min(LONGEST_LEAD.into());
         self.lead = match lead {
             1 => self.lead.max(FIRST_LEAD),
-            _ => ((f32::from(lead) * ratio) as u16).clamp(2, LONGEST_LEAD),
+            _ => ((f32::from(lead) * ratio) as u16).clamp(2, longest as u16),
         };
     }
 

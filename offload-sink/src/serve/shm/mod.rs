@@ -57,7 +57,9 @@ impl pipe::Peer for Source {
 
 pub(super) fn serve(initialize: &dyn Fn()) -> ! {
     let Err(error) = try_serve(initialize);
-    if !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
+    // The source may have ended while a pool of its own was starting this sink.
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    if !matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) {
         let _ = writeln!(io::stderr(), "offload: the sink cannot serve: {error}");
     }
     process::abandon()
