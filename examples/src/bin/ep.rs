@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, IsTerminal};
 
-use offload::{Engine, Pool, Process, as_completed, offload};
+use offload::{Engine, Pool, Process, offload};
 use serde::{Deserialize, Serialize};
 
 const PARTS: u64 = 64;
@@ -66,10 +66,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let pool = pool.build()?;
 
-    let calls = (0..PARTS).map(|part| sum_part_call(part).on(&pool).spawn());
     let mut parts = [Sums::default(); PARTS as usize];
     let mut shares = BTreeMap::<String, u32>::new();
-    for (done, (index, result)) in (1..).zip(as_completed(calls)) {
+    for (done, (index, result)) in (1..).zip(pool.map(0..PARTS, sum_part_call).unordered()) {
         let (sums, engine) = result?;
         parts[index] = sums;
         *shares.entry(engine).or_default() += 1;

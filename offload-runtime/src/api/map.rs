@@ -102,7 +102,7 @@ impl<'out, I: Iterator, F: FnMut(I::Item) -> C, C: Spawn<'out, Output = R>, R> M
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn make_calls(&mut self) {
         while self.calls.has_room()
             && let Some(input) = self.inputs.next()
@@ -259,9 +259,10 @@ impl<'out, R> Calls<'out, R> {
     fn wait(&mut self) -> Option<Ended<R>> {
         if self.watched.is_empty() {
             let index = self.made - self.fresh.len();
-            if let Some(ended) = self.fresh.front_mut()?.handle.try_wait() {
-                let charge = self.fresh.pop_front()?.charge;
-                return Some(self.end(index, charge, ended));
+            let mut oldest = self.fresh.pop_front()?;
+            match oldest.handle.try_wait() {
+                Some(ended) => return Some(self.end(index, oldest.charge, ended)),
+                None => self.fresh.push_front(oldest),
             }
         } else if let Some(ended) = self.take_watched() {
             return Some(ended);

@@ -1,12 +1,12 @@
 //! The source's end of a pipeline's lane: sending requests, and matching replies to the calls in flight.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use offload_sink::pipeline::WITHDRAWN;
 use offload_sink::wire::message::{Message, Status};
@@ -149,7 +149,8 @@ impl Flight {
 
     #[inline(always)]
     pub(super) fn push(&mut self, call: Call, job: Option<Box<dyn Job>>) {
-        self.calls.push_back(InFlight { call, job });
+        // Unlike `push_back`, this makes the entry in its place, and so spares a copy that would stall.
+        self.calls.extend(iter::once_with(|| InFlight { call, job }));
     }
 
     #[inline]

@@ -1,12 +1,13 @@
-//! Mixed calls from eight threads, while sinks are killed and stopped and links are cut.
+//! Mixed calls from eight threads, while sinks are killed and stopped, links are cut and engines fail.
 //!
-//! Every call must end, with the right value or an error, and nothing may be left over. For the long
-//! form, and another seed:
+//! Every call must end, with the right value or an error, no function may run more often than it was
+//! allowed to, and nothing may be left over. For the long form, and another seed:
 //!
 //! ```sh
 //! OFFLOAD_SOAK_CALLS=1000000 OFFLOAD_SOAK_SEED=7 cargo test --release --test soak -- --nocapture
 //! ```
 
+mod pools;
 mod saboteur;
 mod stage;
 mod worker;
@@ -75,6 +76,7 @@ fn warm_up_and_soak() {
     let start = Instant::now();
     let (tally, saboteur) = soak(calls, &mut random);
     println!("in {:.1?}: {tally}\n{saboteur}", start.elapsed());
+    println!("{}", pools::Runs::totals());
     let (ended, right) = (tally.ended(), tally.right());
     assert!(right > ended / 2 && right < ended, "too many or too few calls failed");
     drop((tally, saboteur));
@@ -117,6 +119,7 @@ fn soak(calls: u64, random: &mut Rng) -> (Tally, Saboteur) {
             }
         }
     });
+    pools::await_health(&stage.service, PATIENCE);
     (stage.end(), saboteur)
 }
 

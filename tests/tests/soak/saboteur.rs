@@ -1,4 +1,5 @@
-//! Kills and stops this process's own descendants: sinks, their supervisors, and their relays.
+//! Kills and stops this process's own descendants: sinks, their supervisors, and their relays. It also
+//! keeps a pool's processes from starting for a while.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -20,6 +21,10 @@ impl Saboteur {
     }
 
     pub fn strike(&mut self) {
+        if self.random.usize(..12) == 0 {
+            crate::pools::begin_outage(Duration::from_millis(self.random.u64(..250)));
+            *self.blows.entry("outages").or_default() += 1;
+        }
         let cuts = self.random.usize(..4) == 0;
         let Some(victim) = self.choose(cuts) else { return };
         // It may have ended by itself.

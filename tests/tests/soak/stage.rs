@@ -46,6 +46,8 @@ pub struct Stage {
     /// Each with a pipeline that all threads queue on.
     processes: [Mutex<(Process, Pipeline)>; 4],
     pool: Mutex<Pool>,
+    /// A pool with every setting, which must last through all blows.
+    pub service: Pool,
     pub tally: Tally,
 }
 
@@ -55,6 +57,7 @@ impl Stage {
         Self {
             processes: [0, 1, 0, 1].map(|index| Mutex::new(start(&engines[index]).unwrap())),
             pool: Mutex::new(start_pool(&engines).unwrap()),
+            service: crate::pools::service(&engines),
             engines,
             tally: Tally::default(),
         }

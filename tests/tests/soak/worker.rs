@@ -10,8 +10,8 @@ use fastrand::Rng;
 use offload::ErrorKind::{self, Cancelled, Launch, Panicked, ProcessDied, TimedOut};
 use offload::{Buffer, Resident, Result, Shared, UserEvent, as_completed, offload};
 
-use crate::THREADS;
 use crate::stage::{Spot, Stage};
+use crate::{THREADS, pools};
 
 fn scrambled(x: u64) -> u64 {
     Rng::with_seed(x).u64(..)
@@ -87,8 +87,8 @@ fn hang() {
 
 pub struct Worker<'s> {
     index: usize,
-    random: Rng,
-    stage: &'s Stage,
+    pub random: Rng,
+    pub stage: &'s Stage,
     saw_a_death: bool,
 }
 
@@ -101,7 +101,8 @@ impl<'s> Worker<'s> {
         while self.stage.tally.ended() < calls {
             let (spot, x) = (self.stage.spot(&mut self.random), self.random.u64(..));
             match self.random.usize(..1000) {
-                0..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
+                0..80 => self.use_service(),
+                80..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
                 400..450 => self.check(pollster::block_on(scramble_async(x)), scrambled(x), &[]),
                 450..500 => self.burst(&spot, x),
                 500..600 => self.slices(&spot),
@@ -126,7 +127,7 @@ impl<'s> Worker<'s> {
 
     /// Counts a call, whose error must be one that a blow explains, or else one of `also`.
     #[track_caller]
-    fn note<T>(&mut self, outcome: Result<T>, also: &[ErrorKind]) -> Option<T> {
+    pub fn note<T>(&mut self, outcome: Result<T>, also: &[ErrorKind]) -> Option<T> {
         self.stage.tally.count(outcome.as_ref().err().map(|error| error.kind()));
         if let Err(error) = &outcome {
             assert!(
@@ -148,6 +149,16 @@ impl<'s> Worker<'s> {
     #[track_caller]
     fn must_fail(&mut self, outcome: Result<()>, kind: ErrorKind) {
         assert_eq!(self.note(outcome, &[kind]), None);
+    }
+
+    fn use_service(&mut self) {
+        match self.random.usize(..80) {
+            0..4 => pools::map(self),
+            4..10 => pools::broadcast(self),
+            10..20 => pools::resident(self),
+            20..26 => pools::kill(self),
+            _ => pools::one_call(self),
+        }
     }
 
     fn burst(&mut self, spot: &Spot, x: u64) {

@@ -27,9 +27,9 @@ pub(crate) struct Window {
     lead: u16,
     /// The least time that a call has taken from its making to its result.
     quickest: Duration,
-    /// The calls that have no result yet, and those whose result is still held.
-    running: usize,
-    finished: usize,
+    /// The calls that have no result yet, and those together with the results that are still held.
+    running: u32,
+    held: u32,
     bytes: usize,
     last_charge: usize,
     /// How large a result may well be. It follows a rise at once, and a fall slowly.
@@ -43,9 +43,9 @@ pub(crate) struct Charge(usize);
 /// Nothing is sent ahead before the first result, which may be huge.
 impl Default for Window {
     fn default() -> Self {
-        let (running, finished, bytes, last_charge, result_size) = Default::default();
+        let (running, held, bytes, last_charge, result_size) = Default::default();
         let quickest = Duration::MAX;
-        Self { lead: 1, quickest, running, finished, bytes, last_charge, result_size }
+        Self { lead: 1, quickest, running, held, bytes, last_charge, result_size }
     }
 }
 
@@ -58,12 +58,13 @@ impl Window {
     /// Whether to make another call, for so many processes.
     #[inline]
     pub(crate) fn has_room(&self, processes: usize) -> bool {
-        let (calls, next) = (self.running + self.finished + 1, self.expected(self.last_charge));
+        let (calls, next) = (self.held as usize + 1, self.expected(self.last_charge));
         let fits = || {
             let bytes = self.bytes + next;
             bytes <= BUDGET || bytes / calls * (calls - processes) <= BUDGET
         };
-        self.running < processes * usize::from(self.lead) && (calls <= processes || fits())
+        (self.running as usize) < processes * usize::from(self.lead)
+            && (calls <= processes || fits())
     }
 
     /// Counts a call whose arguments have so many bytes. Both the call and its link keep a copy.
@@ -71,7 +72,8 @@ impl Window {
     pub(crate) fn start(&mut self, arguments: usize) -> Charge {
         self.last_charge = 2 * arguments + OVERHEAD;
         let charge = self.expected(self.last_charge);
-        (self.running, self.bytes) = (self.running + 1, self.bytes + charge);
+        (self.running, self.held) = (self.running + 1, self.held + 1);
+        self.bytes += charge;
         Charge(charge)
     }
 
@@ -79,20 +81,20 @@ impl Window {
     #[inline]
     pub(crate) fn finish(&mut self, call: Charge, result: usize) -> Charge {
         self.result_size = result.max(self.result_size - self.result_size / 16);
-        (self.running, self.finished) = (self.running - 1, self.finished + 1);
+        self.running -= 1;
         self.bytes = self.bytes - call.0 + result + OVERHEAD;
         Charge(result + OVERHEAD)
     }
 
     #[inline]
     pub(crate) fn hand_over(&mut self, result: Charge) {
-        (self.finished, self.bytes) = (self.finished - 1, self.bytes - result.0);
+        (self.held, self.bytes) = (self.held - 1, self.bytes - result.0);
     }
 
     /// Whether the next call will be the last in a full lane, and so is worth timing.
     #[inline]
     pub(crate) fn is_nearly_full(&self, processes: usize) -> bool {
-        self.running + 1 >= processes * usize::from(self.lead)
+        self.running as usize + 1 >= processes * usize::from(self.lead)
     }
 
     /// Adapts the lead to how long such a call took, which had this `lead`. What it took beyond the
@@ -109,6 +111,7 @@ impl Window {
         };
     }
 
+    #[inline]
     fn expected(&self, charge: usize) -> usize {
         charge.max(self.result_size + OVERHEAD)
     }

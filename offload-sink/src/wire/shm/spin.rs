@@ -145,6 +145,7 @@ fn patience(work: usize) -> Duration {
 pub(crate) fn fall_behind() {
     let start = Instant::now();
     while start.elapsed() < Duration::from_micros(5) {
-        spin_loop();
+        // Reading the clock all the time would slow a source that shares this core.
+        (0..32).for_each(|_| spin_loop());
     }
 }
