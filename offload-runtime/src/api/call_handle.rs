@@ -90,7 +90,7 @@ impl<'out, R> CallHandle<'out, R> {
         self.pending.kill();
     }
 
-    /// Like [`wait`](Self::wait), if that needs no sleep, and with the bytes of the reply. After that, it
+    /// Like [`wait`](Self::wait), if that needs no more than a nap, and with the bytes of the reply. After that, it
     /// is only to be dropped.
     #[inline]
     pub(super) fn try_wait(&mut self) -> Option<(Result<R>, usize)> {

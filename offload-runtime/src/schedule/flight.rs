@@ -249,15 +249,16 @@ impl Flight {
     }
 
     /// Puts the oldest reply in `reply`, which is empty, and returns false if it has not come in time.
-    /// [`Wait::Sleep`] spins first, and keeps the call's time limit.
+    /// [`Wait::Sleep`] spins first. With no deadline, it keeps the call's time limit.
     #[inline(always)]
     pub(super) fn receive(&mut self, reply: &mut Reply, wait: Wait) -> Result<bool, Lost> {
         let lane = self.lane.as_mut().ok_or(Lost)?;
         if !lane.receive(reply, wait.awake())? {
-            if wait == wait.awake() {
-                return Ok(false);
+            match wait {
+                Wait::Sleep(None) => self.sleep(reply)?,
+                Wait::Sleep(_) if lane.receive(reply, wait)? => {}
+                _ => return Ok(false),
             }
-            self.sleep(reply)?;
         }
         if !self.limited.is_empty() {
             self.take_limit();
@@ -319,8 +320,9 @@ impl Flight {
     /// Takes back those of `calls` that are in flight, which the sink has agreed not to start. It still
     /// answers them, so each leaves a stand-in.
     pub(super) fn take_back(&mut self, calls: Range<u64>) -> Vec<Call> {
-        let index = |call: u64| (call.clamp(self.received, self.sent) - self.received) as usize;
-        let withdrawn = self.calls.range_mut(index(calls.start.min(calls.end))..index(calls.end));
+        let len = self.calls.len() as u64;
+        let index = |call: u64| call.saturating_sub(self.received).min(len) as usize;
+        let withdrawn = self.calls.range_mut(index(calls.start)..index(calls.end));
         let take = |in_flight: &mut InFlight| {
             let stand_in = Call::manual(in_flight.call.label.name);
             stand_in.mark_seen();

@@ -134,7 +134,7 @@ impl Pending {
         }
     }
 
-    /// Like [`wait`](Self::wait), if that needs no sleep. After a result, this is only to be dropped.
+    /// Like [`wait`](Self::wait), if that needs no more than a nap. After a result, this is only to be dropped.
     #[inline]
     pub(crate) fn try_wait(&mut self, outcome: &mut Outcome) -> Option<Result<()>> {
         if may_call() {

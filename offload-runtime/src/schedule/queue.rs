@@ -9,6 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use offload_sink::pipeline::ThreadSpec;
@@ -36,6 +37,10 @@ use crate::sync::Lock;
 const HURRIED: usize = 2;
 
 const YIELDS_TO_A_HOLDER: usize = 64;
+
+/// A `map` whose calls have such a lead sleeps on their lane, but only for so long.
+const QUICK_LEAD: u16 = 32;
+const NAP: Duration = Duration::from_micros(200);
 
 /// Makes the handles on the objects that a call has left in the sink.
 pub(super) type Adopt =
@@ -165,7 +170,7 @@ impl CallQueue {
         Ok(result)
     }
 
-    /// Like [`collect`](Self::collect), with no sleep. It also waits a little for another holder, who is
+    /// Like [`collect`](Self::collect), with no more than a nap. It also waits a little for another holder, who is
     /// most likely the driver, and soon done.
     #[inline]
     pub(super) fn collect_soon(
@@ -180,6 +185,21 @@ impl CallQueue {
             thread::yield_now();
         }
         self.collect(call, outcome, Wait::Spin)
+            .or_else(|call| self.collect_after_nap(call, outcome))
+    }
+
+    /// A sink that shares this thread's CPU cannot answer while it spins. To leave quick calls to the
+    /// driver then would take the other CPU, and so keep them together.
+    #[inline(never)]
+    fn collect_after_nap(
+        self: &Arc<Self>,
+        call: Call,
+        outcome: &mut Outcome,
+    ) -> Result<Result<()>, Call> {
+        match call.label.lead() {
+            ..QUICK_LEAD => Err(call),
+            _ => self.collect(call, outcome, Wait::Sleep(Some(Instant::now() + NAP))),
+        }
     }
 
     /// Like [`collect`](Self::collect), for a future: it spins only for a moment.

@@ -14,7 +14,7 @@ mod worker;
 
 use std::os::unix::process::parent_id;
 use std::time::{Duration, Instant};
-use std::{env, process, thread};
+use std::{env, panic, process, thread};
 
 use fastrand::Rng;
 use offload_tests::{Census, Heap, descendants, proc_field, source};
@@ -65,6 +65,11 @@ fn every_call_ends_and_nothing_is_left_over() {
 fn warm_up_and_soak() {
     let (calls, seed) = (setting("OFFLOAD_SOAK_CALLS", 10_000), setting("OFFLOAD_SOAK_SEED", 1));
     println!("seed {seed}");
+    // A thread of the runtime that panicked might otherwise go unnoticed.
+    panic::set_hook(Box::new(|panic| {
+        eprintln!("{:?} {panic}", thread::current().name());
+        process::exit(1)
+    }));
     let mut random = Rng::with_seed(seed);
     let threads = Census::take().threads;
 

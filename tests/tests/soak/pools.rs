@@ -144,7 +144,7 @@ fn linger(work: u64) {
 }
 
 pub fn one_call(worker: &mut Worker) {
-    let (runs, retries, luck) = (Runs::new(), worker.random.u32(..3), worker.random.u16(..64));
+    let (runs, retries, luck) = (Runs::new(), worker.random.u32(..3), worker.random.u16(..32));
     let result = counted_call(runs.0, 0, luck).on(&worker.stage.service).retries(retries).run();
     runs.check(worker, (0, retries), result);
 }

@@ -101,8 +101,8 @@ impl<'s> Worker<'s> {
         while self.stage.tally.ended() < calls {
             let (spot, x) = (self.stage.spot(&mut self.random), self.random.u64(..));
             match self.random.usize(..1000) {
-                0..80 => self.use_service(),
-                80..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
+                0..160 => self.use_service(),
+                160..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
                 400..450 => self.check(pollster::block_on(scramble_async(x)), scrambled(x), &[]),
                 450..500 => self.burst(&spot, x),
                 500..600 => self.slices(&spot),
