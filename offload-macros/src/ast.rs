@@ -11,6 +11,8 @@ use syn::{
 };
 
 use crate::convert::Conversion;
+use crate::returned::ReturnedIterator;
+use crate::stand_in::StandIn;
 use crate::types::{self, Passing};
 use crate::{attr, tokens};
 
@@ -24,6 +26,7 @@ pub(crate) struct Function {
     pub(crate) visibility: Visibility,
     pub(crate) signature: Signature,
     pub(crate) parameters: Vec<Parameter>,
+    pub(crate) iterator: Option<ReturnedIterator>,
     pub(crate) body: Group,
 }
 
@@ -41,6 +44,8 @@ pub(crate) struct Parameter {
     /// The `T` of `passing`.
     pub(crate) target: Type,
     pub(crate) conversion: Option<Conversion>,
+    /// Set if it stays in the source. It then counts as passed by value, and nothing of it is encoded.
+    pub(crate) stand_in: Option<StandIn>,
 }
 
 /// An `impl` block.
@@ -91,7 +96,8 @@ impl Parse for Function {
         })?;
         let parameter = |(index, syntax)| Parameter::new(index, syntax, &signature, &body);
         let parameters = signature.inputs.iter().enumerate().map(parameter).collect();
-        Ok(Self { attributes, visibility, signature, parameters, body })
+        let iterator = ReturnedIterator::of(&signature.output);
+        Ok(Self { attributes, visibility, signature, parameters, iterator, body })
     }
 }
 
@@ -113,6 +119,15 @@ impl ToTokens for Function {
 }
 
 impl Function {
+    /// One that has the signature of a callback.
+    pub(crate) fn of_callback(inputs: &[Type], output: &ReturnType) -> Self {
+        parse_quote!(fn callback(#(_: #inputs),*) #output {})
+    }
+
+    pub(crate) fn has_stand_ins(&self) -> bool {
+        self.parameters.iter().any(|parameter| parameter.stand_in.is_some())
+    }
+
     /// The name, without any `r#`.
     pub(crate) fn name(&self) -> String {
         self.signature.ident.unraw().to_string()
@@ -151,9 +166,17 @@ impl Function {
         })
     }
 
+    /// Whether the type parameter `name` is that of a stand-in, so that it is always the same in a sink.
+    pub(crate) fn is_of_stand_in(&self, name: &Ident) -> bool {
+        let mut stand_ins = self.parameters.iter().flat_map(|parameter| &parameter.stand_in);
+        stand_ins.any(|stand_in| stand_in.replaces.as_ref() == Some(name))
+    }
+
+    /// Whether a sink may need more than one instance of it.
     pub(crate) fn is_generic(&self) -> bool {
-        self.generic_names().next().is_some()
-            || self.parameters.iter().any(|parameter| tokens::mentions(&parameter.ty, "impl"))
+        let is_opaque = |it: &Parameter| it.stand_in.is_none() && tokens::mentions(&it.ty, "impl");
+        self.generic_names().any(|name| !self.is_of_stand_in(name))
+            || self.parameters.iter().any(is_opaque)
     }
 
     /// Whether it shows that it is in an `impl` block. Nothing shows that a function is not.
@@ -174,12 +197,15 @@ impl Parameter {
             FnArg::Typed(typed) => (&typed.attrs, (*typed.ty).clone(), binding(&typed.pat, index)),
         };
         let conversion = Conversion::of(&ty, signature, &body.stream());
+        let stand_in = StandIn::of(&ty, signature);
         let (passing, target) = match &conversion {
+            _ if stand_in.is_some() => (Passing::Value, parse_quote!(())),
             Some(conversion) => (Passing::Value, conversion.target.clone()),
             None => types::classify(&ty),
         };
         let cfg = attr::named(attributes, &["cfg"]);
-        Self { syntax: syntax.clone(), name, renamed, cfg, ty, passing, target, conversion }
+        let syntax = syntax.clone();
+        Self { syntax, name, renamed, cfg, ty, passing, target, conversion, stand_in }
     }
 
     /// Whether what crosses has an `impl Trait` in its type.

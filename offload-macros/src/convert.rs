@@ -5,11 +5,9 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
-use syn::{
-    GenericArgument, PathArguments, Signature, Type, TypeParamBound, WherePredicate, parse_quote,
-};
+use syn::{GenericArgument, PathArguments, Signature, Type, TypeParamBound, parse_quote};
 
-use crate::{tokens, types};
+use crate::{bounds, tokens, types};
 
 pub(crate) struct Conversion {
     /// The type that crosses.
@@ -27,7 +25,8 @@ impl Conversion {
             Type::ImplTrait(opaque) => (opaque.bounds.iter().cloned().collect(), None),
             Type::Path(ty) => {
                 let name = ty.path.get_ident()?;
-                (bounds_if_used_once(name, signature, body)?, Some(name.clone()))
+                let is_free = !tokens::mentions(body, &name.to_string());
+                (bounds::of_parameter(name, signature).filter(|_| is_free)?, Some(name.clone()))
             }
             _ => return None,
         };
@@ -60,25 +59,4 @@ fn owner(ty: &mut Type) -> Option<Type> {
     let known = matches!(ty, Type::Slice(_))
         || ["str", "Path", "OsStr", "CStr"].iter().any(|name| types::is_named(ty, name));
     known.then(|| parse_quote!(<#ty as ::std::borrow::ToOwned>::Owned))
-}
-
-/// The bounds of the type parameter `name`, if nothing else depends on which type it is.
-fn bounds_if_used_once(
-    name: &Ident,
-    signature: &Signature,
-    body: &TokenStream,
-) -> Option<Vec<TypeParamBound>> {
-    let declared = signature.generics.type_params().find(|parameter| parameter.ident == *name)?;
-    let mut bounds: Vec<_> = declared.bounds.iter().cloned().collect();
-    // Its declaration, and the parameter.
-    let mut uses = 2;
-    for predicate in signature.generics.where_clause.iter().flat_map(|clause| &clause.predicates) {
-        if let WherePredicate::Type(predicate) = predicate
-            && matches!(&predicate.bounded_ty, Type::Path(ty) if ty.path.is_ident(name))
-        {
-            bounds.extend(predicate.bounds.iter().cloned());
-            uses += 1;
-        }
-    }
-    (tokens::count(&quote!(#signature #body), &name.to_string()) == uses).then_some(bounds)
 }

@@ -7,6 +7,7 @@ use syn::{Error, Signature, parse_quote};
 use crate::ast::Function;
 use crate::attr::{self, Options};
 use crate::expand;
+use crate::returned::ReturnedIterator;
 
 /// The errors, the function as it was written, and a stand-in for its sibling.
 pub(crate) fn function(
@@ -26,7 +27,13 @@ pub(crate) fn function(
 /// Its body repeats the first error. The compiler prints that once, and finds no fault with the body.
 fn sibling(function: &Function, options: &Options, error: &Error) -> TokenStream {
     let first = error.into_iter().next().map(Error::into_compile_error);
-    let (root, result) = (options.root(), function.result());
+    let root = options.root();
+    let result = function.iterator.as_ref().map_or_else(
+        || function.result(),
+        |iterator @ ReturnedIterator { item, .. }| {
+            iterator.replaced_by(quote!(#root::Items<#item>))
+        },
+    );
     let signature = Signature {
         ident: function.sibling_name(),
         constness: None,

@@ -5,13 +5,16 @@
 
 mod ast;
 mod attr;
+mod bounds;
 mod convert;
 mod enclosing;
 mod expand;
 mod fallback;
 mod hook;
 mod manifests;
+mod returned;
 mod runtime;
+mod stand_in;
 mod tokens;
 mod types;
 mod valid;

@@ -27,6 +27,17 @@ pub(crate) fn count(tokens: &impl ToTokens, word: &str) -> usize {
     leaves(tokens.to_token_stream()).iter().filter(is_word).count()
 }
 
+/// What the `use<..>` bounds in `tokens` list.
+pub(crate) fn captures(tokens: &impl ToTokens) -> TokenStream {
+    let mut is_inside = false;
+    let is_listed = |token: &TokenTree| {
+        is_inside = matches!(token, TokenTree::Ident(word) if word == "use")
+            || (is_inside && !is_punct(token, '>'));
+        is_inside
+    };
+    leaves(tokens.to_token_stream()).into_iter().filter(is_listed).collect()
+}
+
 /// Whether a body uses the `Self` of the `impl` block around it, rather than that of an item in it.
 pub(crate) fn uses_outer_self(body: TokenStream) -> bool {
     let mut in_item = false;
@@ -48,6 +59,12 @@ pub(crate) fn uses_outer_self(body: TokenStream) -> bool {
 pub(crate) fn has_short_lifetime(tokens: &impl ToTokens) -> bool {
     let leaves = leaves(tokens.to_token_stream());
     leaves.windows(2).any(|pair| is_punct(&pair[0], '\'') && pair[1].to_string() != "static")
+}
+
+/// Whether `tokens` hold the lifetime of this name.
+pub(crate) fn mentions_lifetime(tokens: &impl ToTokens, name: &Ident) -> bool {
+    let leaves = leaves(tokens.to_token_stream());
+    leaves.windows(2).any(|pair| is_punct(&pair[0], '\'') && *name == pair[1].to_string())
 }
 
 /// Whether a type names any but the commonest ones, which are known to have no lifetime.

@@ -143,7 +143,7 @@ pub(crate) fn arguments(ty: &Type) -> impl Iterator<Item = Type> + use<> {
     })
 }
 
-fn arguments_of(ty: &mut Type) -> Option<&mut Punctuated<GenericArgument, Token![,]>> {
+pub(crate) fn arguments_of(ty: &mut Type) -> Option<&mut Punctuated<GenericArgument, Token![,]>> {
     let Type::Path(ty) = ty else { return None };
     let PathArguments::AngleBracketed(list) = &mut ty.path.segments.last_mut()?.arguments else {
         return None;

@@ -130,15 +130,21 @@ impl Error {
     #[cold]
     pub(crate) fn from_reply(function: &str, status: Status, text: &[u8]) -> Self {
         let text = String::from_utf8_lossy(text);
-        let kind = match status {
-            Status::Panicked => return Self::panicked(function, &text),
+        match status {
+            Status::Panicked => Self::panicked(function, &text),
+            _ => Self::new(Self::kind_of(status), text.into_owned()).in_call(function),
+        }
+    }
+
+    fn kind_of(status: Status) -> ErrorKind {
+        match status {
+            Status::Panicked => ErrorKind::Panicked,
             Status::Done | Status::Encoding => ErrorKind::Encoding,
             Status::Misuse => ErrorKind::Misuse,
             Status::Limit => ErrorKind::Limit,
             Status::Cancelled => ErrorKind::Cancelled,
             Status::Launch => ErrorKind::Launch,
-        };
-        Self::new(kind, text.into_owned()).in_call(function)
+        }
     }
 
     fn panicked(function: &str, report: &str) -> Self {
@@ -180,6 +186,12 @@ impl Error {
             _ => Status::Encoding,
         };
         Failure::new(status, self.0.text.clone())
+    }
+
+    /// The inverse of [`into_failure`](Self::into_failure).
+    #[cold]
+    pub(crate) fn from_failure(failure: &Failure) -> Self {
+        Self::new(Self::kind_of(failure.status), failure.text.clone())
     }
 }
 

@@ -26,6 +26,7 @@ pub use api::call_handle::{AsCompleted, CallHandle, as_completed};
 pub use api::engine::Engine;
 pub use api::engine_info::{CacheInfo, EngineInfo};
 pub use api::event::Event;
+pub use api::items::{Items, is_cancelled};
 pub use api::pipeline::{Pipeline, PipelineBuilder};
 pub use api::place::{Place, set_default};
 pub use api::pool::{Pool, PoolBuilder};

@@ -2,13 +2,18 @@
 
 pub use inventory::submit;
 pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
+pub use offload_sink::wire::message::Message;
 
 pub use crate::api::call::{run, run_async, run_in_source};
+pub use crate::api::hosted::{in_sink, open, open_async, run_hosting, run_hosting_async};
+pub use crate::api::items::opened;
+pub use crate::codec::hosts::{callback, hosted, input, io, once};
 pub use crate::codec::{
-    Builder, Request, Room, argument, block_on, diverge, mutable_argument, owned, probe, probe_of,
-    return_value, returned_error, view_argument,
+    Builder, Request, Room, argument, block_on, diverge, handle_argument, item, mutable_argument,
+    owned, probe, probe_of, return_value, returned_error, split, view_argument,
 };
 pub use crate::link::image::tool as cards;
+pub use crate::sink_side::generators::generate;
 pub use crate::sink_side::hooks::{Hook, When};
 
 /// The version of the user's crate, which a build without Cargo does not know.
@@ -17,6 +22,18 @@ pub const fn version(from_cargo: Option<&'static str>) -> &'static str {
         Some(version) => version,
         None => "",
     }
+}
+
+/// Runs a body whose result its stub must wrap. The bound lets that borrow from what the body captures.
+#[inline]
+pub fn run_body<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Likewise for an `async fn`, whose body needs the type of its result for `?`.
+#[inline]
+pub fn await_body<R, F: Future<Output = R>>(body: F) -> F {
+    body
 }
 
 /// Names `T` in a `where` clause, where only a function's result may hide a lifetime.

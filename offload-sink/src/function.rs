@@ -5,6 +5,7 @@
 //! call's objects, and room for a result of any size.
 
 use std::ffi::c_void;
+use std::os::fd::OwnedFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -35,7 +36,16 @@ pub struct Object {
     /// Its name, which is quicker to copy in this form.
     words: [u64; ObjectName::WORDS],
     /// A buffer's bytes, until they are taken.
-    memory: Option<*mut [u8]>,
+    memory: Memory,
+}
+
+#[derive(Clone, Copy)]
+enum Memory {
+    None,
+    /// It stays where it is until the source has the sink forget the buffer.
+    Lasting(*mut [u8]),
+    /// The link takes it back with the reply.
+    Transient(*mut [u8]),
 }
 
 // SAFETY: a buffer's bytes belong to no thread.
@@ -45,15 +55,46 @@ impl Object {
     /// One that is not a buffer.
     #[inline]
     pub(crate) fn new(name: ObjectName) -> Self {
-        Self { words: name.to_words(), memory: None }
+        Self { words: name.to_words(), memory: Memory::None }
     }
 
     /// # Safety
     /// While this lives, the [bytes in use](crate::wire::object::bytes_in_use) of `memory` are valid, and
-    /// nothing else uses them in a way that its access forbids.
+    /// nothing else uses them in a way that its access forbids. That holds past the reply if the source
+    /// keeps its claim, as it does for a [retained](crate::retained) request.
     #[inline]
     pub(crate) unsafe fn with_memory(name: ObjectName, memory: *mut [u8]) -> Self {
-        Self { words: name.to_words(), memory: Some(memory) }
+        Self { words: name.to_words(), memory: Memory::Lasting(memory) }
+    }
+
+    /// # Safety
+    /// As for [`with_memory`](Self::with_memory), but only until the reply.
+    pub(crate) unsafe fn with_transient_memory(name: ObjectName, memory: *mut [u8]) -> Self {
+        Self { words: name.to_words(), memory: Memory::Transient(memory) }
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.memory, Memory::Transient(_))
+    }
+
+    /// All of a buffer's bytes, unless they have been taken.
+    #[inline]
+    pub(crate) fn memory(&self) -> Option<*mut [u8]> {
+        match self.memory {
+            Memory::None => None,
+            Memory::Lasting(bytes) | Memory::Transient(bytes) => Some(bytes),
+        }
+    }
+
+    /// Leaves an entry that names nothing.
+    pub fn erase(&mut self) {
+        *self = Self { words: [0; ObjectName::WORDS], memory: Memory::None };
+    }
+
+    /// Another entry, which has its memory from now on.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        Self { words: self.words, memory: mem::replace(&mut self.memory, Memory::None) }
     }
 
     /// Which object it is, and what the call does with it.
@@ -72,7 +113,7 @@ impl Object {
     /// entry lives, for the access in its name.
     #[inline]
     pub fn take_memory(table: &mut [Self], index: usize) -> Option<*mut [u8]> {
-        let whole = table.get_mut(index)?.memory.take()?;
+        let whole = table.get_mut(index)?.take().memory()?;
         let Some(ObjectId::Range { at, len }) =
             table.get(index + 1).and_then(Self::name).map(|it| it.id)
         else {
@@ -100,7 +141,7 @@ impl BufferFence {
 
     #[inline]
     fn around(objects: &[Object]) -> Option<Self> {
-        objects.iter().any(|object| object.memory.is_some()).then(Self::enter)
+        objects.iter().any(|object| object.memory().is_some()).then(Self::enter)
     }
 }
 
@@ -122,13 +163,16 @@ pub struct Incoming<'a> {
     pub returning: Vec<&'a mut [u8]>,
     /// The objects that the call names. One that is only read may repeat.
     pub objects: &'a mut [Object],
+    /// The open files that came with it, until they are taken.
+    pub descriptors: &'a mut [Option<OwnedFd>],
 }
 
 impl<'a> Incoming<'a> {
     /// A request of misc data alone.
     #[inline]
     pub fn new(caller: Layout, misc: &'a [u8]) -> Self {
-        Self { caller, misc, parts: Vec::new(), returning: Vec::new(), objects: &mut [] }
+        let (parts, returning) = (Vec::new(), Vec::new());
+        Self { caller, misc, parts, returning, objects: &mut [], descriptors: &mut [] }
     }
 }
 
@@ -144,6 +188,8 @@ enum Role {
 struct Table<'a> {
     roles: &'a [Role],
     objects: &'a mut [Object],
+    /// Each also counts as a part.
+    descriptors: &'a mut [Option<OwnedFd>],
 }
 
 /// What the return area holds.
@@ -172,13 +218,13 @@ impl RunFunction {
     /// Runs the function, and leaves its result or its failure in `reply`, which must be empty.
     #[inline(always)]
     pub fn call(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-        let Incoming { caller, misc, parts, returning, objects } = request;
+        let Incoming { caller, misc, parts, returning, objects, descriptors } = request;
         if misc.len() > MISC_LIMIT || parts.len() + returning.len() > 0 {
-            return self
-                .call_with_buffers(Incoming { caller, misc, parts, returning, objects }, reply);
+            let request = Incoming { caller, misc, parts, returning, objects, descriptors };
+            return self.call_with_buffers(request, reply);
         }
         let _fence = BufferFence::around(objects);
-        let mut table = Table { roles: &[], objects };
+        let mut table = Table { roles: &[], objects, descriptors: &mut [] };
         let table = (!table.objects.is_empty()).then_some(&mut table);
         let mut area = ReturnArea { caller, table, reply, status: Status::Done };
         // SAFETY: there are no roles, and the misc data is within the limit.
@@ -187,7 +233,7 @@ impl RunFunction {
 
     #[inline(never)]
     fn call_with_buffers(self, request: Incoming<'_>, reply: &mut Message<'static>) -> Status {
-        let Incoming { caller, mut misc, parts, returning, objects } = request;
+        let Incoming { caller, mut misc, parts, returning, objects, descriptors } = request;
         let _fence = BufferFence::around(objects);
         let (mut roles, mut pointers, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         let mut push = |role, bytes: *const [u8]| {
@@ -201,7 +247,7 @@ impl RunFunction {
         }
         parts.into_iter().for_each(|bytes| push(Role::Part, bytes));
         returning.into_iter().for_each(|bytes| push(Role::Returning, ptr::from_mut(bytes)));
-        let table = Some(&mut Table { roles: &roles, objects });
+        let table = Some(&mut Table { roles: &roles, objects, descriptors });
         let mut area = ReturnArea { caller, table, reply, status: Status::Done };
         // SAFETY: each role has its entries, which come from slices that are borrowed as it says.
         unsafe { self.enter(&mut area, misc, &mut pointers, &mut lengths) }
@@ -254,9 +300,10 @@ unsafe extern "C" fn run<F: Serve>(
         )
     };
     let mut request = Incoming::new(area.caller, misc);
-    if let Some(Table { roles, objects }) = &mut area.table {
+    if let Some(Table { roles, objects, descriptors }) = &mut area.table {
         request.objects = objects;
         if !roles.is_empty() {
+            request.descriptors = descriptors;
             // SAFETY: `call` made both arrays, with one entry for each role.
             request = unsafe { raise(request, roles, buffers, buffer_lengths) };
         }

@@ -21,6 +21,8 @@ pub mod process;
 #[cfg(target_os = "linux")]
 pub mod registry;
 #[cfg(target_os = "linux")]
+pub mod retained;
+#[cfg(target_os = "linux")]
 mod serve;
 #[cfg(target_os = "linux")]
 pub mod wire;

@@ -1,6 +1,6 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -54,6 +54,17 @@ struct Progress {
     /// Set while `withdrawn` has a call, or is about to get one.
     any_withdrawn: AtomicBool,
     withdrawn: Mutex<BTreeSet<u64>>,
+    /// For each kind of [`Notice`], one more than the number of the latest call that has had it.
+    notices: [AtomicU64; 2],
+}
+
+/// What the source may tell a call that has started.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    /// Its result is no longer wanted.
+    Cancelled,
+    /// Other calls wait for its lane.
+    LaneWanted,
 }
 
 /// Each side writes its own flag before it reads the other's, so they never both miss each other.
@@ -100,6 +111,13 @@ impl Runner {
     /// For a lane that has had no call yet.
     pub fn new(lane: u32) -> Self {
         Self { lane, calls: 0, progress: progress_of(lane), seat: Seat::take(), refusal: None }
+    }
+
+    /// Tells the functions that run on this thread which lane they are on.
+    pub(crate) fn settle_on_this_thread(&self) {
+        LANE.with(|lane| {
+            _ = lane.set(ThisLane { number: self.lane, progress: self.progress.clone() })
+        });
     }
 
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
@@ -193,9 +211,37 @@ impl Runner {
 
 thread_local! {
     static CURRENT_CALL: Cell<u64> = const { Cell::new(0) };
+    static LANE: OnceCell<ThisLane> = const { OnceCell::new() };
+}
+
+/// The lane that a pipeline's thread serves.
+#[derive(Clone)]
+pub struct ThisLane {
+    /// Its number.
+    pub number: u32,
+    progress: Arc<Progress>,
+}
+
+impl ThisLane {
+    /// `None` on any other thread.
+    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
+        LANE.try_with(|lane| lane.get().map(look)).ok()?
+    }
+
+    /// Whether the running call has had `notice`.
+    #[inline]
+    pub fn has(&self, notice: Notice) -> bool {
+        self.progress.notices[notice as usize].load(Relaxed) == current_call() + 1
+    }
+}
+
+/// Gives a call a notice, whether it has started or not.
+pub fn notify(lane: u32, call: u64, notice: Notice) {
+    progress_of(lane).notices[notice as usize].fetch_max(call + 1, Relaxed);
 }
 
 /// On a pipeline's thread: the number of the running call in its lane.
+#[inline]
 pub fn current_call() -> u64 {
     CURRENT_CALL.get()
 }
@@ -262,6 +308,7 @@ pub fn spawn(
             );
             runner.refusal = Some(Failure::new(Status::Misuse, text));
         }
+        runner.settle_on_this_thread();
         serve(runner);
     };
     hand_over.send(Box::new(work)).expect("the thread waits for its work");

@@ -148,24 +148,33 @@ impl Lookup {
     #[cold]
     fn search(&self) -> Option<FunctionId> {
         let wanted = |f: &Function| f.serial == self.serial && f.origin == self.origin;
-        let submitted = functions().len() - table().instances.len();
-        let index = functions()[..submitted].iter().position(wanted)? as u32;
+        let index = functions()[..table().submitted].iter().position(wanted)? as u32;
         self.found.store(index, Relaxed);
         Some(FunctionId(index))
     }
 }
 
 /// What an entry of the linker section points at.
-type Describe = extern "C" fn(&mut Option<(TypeId, Function)>);
+type Describe = extern "C" fn(&mut Option<Instance>);
+
+/// An instance of a generic function or a method.
+struct Instance {
+    closure: TypeId,
+    /// For a function with stand-ins: its other generic arguments. The callers' own types never reach the
+    /// sink, so instances that differ only in those are one. Two closures may well have one name.
+    generics: Option<TypeId>,
+    function: Function,
+}
 
 extern "C" fn describe<
     F: Serve,
+    G: ?Sized,
     const LINE: u32,
     const COLUMN: u32,
     const SIGNATURE: u64,
     const IN_SOURCE: bool,
 >(
-    description: &mut Option<(TypeId, Function)>,
+    description: &mut Option<Instance>,
 ) {
     let (path, signature) = (type_name::<F>(), SIGNATURE);
     let origin = Origin { path, version: "", line: LINE, column: COLUMN, signature };
@@ -174,13 +183,18 @@ extern "C" fn describe<
     // in exchange for a value of `F`, which is zero-sized and `Copy`. The call takes it to the other side.
     // (A faulty sink can name an instance for the source too, but the macro's closures capture nothing.)
     let run = unsafe { RunFunction::of::<F>() };
-    *description = Some((typeid::of::<F>(), Function { origin, side, serial: 0, run }));
+    let generics = Some(typeid::of::<G>()).filter(|&generics| generics != TypeId::of::<()>());
+    let function = Function { origin, side, serial: 0, run };
+    *description = Some(Instance { closure: typeid::of::<F>(), generics, function });
 }
 
 /// Registers this instance of a generic function or method at link time, and returns its id.
+///
+/// `G` is `()`, unless the function has stand-ins. It then holds the other generic arguments.
 #[inline]
 pub fn instance<
     F: Serve,
+    G: ?Sized,
     const LINE: u32,
     const COLUMN: u32,
     const SIGNATURE: u64,
@@ -196,7 +210,7 @@ pub fn instance<
             ".dc.a {describe}",
             ".popsection",
             word = const size_of::<usize>(),
-            describe = sym describe::<F, LINE, COLUMN, SIGNATURE, IN_SOURCE>,
+            describe = sym describe::<F, G, LINE, COLUMN, SIGNATURE, IN_SOURCE>,
             options(nomem, nostack, preserves_flags),
         );
     }
@@ -216,7 +230,7 @@ global_asm!(
     ".popsection",
 );
 
-fn described() -> impl Iterator<Item = (TypeId, Function)> {
+fn described() -> impl Iterator<Item = Instance> {
     unsafe extern "C" {
         static __start_offload_instances: [Option<Describe>; 0];
         static __stop_offload_instances: [Option<Describe>; 0];
@@ -254,6 +268,8 @@ impl Hasher for Unhashed {
 
 struct Table {
     functions: Vec<Function>,
+    /// How many of those, from the first on, came through `inventory`.
+    submitted: usize,
     instances: HashMap<TypeId, FunctionId, BuildHasherDefault<Unhashed>>,
 }
 
@@ -261,13 +277,19 @@ struct Table {
 fn table() -> &'static Table {
     static TABLE: OnceLock<Table> = OnceLock::new();
     TABLE.get_or_init(|| {
-        let functions = inventory::iter::<Function>().copied().collect();
-        let mut table = Table { functions, instances: HashMap::default() };
+        let functions: Vec<_> = inventory::iter::<Function>().copied().collect();
+        let mut table =
+            Table { submitted: functions.len(), functions, instances: HashMap::default() };
         // Inlining repeats entries.
-        for (type_id, function) in described() {
-            table.instances.entry(type_id).or_insert_with(|| {
+        let mut alike = HashMap::new();
+        for Instance { closure, generics, function } in described() {
+            let mut add = || {
                 table.functions.push(function);
                 FunctionId(table.functions.len() as u32 - 1)
+            };
+            table.instances.entry(closure).or_insert_with(|| match generics {
+                Some(generics) => *alike.entry((function.origin, generics)).or_insert_with(add),
+                None => add(),
             });
         }
         table

@@ -13,10 +13,20 @@ impl Expansion<'_> {
     /// arguments, it gives them too, in a pair; otherwise it drops them.
     pub(super) fn prepare(&self, keeps: bool) -> TokenStream {
         let private = &self.private;
-        let parameters = || self.function.parameters.iter().enumerate();
+        let parameters = || {
+            let all = self.function.parameters.iter().enumerate();
+            all.filter(|(_, parameter)| parameter.stand_in.is_none())
+        };
         let witnesses = parameters().map(|(index, parameter)| self.witness(index, parameter));
         let arguments = parameters().map(|(index, parameter)| self.send(index, parameter, keeps));
-        let (id, result) = (self.id(), self.result_route());
+        let builder = match self.home {
+            Home::Callback { .. } => quote!(#private::Builder::for_callback()),
+            _ => {
+                let id = self.id();
+                quote!(#private::Builder::new(#id))
+            }
+        };
+        let result = self.result_route();
         let mut prepared =
             quote_spanned!(Span::mixed_site()=> __call.finish(#result, __write_back));
         let spent = keeps.then(|| {
@@ -26,7 +36,7 @@ impl Expansion<'_> {
         quote_spanned! {Span::mixed_site()=>
             {
                 #(#witnesses)*
-                let mut __call = #private::Builder::new(#id);
+                let mut __call = #builder;
                 let __write_back = ();
                 #spent
                 #(#arguments)*
@@ -93,11 +103,20 @@ impl Expansion<'_> {
                 __LOOKUP.id()
             });
         }
-        let serve = self.serve();
+        let (serve, generics) = (self.serve(), self.other_generics());
         quote! {
             #private::instance::<
-                _, { ::core::line!() }, { ::core::column!() }, #signature, #in_source,
+                _, (#(::core::marker::PhantomData<#generics>,)*), { ::core::line!() }, { ::core::column!() }, #signature, #in_source,
             >(#serve)
         }
+    }
+
+    /// For a function that has stand-ins: the types, beside theirs, that tell its instances apart.
+    fn other_generics(&self) -> Vec<TokenStream> {
+        let function = self.function;
+        let names = function.signature.generics.type_params().map(|parameter| &parameter.ident);
+        let names = names.filter(|name| !function.is_of_stand_in(name)).map(|name| quote!(#name));
+        let owner = if let Home::Associated(_) = self.home { quote!(Self) } else { quote!(()) };
+        names.chain([owner]).filter(|_| function.has_stand_ins()).collect()
     }
 }

@@ -5,6 +5,7 @@
 mod callee;
 mod caller;
 mod sibling;
+mod stand_ins;
 mod stub;
 
 use std::env;
@@ -52,7 +53,7 @@ fn function(
         return fallback::function(function, options, false, &error);
     }
     let has_sibling = !options.in_source && block.is_none_or(|block| block.trait_.is_none());
-    if let Err(error) = parsed.and_then(|()| valid::check(function)) {
+    if let Err(error) = parsed.and_then(|()| valid::check(function, options.in_source)) {
         return fallback::function(function, options, has_sibling, &error);
     }
     let expansion = Expansion::new(function, options, block);
@@ -69,6 +70,8 @@ enum Home {
     Free,
     /// In the stub, which is a function of this type, or of this type as a trait.
     Associated(TokenStream),
+    /// In a closure of the caller's.
+    Callback { is_once: bool },
 }
 
 /// What the parts of one function's expansion share.
@@ -119,13 +122,17 @@ impl<'a> Expansion<'a> {
         Self { function, in_source, home, root, private, borrowing_self, serial, signature }
     }
 
-    /// The probe of `ty`, with its lifetimes left to inference.
-    fn probe(&self, ty: &impl ToTokens) -> TokenStream {
-        let mut erased = tokens::erase_lifetimes(ty);
-        if let Some(this) = &self.borrowing_self {
-            erased = tokens::replace_word(&erased, "Self", this);
+    /// `ty`, with its lifetimes left to inference.
+    fn erased(&self, ty: &impl ToTokens) -> TokenStream {
+        let erased = tokens::erase_lifetimes(ty);
+        match &self.borrowing_self {
+            Some(this) => tokens::replace_word(&erased, "Self", this),
+            None => erased,
         }
-        probe(&self.root, &erased, ty)
+    }
+
+    fn probe(&self, ty: &impl ToTokens) -> TokenStream {
+        probe(&self.root, &self.erased(ty), ty)
     }
 
     /// The probe of a type that comes back, which refuses it if it hides a lifetime.
@@ -144,6 +151,11 @@ impl<'a> Expansion<'a> {
         let parameter = &self.function.parameters[index];
         let (pick, check) = match parameter.passing {
             Passing::Value => (quote!(offload_value), quote!(argument)),
+            Passing::Mut | Passing::View { .. } if self.function.iterator.is_some() => {
+                let probe = self.probe(&parameter.target);
+                let (check, pick) = (quote!(handle_argument), quote!(.offload_handle()));
+                return self.checked(check, &probe, pick, &parameter.target);
+            }
             Passing::Mut => (quote!(offload_mut), quote!(mutable_argument)),
             Passing::View { .. } => (quote!(offload_view), quote!(view_argument)),
             Passing::Ref | Passing::Each { .. } => (quote!(offload_ref), quote!(argument)),
@@ -161,15 +173,48 @@ impl<'a> Expansion<'a> {
         self.checked(check, &probe, quote!(.#pick()), &parameter.target)
     }
 
-    /// The route of the result.
+    /// The type that a call gives its caller.
+    fn result(&self) -> TokenStream {
+        let Some(iterator) = &self.function.iterator else { return self.function.result() };
+        let (root, item) = (&self.root, &iterator.item);
+        iterator.replaced_by(quote!(#root::Items<#item>))
+    }
+
+    /// The route of the reply, as the callee sends it. In the place of an iterator, it has nothing.
+    fn reply_route(&self) -> TokenStream {
+        let nothing = self.function.iterator.as_ref().map(|it| it.replaced_by(quote!(())));
+        self.returned_route(
+            &nothing.unwrap_or_else(|| self.function.result()),
+            quote!(return_value),
+            None,
+        )
+    }
+
+    /// The same, as the caller receives it.
     fn result_route(&self) -> TokenStream {
-        let result = self.function.result();
-        let probe = self.probe(&result);
+        let Some(iterator) = &self.function.iterator else { return self.reply_route() };
+        let (private, item) = (&self.private, self.item_route(&iterator.item));
+        let opened = quote!(#private::opened(#item));
+        self.returned_route(&iterator.replaced_by(quote!(())), quote!(return_value), Some(opened))
+    }
+
+    fn item_route(&self, item: &impl ToTokens) -> TokenStream {
+        self.returned_route(&item.to_token_stream(), quote!(item), None)
+    }
+
+    /// The route of a value that comes back, which must pass `check` unless it has the route `ok`.
+    fn returned_route(
+        &self,
+        result: &TokenStream,
+        check: TokenStream,
+        ok: Option<TokenStream>,
+    ) -> TokenStream {
+        let probe = self.probe(result);
         // A `Cow` arrives owned, whatever its lifetime.
-        let is_exempt = tokens::mentions(&result, "Cow");
-        let owned = if is_exempt { probe.clone() } else { self.owned_probe(&result) };
-        let side = |check, pick| self.checked(check, &owned, pick, &result);
-        let ok = side(quote!(return_value), quote!(.offload_ok().offload_result()));
+        let is_exempt = tokens::mentions(result, "Cow");
+        let owned = if is_exempt { probe.clone() } else { self.owned_probe(result) };
+        let side = |check, pick| self.checked(check, &owned, pick, result);
+        let ok = ok.unwrap_or_else(|| side(check, quote!(.offload_ok().offload_result())));
         let err = side(quote!(returned_error), quote!(.offload_err().offload_error()));
         quote!(#probe.offload_join(#ok, #err))
     }

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{FnArg, Lifetime, ReceiverKind, Signature, Type, WherePredicate, parse_quote};
 
-use super::{Expansion, bare_parameter, with_generated_name};
+use super::{Expansion, bare_parameter, stand_ins, with_generated_name};
 use crate::ast::Parameter;
 use crate::types::{self, Passing};
 use crate::{attr, tokens};
@@ -24,6 +24,11 @@ impl Expansion<'_> {
         });
         signature.inputs.clear();
         for parameter in &function.parameters {
+            if let Some(stand_in) = &parameter.stand_in {
+                let input = stand_ins::sendable(parameter, stand_in, &mut signature);
+                signature.inputs.push(input);
+                continue;
+            }
             let written_back = parameter.passing.is_written_back();
             signature
                 .inputs
@@ -55,7 +60,7 @@ impl Expansion<'_> {
                 signature.generics.make_where_clause().predicates.push(bound);
             }
         }
-        let result = function.result();
+        let result = self.result();
         signature.output = parse_quote!(-> #root::Call<#args, #out, #result>);
 
         let mut docs = format!(
@@ -67,7 +72,13 @@ impl Expansion<'_> {
             docs += &format!("\n\n# Safety\n\nAs for `{}`.", function.name());
         }
         let attributes = attr::for_sibling(&function.attributes);
-        let (head, prepared) = (with_generated_name(function, &signature), self.prepare(false));
+        let (head, mut prepared) = (with_generated_name(function, &signature), self.prepare(false));
+        if function.has_stand_ins() {
+            prepared = self.with_helpers(&prepared);
+        }
+        if function.iterator.is_some() {
+            prepared = quote!(#prepared.with_iterator());
+        }
         quote! {
             #[doc = #docs]
             #[allow(clippy::multiple_bound_locations)]

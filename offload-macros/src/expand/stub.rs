@@ -12,12 +12,12 @@ impl Expansion<'_> {
     pub(super) fn stub(&self) -> TokenStream {
         match self.home {
             Home::Nested => self.stub_with_nested_body(),
-            Home::Free | Home::Associated(_) => self.stub_with_own_body(),
+            _ => self.stub_with_own_body(),
         }
     }
 
     fn stub_with_nested_body(&self) -> TokenStream {
-        let Function { attributes, visibility, signature, parameters, body } = self.function;
+        let Function { attributes, visibility, signature, parameters, body, .. } = self.function;
         let private = &self.private;
         let outer = self.signature_with(bare_parameter);
         // The sibling does not use the stub, so a stub may be unused in a program that is right.
@@ -38,11 +38,12 @@ impl Expansion<'_> {
             parameters.iter().map(|Parameter { cfg, name, .. }| quote!(#cfg #name)).collect();
         let call = self.call_body(&arguments);
         let wait = signature.asyncness.map(|_| quote!(.await));
+        let result = self.in_sink(quote!((#call) #wait));
         let statements = quote! {
             #[allow(clippy::missing_const_for_fn)] #hints #nested #body
             #private::submit! { #private::Function::new(#identity, #private::Side::#side, #serve) }
             #leave
-            (#call) #wait
+            #result
         };
         quote_spanned!(braces=> #(#attributes)* #outer { #statements })
     }
@@ -60,9 +61,27 @@ impl Expansion<'_> {
         let (marker, check) = matches!(self.home, Home::Free).then(|| self.free_check()).unzip();
         let leave = self.leave();
         // The label keeps the braces from being reported as unnecessary.
-        let statements =
-            quote_spanned!(Span::mixed_site()=> #check #leave #(#patterns)* '__body: #body);
+        let mut result = quote_spanned!(Span::mixed_site()=> '__body: #body);
+        if let Some(iterator) = &self.function.iterator {
+            // A `return` in the body must not leave the stub.
+            let (private, ty) = (&self.private, iterator.replaced_by(quote!(_)));
+            result = self.in_sink(match self.function.signature.asyncness {
+                None => quote!(#private::run_body::<#ty>(move || #result)),
+                Some(_) => quote!(#private::await_body::<#ty, _>(async move { #result }).await),
+            });
+        }
+        let statements = quote!(#check #leave #(#patterns)* #result);
         quote_spanned!(body.span()=> #(#attributes)* #visibility #signature { #statements } #marker)
+    }
+
+    /// What the stub returns in a sink, for the body's `result`.
+    fn in_sink(&self, result: TokenStream) -> TokenStream {
+        let private = &self.private;
+        match &self.function.iterator {
+            Some(iterator) if iterator.is_in_result() => quote!(#result.map(#private::in_sink)),
+            Some(_) => quote!(#private::in_sink(#result)),
+            None => result,
+        }
     }
 
     /// The user's signature with other parameters. Documentation still shows the user's patterns.
@@ -89,17 +108,29 @@ impl Expansion<'_> {
         let undocumented = undocumented.map(|Parameter { cfg, name, ty, .. }| {
             quote!(#[cfg(doc)] #cfg let #name: #ty = ::core::unreachable!();)
         });
-        let prepared = self.prepare(!self.in_source && function.signature.asyncness.is_none());
-        let (not, outcome) = match (self.in_source, function.signature.asyncness) {
-            (true, _) => (None, quote!(#private::run_in_source(#prepared))),
-            (false, None) => (Some(quote!(!)), quote!(#private::run(#prepared))),
-            (false, Some(_)) => (Some(quote!(!)), quote!(#private::run_async(#prepared).await)),
-        };
-        let (probe, manifests) = (self.probe(&function.result()), manifests::track());
-        let exit = if function.diverges() {
-            quote_spanned!(Span::mixed_site()=> #private::diverge(__outcome))
-        } else {
-            quote_spanned!(Span::mixed_site()=> return #probe.offload_return(__outcome))
+        let (not, outcome) = ((!self.in_source).then(|| quote!(!)), self.outcome());
+        let (probe, manifests) = (self.probe(&self.result()), manifests::track());
+        let exit = match &function.iterator {
+            Some(iterator) => {
+                let item = self.probe(&iterator.item);
+                let lift = quote_spanned! {Span::mixed_site()=>
+                    |__error| #item.offload_return(::core::result::Result::Err(__error))
+                };
+                match iterator.is_in_result() {
+                    true => quote_spanned! {Span::mixed_site()=>
+                        return #probe.offload_return(__outcome.0).map(|__items| {
+                            __outcome.1.into_iterator(::core::result::Result::Ok(__items), #lift)
+                        })
+                    },
+                    false => quote_spanned! {Span::mixed_site()=>
+                        return __outcome.1.into_iterator(__outcome.0, #lift)
+                    },
+                }
+            }
+            None if function.diverges() => {
+                quote_spanned!(Span::mixed_site()=> #private::diverge(__outcome))
+            }
+            None => quote_spanned!(Span::mixed_site()=> return #probe.offload_return(__outcome)),
         };
         quote_spanned! {Span::mixed_site()=>
             #(#undocumented)*
@@ -109,6 +140,30 @@ impl Expansion<'_> {
                 #exit;
             }
         }
+    }
+
+    /// An expression that makes the call.
+    fn outcome(&self) -> TokenStream {
+        let Self { private, function, in_source, .. } = self;
+        let is_async = function.signature.asyncness.is_some();
+        let (run, hosts) = match &function.iterator {
+            _ if *in_source => {
+                let prepared = self.prepare(false);
+                return quote!(#private::run_in_source(#prepared));
+            }
+            Some(iterator) => {
+                let is_kept = |stand_in: &_| iterator.may_hold(stand_in, &function.signature);
+                let (early, kept) =
+                    (self.hosts(|stand_in| !is_kept(stand_in)), self.hosts(is_kept));
+                ("open", Some(quote!((#early, #kept))))
+            }
+            None if function.has_stand_ins() => ("run_hosting", Some(self.hosts(|_| true))),
+            None => ("run", None),
+        };
+        let prepared = self.prepare(hosts.is_none() && !is_async);
+        let (suffix, wait) = if is_async { ("_async", quote!(.await)) } else { ("", quote!()) };
+        let run = Ident::new(&format!("{run}{suffix}"), Span::call_site());
+        quote!(#private::#run(#prepared, #hosts) #wait)
     }
 
     /// An item, and statements that compile only if that item is free and not associated.

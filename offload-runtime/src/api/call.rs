@@ -112,7 +112,9 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
             let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
             self.arguments.fail(Error::misuse(text));
         }
-        CallHandle::new(submit::spawn(self.arguments, &[], false), Boxed::new(()), self.unpack)
+        let generator = self.write_back.get().generator().cloned();
+        let kept = generator.map_or_else(|| Boxed::new(()), Boxed::new);
+        CallHandle::new(submit::spawn(self.arguments, &[], false), kept, self.unpack)
     }
 }
 
@@ -135,7 +137,7 @@ impl<R> fmt::Debug for Call<'_, '_, R> {
 }
 
 #[inline]
-fn lend<W: WriteBack + ?Sized>(write_back: &W) -> Vec<&[u8]> {
+pub(super) fn lend<W: WriteBack + ?Sized>(write_back: &W) -> Vec<&[u8]> {
     let mut returning = Vec::new();
     write_back.lend(&mut returning);
     returning
@@ -169,7 +171,11 @@ pub fn run<R, W: WriteBack, S>((mut call, spent): (Prepared<'_, R, W>, S)) -> Re
 }
 
 #[inline(never)]
-fn finish<R>(mut pending: Pending, write_back: &mut dyn WriteBack, decode: Unpack<R>) -> Result<R> {
+pub(super) fn finish<R>(
+    mut pending: Pending,
+    write_back: &mut dyn WriteBack,
+    decode: Unpack<R>,
+) -> Result<R> {
     let (name, mut outcome) = (pending.name(), Outcome::default());
     pending.wait(&mut outcome)?;
     unpack(name, &mut outcome, write_back, decode)
@@ -177,17 +183,8 @@ fn finish<R>(mut pending: Pending, write_back: &mut dyn WriteBack, decode: Unpac
 
 /// The stub of an `async fn`.
 pub async fn run_async<R, W: WriteBack>(call: Prepared<'_, R, W>) -> Result<R> {
-    let Prepared { mut arguments, mut write_back, unpack: decode } = call;
-    let pending = loop {
-        let spawned = submit::spawn_unordered(arguments, &lend(&write_back));
-        match spawned {
-            Ok(pending) => break pending,
-            Err(unsent) => arguments = unsent,
-        }
-        Event::new(route::start_in_background())
-            .await
-            .unwrap_or_else(|error| arguments.fail(error));
-    };
+    let Prepared { arguments, mut write_back, unpack: decode } = call;
+    let pending = spawn_async(arguments, &mut write_back).await;
     let mut watcher = None;
     future::poll_fn(|context| {
         let mut outcome = Outcome::default();
@@ -195,6 +192,23 @@ pub async fn run_async<R, W: WriteBack>(call: Prepared<'_, R, W>) -> Result<R> {
         Poll::Ready(unpack(pending.name(), &mut outcome, &mut write_back, decode))
     })
     .await
+}
+
+/// Queues the call of an `async fn`. It takes `&mut`, so that the future needs no `Sync` of the arguments.
+pub(super) async fn spawn_async(
+    mut arguments: Arguments<'_>,
+    write_back: &mut impl WriteBack,
+) -> Pending {
+    loop {
+        let spawned = submit::spawn_unordered(arguments, &lend(write_back));
+        match spawned {
+            Ok(pending) => return pending,
+            Err(unsent) => arguments = unsent,
+        }
+        Event::new(route::start_in_background())
+            .await
+            .unwrap_or_else(|error| arguments.fail(error));
+    }
 }
 
 /// The stub of an `#[offload(source)]` function, in a sink.

@@ -13,9 +13,11 @@ use super::event::Event;
 use crate::codec::{Boxed, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
 use crate::schedule::check_may_call;
+use crate::schedule::generator::Generator;
 use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
 use crate::schedule::watcher::Watcher;
+use crate::sync::Lock;
 use crate::{Error, Result};
 
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
@@ -39,7 +41,7 @@ use crate::{Error, Result};
 /// ```
 pub struct CallHandle<'out, R> {
     pending: Pending,
-    /// Never locked: the mutex only makes the handle `Sync`.
+    /// The mutex makes the handle `Sync`.
     write_back: Option<Box<Mutex<Boxed<'out>>>>,
     unpack: Unpack<R>,
     watcher: Option<Arc<Watcher>>,
@@ -68,17 +70,25 @@ impl<'out, R> CallHandle<'out, R> {
         result
     }
 
-    /// The event that fires when the call ends, and fails if it does.
+    /// The event that fires when the call ends, and fails if it does. For a function that returns an
+    /// iterator, that is when the iterator has ended or been dropped.
     pub fn event(&self) -> Event {
-        Event::new(self.pending.event())
+        Event::new(self.generator().map_or_else(|| self.pending.event(), |it| it.event()))
     }
 
     /// Keeps the call from starting. Returns true if it had not started, and now never will: it then
     /// fails with [`Cancelled`](crate::ErrorKind::Cancelled).
     ///
-    /// For a call that is already queued in the sink, this waits for the sink's answer.
+    /// A function that has started runs on, but [`is_cancelled`](crate::is_cancelled) tells it. For a call
+    /// that is already queued in the sink, this waits for the sink's answer.
     pub fn cancel(&self) -> bool {
+        self.generator().inspect(|generator| generator.cancel());
         self.pending.cancel()
+    }
+
+    fn generator(&self) -> Option<Arc<Generator>> {
+        let write_back = self.write_back.as_ref().filter(|_| role() == Role::Source)?;
+        write_back.locked().get().generator().cloned()
     }
 
     fn decode(&mut self, outcome: &mut Outcome) -> Result<R> {

@@ -8,6 +8,8 @@ pub(crate) mod engine;
 pub(crate) mod engine_info;
 pub(crate) mod event;
 mod hardware;
+pub(crate) mod hosted;
+pub(crate) mod items;
 pub(crate) mod pipeline;
 pub(crate) mod place;
 pub(crate) mod pool;

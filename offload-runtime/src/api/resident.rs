@@ -104,7 +104,8 @@ impl<T: 'static> Resident<T> {
         let Inner::Here(here) = &mut self.0 else { panic!("{OFF_ITS_THREAD}") };
         let value = here.get_mut().expect(OFF_ITS_THREAD).value.as_mut().and_then(Rc::get_mut);
         value.expect(
-            "this `Resident` was returned by reference, so it is shared; return it by value",
+            "this `Resident` is shared: an iterator has it by `&`, and must be dropped first, or it was \
+             returned by reference, and must be returned by value",
         )
     }
 

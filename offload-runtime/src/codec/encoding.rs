@@ -138,6 +138,9 @@ impl<T> Replaces<[T]> for Vec<T> {
 
 /// Carries a result.
 pub trait Returned: Encoding<Target: Sized> {
+    /// Whether it may be an open file.
+    const HAS_DESCRIPTOR: bool = false;
+
     fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()>;
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target>;
@@ -155,7 +158,7 @@ impl<C> Clone for Choice<C> {
 impl<C> Copy for Choice<C> {}
 
 impl<C> Choice<C> {
-    pub(super) const NEW: Self = Self(PhantomData);
+    pub(crate) const NEW: Self = Self(PhantomData);
 
     /// The argument for a `&T`.
     #[inline]

@@ -20,6 +20,8 @@ impl<T: Returned, E: Returned> Encoding for Either<T, E> {
 }
 
 impl<T: Returned, E: Returned> Returned for Either<T, E> {
+    const HAS_DESCRIPTOR: bool = T::HAS_DESCRIPTOR;
+
     #[inline]
     fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()> {
         value.is_ok().put(&mut to.message.misc);

@@ -8,9 +8,12 @@ mod block_on;
 mod by_handle;
 mod by_serde;
 mod callee;
+mod descriptors;
 mod encoding;
 mod fallible;
 mod handle;
+pub(crate) mod hosts;
+mod items;
 pub(crate) mod loan;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -24,17 +27,26 @@ mod request;
 mod response;
 mod select;
 mod span;
+mod stand_ins;
 pub(crate) mod value;
 mod write_back;
 
 pub use block_on::block_on;
+pub(crate) use encoding::{Choice, Encoding, Returned};
 pub use handle::{Handle, MoveHandle, WriteHandle};
 pub(crate) use handle::{put_object, take_object};
+pub(crate) use items::receive_item;
+pub use items::split;
 pub(crate) use prepared::Unpack;
 pub use prepared::{Builder, Prepared};
 pub(crate) use refused::{NoEncoding, Pick};
-pub use refused::{argument, mutable_argument, owned, return_value, returned_error, view_argument};
+pub use refused::{
+    argument, handle_argument, item, mutable_argument, owned, return_value, returned_error,
+    view_argument,
+};
+pub(crate) use request::Answer;
 pub use request::{Request, Room};
+pub(crate) use response::Response;
 pub(crate) use select::Probe;
 pub use select::{diverge, probe, probe_of};
 pub(crate) use write_back::Boxed;

@@ -11,6 +11,7 @@ use super::write_back::{Lent, WriteBack};
 use crate::Result;
 use crate::schedule::arguments::Arguments;
 use crate::schedule::call::Outcome;
+use crate::schedule::descriptors;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
 pub(crate) type Unpack<R> = fn(&Outcome, &mut dyn WriteBack) -> Result<R>;
@@ -31,6 +32,12 @@ impl<'args> Builder<'args> {
     #[inline]
     pub fn new(function: Option<FunctionId>) -> Self {
         Self(Arguments::new(function))
+    }
+
+    /// Starts a call to a callback, which its stand-in knows the way to.
+    #[inline]
+    pub fn for_callback() -> Self {
+        Self::new(Some(FunctionId::at(u32::MAX)))
     }
 
     /// Adds a `T`, and gives it back if it is still to be dropped.
@@ -106,6 +113,9 @@ impl<'args> Builder<'args> {
         write_back: W,
     ) -> Prepared<'args, C::Target, W> {
         self.0.refuse_aliases();
+        if C::HAS_DESCRIPTOR {
+            descriptors::require(&mut self.0.objects);
+        }
         let unpack: Unpack<C::Target> =
             |outcome, write_back| unpack(outcome, write_back, C::receive);
         Prepared { arguments: self.0, write_back, unpack }
@@ -126,7 +136,7 @@ impl<'args> Builder<'args> {
 
 /// Decodes a whole reply. Every result that reaches a caller passes through here.
 #[inline]
-fn unpack<R>(
+pub(super) fn unpack<R>(
     outcome: &Outcome,
     write_back: &mut dyn WriteBack,
     receive: impl FnOnce(&mut Response<'_>) -> Result<R>,

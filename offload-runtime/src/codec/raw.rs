@@ -232,7 +232,7 @@ impl<'de> Argument<'de> {
 pub(super) fn take_slice<'de, T: Pod>(from: &mut Request<'de>) -> Result<&'de [T]> {
     Ok(match Argument::take::<T>(from)?.view()? {
         Cow::Borrowed(elements) => elements,
-        Cow::Owned(copy) => from.keep(copy),
+        Cow::Owned(copy) => from.keep::<Vec<T>>(copy),
     })
 }
 

@@ -32,8 +32,9 @@ macro_rules! accept {
     message = "`{T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process",
     note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
-    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer`, or a part of one, is passed as `&Buffer` or `&mut Buffer`"
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from",
+    note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer`, or a part of one, is passed as `&Buffer` or `&mut Buffer`",
+    note = "a `File` or a socket must be a parameter of its own; for any other reader, writer or iterator, take `impl Read`, `impl Write` or `impl Iterator<Item = T>`, with no further bounds but `Send` and `Sync`"
 )]
 pub trait Argument<T: ?Sized> {
     type Accepted;
@@ -51,7 +52,7 @@ pub fn argument<T: ?Sized, C: Argument<T>>(_: Pick<T, C>) -> Choice<C::Accepted>
     message = "`&mut {T}` cannot be passed to an offloaded function",
     label = "this type cannot cross to another process and be written back",
     note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from",
     note = "a value that has no serde can stay in the sink, as a `Resident`"
 )]
 pub trait MutableArgument<T: ?Sized> {
@@ -89,7 +90,7 @@ pub fn view_argument<T: ?Sized, C: ViewArgument<T>>(_: Pick<T, C>) -> Choice<C::
     message = "`{T}` cannot be returned from an offloaded function",
     label = "this type cannot cross to another process",
     note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
-    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from, such as a path for a `File`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or send what the value is made from",
     note = "a value that has no serde can stay in the sink, as a `Resident`; a `Buffer` is filled through a `&mut` parameter"
 )]
 pub trait ReturnValue<T: ?Sized> {
@@ -101,6 +102,41 @@ accept!(ReturnValue);
 /// Checks a result, or the `T` of a `Result<T, E>`.
 #[inline]
 pub fn return_value<T: ?Sized, C: ReturnValue<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{T}` cannot be the item of an iterator that crosses to another process",
+    label = "this type cannot cross",
+    note = "for a type of your own, derive `serde::Serialize` and `serde::Deserialize`; give a type parameter the bounds `Serialize + DeserializeOwned`",
+    note = "for a type from another crate, turn on that crate's `serde` feature if it has one, or `map` each item to what it is made from"
+)]
+pub trait Item<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(Item);
+
+/// Checks an item, or the `T` of one that is a `Result<T, E>`.
+#[inline]
+pub fn item<T: ?Sized, C: Item<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
+    Choice::NEW
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a function that returns an iterator cannot take `&mut {T}`",
+    label = "this could not be written back while the iterator runs",
+    note = "take it by value or by `&`; to change something, keep it in a `Resident` or a `Buffer`, and take `&mut` of that"
+)]
+pub trait HandleArgument<T: ?Sized> {
+    type Accepted;
+}
+
+accept!(HandleArgument);
+
+/// Checks a `&mut T` parameter of a function that returns an iterator.
+#[inline]
+pub fn handle_argument<T: ?Sized, C: HandleArgument<T>>(_: Pick<T, C>) -> Choice<C::Accepted> {
     Choice::NEW
 }
 

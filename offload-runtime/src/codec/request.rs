@@ -4,7 +4,6 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::ops::{Deref, DerefMut};
 
-use bytemuck::Pod;
 use offload_sink::function::Incoming;
 use offload_sink::wire::message::{Layout, Message};
 
@@ -28,12 +27,12 @@ impl<'de> Request<'de> {
         Self { incoming, value_parts: None, loans: Loans::default(), room }
     }
 
-    /// Keeps a copy that an argument borrows.
-    pub(super) fn keep<T: Pod>(&mut self, elements: Vec<T>) -> &'de [T] {
+    /// Keeps something that an argument borrows.
+    pub(super) fn keep<T: Any>(&mut self, owner: T) -> &'de T {
         let (kept, rest) =
-            &**self.room.0.get_or_init(|| Box::new((Box::new(elements), Room::default())));
+            &**self.room.0.get_or_init(|| Box::new((Box::new(owner), Room::default())));
         self.room = rest;
-        kept.downcast_ref::<Vec<T>>().expect("the room was empty")
+        kept.downcast_ref().expect("the room was empty")
     }
 }
 

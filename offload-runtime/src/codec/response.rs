@@ -1,5 +1,6 @@
 //! A reply, as the caller decodes it.
 
+use std::os::fd::OwnedFd;
 use std::slice;
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ pub struct Response<'r> {
     pub(super) misc: &'r [u8],
     returning: slice::Iter<'r, Box<dyn Received>>,
     parts: &'r [Box<dyn Received>],
-    outcome: &'r Outcome,
+    /// None for an item that has no parts.
+    outcome: Option<&'r Outcome>,
 }
 
 impl<'r> Response<'r> {
@@ -29,7 +31,27 @@ impl<'r> Response<'r> {
     pub(super) fn new(outcome: &'r Outcome, lent: usize) -> Result<Self> {
         let (returning, parts) =
             outcome.reply.parts.split_at_checked(lent).ok_or_else(malformed)?;
-        Ok(Self { misc: &outcome.reply.misc, returning: returning.iter(), parts, outcome })
+        Ok(Self {
+            misc: &outcome.reply.misc,
+            returning: returning.iter(),
+            parts,
+            outcome: Some(outcome),
+        })
+    }
+
+    /// Starts on one that is only misc data.
+    #[inline]
+    pub(super) fn of_misc(misc: &'r [u8]) -> Self {
+        Self { misc, returning: [].iter(), parts: &[], outcome: None }
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&'r Outcome> {
+        self.outcome
+    }
+
+    /// The next of its open files.
+    pub(super) fn descriptor(&mut self) -> Result<OwnedFd> {
+        self.parts.iter().find_map(|part| part.take_descriptor()).ok_or_else(malformed)
     }
 
     /// The next of the parts that the caller lent.
@@ -51,7 +73,7 @@ impl<'r> Response<'r> {
     /// What the call has left in the sink, in the order of the reply's table.
     #[inline]
     pub(super) fn residents(&self) -> &'r [Arc<ResidentValue>] {
-        resident::adopted(self.outcome)
+        self.outcome.map_or(&[], resident::adopted)
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use std::fmt::Display;
 use std::io;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::os::fd::BorrowedFd;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::arrays::{Aliased, InPlace, Lone, OnHeap, Vector};
 use super::by_handle::ByHandle;
 use super::by_serde::{As, AsSequence, BySerde};
+use super::descriptors::{Borrowed, Descriptor, Passed};
 use super::encoding::Choice;
 use super::fallible::{AsText, Describe, Displayed, Either, IoError, ThroughPointer, WithCauses};
 use super::number::Number;
@@ -72,7 +74,7 @@ macro_rules! ranks {
     )*};
 }
 
-ranks!(0 1 2 3 4 5 6 7);
+ranks!(0 1 2 3 4 5 6 7 8);
 
 macro_rules! routes {
     ($($rank:literal: [$($generics:tt)*] $target:ty => $encoding:ty, $($method:ident)*;)*) => {$(
@@ -97,6 +99,7 @@ routes! {
     1: [T: Pod, const N: usize] [T; N] => InPlace<[T; N]>,
         offload_value offload_ref offload_mut offload_result;
     1: ['a, T: Pod] &'a [T] => Aliased<'a, T>, offload_value;
+    1: ['a] BorrowedFd<'a> => Borrowed<'a>, offload_value;
     1: [] io::Error => IoError, offload_error;
     1: [] Error => AsText<Error, WithCauses>, offload_error;
     1: [] Box<Error> => AsText<Box<Error>, WithCauses>, offload_error;
@@ -104,7 +107,7 @@ routes! {
     2: [V: Vector] V => OnHeap<V>, offload_value offload_ref offload_mut offload_result;
 
     3: [H: Handle] H => ByHandle<H>, offload_ref;
-    3: [H: WriteHandle] H => ByHandle<H>, offload_mut;
+    3: [H: WriteHandle] H => ByHandle<H>, offload_mut offload_handle;
     3: [H: MoveHandle] H => ByHandle<H>, offload_value;
 
     4: ['de, T: Serialize + Deserialize<'de>] T => BySerde<As<T, T>>, offload_value offload_ref;
@@ -125,6 +128,8 @@ routes! {
     7: [T: Serialize + ToOwned<Owned: DeserializeOwned> + ?Sized] T => BySerde<As<T, T::Owned>>,
         offload_ref;
     7: [E: From<Error> + Display] E => AsText<E, Displayed>, offload_error;
+
+    8: [D: Descriptor] D => Passed<D>, offload_value offload_ref offload_mut offload_handle offload_result;
 }
 
 #[cfg(feature = "ndarray")]
@@ -144,7 +149,7 @@ mod ndarray_routes {
 
 macro_rules! no_route {
     ($($method:ident)*) => {
-        impl<T: ?Sized> Probe<T, 8> {$(
+        impl<T: ?Sized> Probe<T, 9> {$(
             pub fn $method(&self) -> Pick<T, NoEncoding> {
                 Pick(PhantomData)
             }
@@ -152,7 +157,7 @@ macro_rules! no_route {
     };
 }
 
-no_route!(offload_value offload_ref offload_mut offload_view offload_result offload_error);
+no_route!(offload_value offload_ref offload_mut offload_handle offload_view offload_result offload_error);
 
 // A path may hide a lifetime, as `Chars` does. In the parameter of a function pointer, such a lifetime
 // makes the pointer's type generic over it, and so equal to no `fn(PhantomData<U>)`.

@@ -1,10 +1,12 @@
 //! The `&mut` arguments of a call, which change all together or not at all.
 
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use super::encoding::ByMut;
 use super::response::{Response, Rest};
 use crate::Result;
+use crate::schedule::generator::Generator;
 
 /// The `&mut` arguments of one call.
 pub trait WriteBack {
@@ -16,6 +18,27 @@ pub trait WriteBack {
 
     /// Decodes the new values, runs `rest`, and stores them only if that succeeds.
     fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()>;
+
+    /// The iterator that the call is to return, which goes on writing its `&mut` handles.
+    fn generator(&self) -> Option<&Arc<Generator>> {
+        None
+    }
+}
+
+impl WriteBack for Arc<Generator> {
+    fn lend<'s>(&'s self, _: &mut Vec<&'s [u8]>) {}
+
+    fn has_plain(&self) -> bool {
+        false
+    }
+
+    fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
+        rest(from)
+    }
+
+    fn generator(&self) -> Option<&Arc<Generator>> {
+        Some(self)
+    }
 }
 
 impl WriteBack for () {
@@ -48,6 +71,10 @@ impl<A: WriteBack, B: WriteBack> WriteBack for (A, B) {
     #[inline]
     fn apply(&mut self, from: &mut Response<'_>, rest: Rest<'_>) -> Result<()> {
         self.0.apply(from, &mut |from| self.1.apply(from, rest))
+    }
+
+    fn generator(&self) -> Option<&Arc<Generator>> {
+        self.1.generator()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A lane: requests to one thread of the sink, and their replies, in order.
 
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use offload_sink::wire::message::{Message, Part, Status};
@@ -8,7 +9,7 @@ use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::ring::INLINE;
 
-use super::Received;
+use super::{Received, received_descriptors};
 use crate::Result;
 
 /// The sink is dead, and the link's [`Life`](super::Life) has ended.
@@ -111,6 +112,21 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    /// One that has come on the channel, and is no failure.
+    #[inline]
+    pub(crate) fn of(
+        misc: Scratch,
+        parts: Vec<Vec<u8>>,
+        descriptors: Vec<Option<OwnedFd>>,
+    ) -> Self {
+        let mut reply = Self { misc: misc.into(), ..Self::default() };
+        if !parts.is_empty() {
+            reply.parts.extend(parts.into_iter().map(|part| Box::new(part) as _));
+            reply.parts.extend(received_descriptors(descriptors.into_iter().flatten()));
+        }
+        reply
+    }
+
     /// Whether dropping it has anything to free.
     #[inline]
     pub(crate) fn owns_memory(&self) -> bool {

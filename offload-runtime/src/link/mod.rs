@@ -16,18 +16,20 @@ pub(crate) mod shm;
 mod spawn;
 pub(crate) mod stream;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::handshake::Welcome;
+use offload_sink::wire::shm::courier;
 
 use child::Child;
 pub(crate) use lane::{Lane, Lost, Reply, Request, Wait};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};
-pub(crate) use part::{PartWriter, Received};
+pub(crate) use part::{PartWriter, Received, received_descriptors};
 
 use crate::Result;
 
@@ -46,6 +48,14 @@ pub(crate) trait Link: Send + Sync {
 
     /// The source's end of the channel. It is opened at most once, by a thread that may block.
     fn open_channel(&self) -> (Sender, Box<dyn Receiver>);
+
+    /// Ends the [sleep](Receiver::sleep) of the thread that reads the channel.
+    fn interrupt_channel(&self) {}
+
+    /// Gets ready for messages that have descriptors. Returns false if that needs a wait, and it `may_not`.
+    fn prepare_for_descriptors(&self, _may_not: bool) -> io::Result<bool> {
+        Err(courier::unsupported())
+    }
 
     /// Blocks until something that was [armed](Lane::arm) may be ready, or until [`wake`](Self::wake) or
     /// the deadline. With `spin`, that is expected soon.

@@ -1,6 +1,8 @@
 //! Parts, as they are written for a link and read from one.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
 use offload_sink::wire::message::Part;
 use offload_sink::wire::shm::copy::copy_slice;
@@ -86,6 +88,39 @@ pub(crate) unsafe trait Received: Send {
 
     /// All of it, where the sink cannot change it. `None` if there is no memory for that.
     fn private(&self) -> Option<&[u8]>;
+
+    /// The open file that it stands for, once.
+    fn take_descriptor(&self) -> Option<OwnedFd> {
+        None
+    }
+}
+
+/// The descriptors of a reply, as the parts that follow its others.
+pub(crate) fn received_descriptors(
+    descriptors: impl IntoIterator<Item = OwnedFd>,
+) -> impl Iterator<Item = Box<dyn Received>> {
+    descriptors.into_iter().map(|it| Box::new(Descriptor(Cell::new(Some(it)))) as _)
+}
+
+struct Descriptor(Cell<Option<OwnedFd>>);
+
+// SAFETY: `copy_to` returns only if there is nothing to initialize.
+unsafe impl Received for Descriptor {
+    fn len(&self) -> usize {
+        0
+    }
+
+    fn copy_to(&self, _: usize, into: &mut [MaybeUninit<u8>]) {
+        assert!(into.is_empty());
+    }
+
+    fn private(&self) -> Option<&[u8]> {
+        Some(&[])
+    }
+
+    fn take_descriptor(&self) -> Option<OwnedFd> {
+        self.0.take()
+    }
 }
 
 // SAFETY: `copy_slice` fills the whole slice, or panics.

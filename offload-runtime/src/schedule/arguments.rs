@@ -15,6 +15,7 @@ use offload_sink::wire::object::{Access, ObjectName};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
 use super::event::Event;
+use super::generator::Tenure;
 use super::hold::Hold;
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
@@ -42,7 +43,7 @@ pub struct Arguments<'args>(ManuallyDrop<Box<Fields<'args>>>);
 pub struct Fields<'args> {
     pub(super) outgoing: Outgoing<'args>,
     /// What the objects of the message's table stand for.
-    pub(super) objects: Table,
+    pub(crate) objects: Table,
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
@@ -51,6 +52,8 @@ pub struct Fields<'args> {
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
     /// For an `async fn`: its part in how busy its pipeline is.
     pub(super) share: Option<Share>,
+    /// For a function that returns an iterator: what takes over its objects when it has returned.
+    pub(super) tenure: Option<Arc<Tenure>>,
 }
 
 impl<'args> Arguments<'args> {
@@ -129,6 +132,7 @@ impl Fields<'_> {
             after: Vec::new(),
             foreign: None,
             share: None,
+            tenure: None,
         })
     }
 
@@ -206,6 +210,21 @@ impl Fields<'_> {
         !self.objects.is_empty() | self.share.is_some()
     }
 
+    /// Passes its settings, which are now final, on to the iterator that it is to return.
+    #[inline]
+    pub(super) fn seal(&self) {
+        self.tenure.as_ref().inspect(|tenure| tenure.set_limit(self.kill_after));
+    }
+
+    /// Gives up its claims and grants, or hands them on, now that it has ended.
+    #[inline]
+    pub(super) fn release(&mut self, failure: Option<&Error>) {
+        match self.tenure.take() {
+            None => self.objects.release(failure),
+            Some(tenure) => tenure.take_over(&mut self.objects, failure),
+        }
+    }
+
     /// Lets go of all that a call no longer needs once it has been sent.
     #[inline(always)]
     fn shed(&mut self) {
@@ -225,8 +244,13 @@ impl Fields<'_> {
     fn clear(&mut self) {
         self.shed();
         self.objects.clear();
-        if self.failure.is_some() | self.foreign.is_some() | self.share.is_some() {
-            (self.failure, self.foreign, self.share) = (None, None, None);
+        self.is_exclusive = false;
+        if self.failure.is_some()
+            | self.foreign.is_some()
+            | self.share.is_some()
+            | self.tenure.is_some()
+        {
+            (self.failure, self.foreign, self.share, self.tenure) = Default::default();
         }
     }
 }
@@ -264,7 +288,7 @@ impl Job for Fields<'static> {
 
     fn finish(mut self: Box<Self>, failure: Option<&Error>) {
         self.after.iter().for_each(Event::lose_dependent);
-        self.objects.release(failure);
+        self.release(failure);
         self.clear();
         recycle(self);
     }
@@ -311,7 +335,8 @@ impl Drop for Arguments<'_> {
 }
 
 fn discard(mut fields: Box<Fields<'_>>) {
-    if !(fields.is_bare() & fields.place.is_none() & fields.message.parts.is_empty()) {
+    let Message { parts, objects, .. } = &fields.message;
+    if !(fields.is_bare() & fields.place.is_none() & parts.is_empty() & objects.is_empty()) {
         fields.clear();
     }
     recycle(end_borrows(fields));

@@ -12,6 +12,8 @@ const KEPT_ROOM: usize = 1024;
 pub(super) struct Backlog {
     calls: VecDeque<Call>,
     dropouts: usize,
+    /// How many of them [serve an iterator](super::call::Label::serves_iterator).
+    overtakers: usize,
 }
 
 impl Backlog {
@@ -24,16 +26,34 @@ impl Backlog {
     }
 
     pub(super) fn push_back(&mut self, call: Call) {
+        self.overtakers += usize::from(call.label.serves_iterator);
         self.calls.push_back(call);
     }
 
     pub(super) fn push_front(&mut self, call: Call) {
+        self.overtakers += usize::from(call.label.serves_iterator);
         self.calls.push_front(call);
     }
 
     pub(super) fn pop_front(&mut self) -> Option<Call> {
         self.shrink();
-        self.calls.pop_front()
+        let call = self.calls.pop_front()?;
+        self.overtakers -= usize::from(call.label.serves_iterator);
+        Some(call)
+    }
+
+    pub(super) fn has_overtaker(&self) -> bool {
+        self.overtakers > 0
+    }
+
+    /// The first call that may overtake the others, if it is ready. They are looked for from the back, which
+    /// is never far.
+    pub(super) fn pop_overtaker(&mut self) -> Option<Call> {
+        let all =
+            self.calls.iter().enumerate().rev().filter(|(_, call)| call.label.serves_iterator);
+        let (at, first) = all.take(self.overtakers).last()?;
+        self.overtakers -= (first.is_ready() || first.has_ended()).then_some(1)?;
+        self.calls.remove(at)
     }
 
     /// Notes that a call has ended here.
@@ -42,6 +62,7 @@ impl Backlog {
         if 2 * self.dropouts > self.calls.len() {
             self.dropouts = 0;
             self.calls.retain(|call| !call.has_ended());
+            self.overtakers = self.calls.iter().filter(|call| call.label.serves_iterator).count();
             self.shrink();
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use offload_sink::wire::message::Message;
 
 use super::call::{Blocker, Call, Label, Outcome, Slot};
-use super::job::Outgoing;
+use super::job::{Job, Outgoing};
 use super::name::Name;
 use super::queue::CallQueue;
 use crate::Result;
@@ -40,9 +40,14 @@ pub(super) fn post(queue: &Arc<CallQueue>, function: &Builtin, message: Message<
 
 fn enqueue(queue: &Arc<CallQueue>, outgoing: Outgoing<'static>) -> Call {
     let label = Label::new(Name::function(outgoing.function), false);
+    enqueue_job(queue, label, Box::new(outgoing))
+}
+
+/// Queues a call that waits for nothing but its turn.
+pub(super) fn enqueue_job(queue: &Arc<CallQueue>, label: Label, job: Box<dyn Job>) -> Call {
     let (call, permit) = Call::staging(Slot::new(label));
     call.mark_seen();
-    permit.put_back(Box::new(outgoing)).unwrap_or_else(|(ended, job)| ended.abandon(job));
+    permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job));
     queue.push(call.clone());
     Blocker::first(call.clone(), queue.clone()).remove();
     call

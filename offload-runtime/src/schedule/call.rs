@@ -5,9 +5,10 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 use super::cascade;
@@ -46,8 +47,15 @@ pub(super) struct Label {
     pub(super) name: Name,
     /// Whether it goes only to an empty lane, so that it starts when it is sent.
     pub(super) goes_alone: bool,
-    /// Where it went. In a pool, that is the number of its process; elsewhere, its number in its lane.
+    /// Whether it serves an iterator. It then overtakes calls that are held up, as those may wait for that
+    /// iterator, and makes way for calls that are ready.
+    pub(super) serves_iterator: bool,
+    /// Whether it has been asked to make way.
+    pub(super) is_asked_to_yield: AtomicBool,
+    /// In a pool, the number of its process.
     position: AtomicU64,
+    /// Its number in its lane.
+    number: AtomicU64,
 }
 
 impl Label {
@@ -55,7 +63,14 @@ impl Label {
 
     #[inline]
     pub(super) fn new(name: Name, goes_alone: bool) -> Self {
-        Self { name, goes_alone, position: AtomicU64::new(Self::NOWHERE) }
+        let [position, number] = [Self::NOWHERE; 2].map(AtomicU64::new);
+        let (serves_iterator, is_asked_to_yield) = Default::default();
+        Self { name, goes_alone, serves_iterator, is_asked_to_yield, position, number }
+    }
+
+    #[inline]
+    pub(super) fn set_number(&self, number: u64) {
+        self.number.store(number, Release);
     }
 
     #[inline]
@@ -115,6 +130,10 @@ impl Blocker {
     /// One more for the same call.
     pub(super) fn another(&self) -> Self {
         Self { call: self.call.block(), venue: self.venue.clone() }
+    }
+
+    pub(super) fn is_of(&self, call: &Call) -> bool {
+        self.call.is(call)
     }
 
     pub(super) fn remove(self) {
@@ -211,6 +230,25 @@ impl Call {
     #[inline]
     pub(super) fn has_ended(&self) -> bool {
         self.phase() == Phase::Ended
+    }
+
+    /// Its number in its lane, if it is in flight.
+    pub(super) fn number(&self) -> Option<u64> {
+        while let Phase::Sent | Phase::Started = self.phase() {
+            match self.label.number.load(Acquire) {
+                // Another thread is copying it to the link.
+                Label::NOWHERE => thread::yield_now(),
+                number => return Some(number),
+            }
+        }
+        None
+    }
+
+    /// Whether `other` was queued after its event.
+    pub(super) fn holds_up(&self, other: &Self) -> bool {
+        let is_it =
+            |observer: &Observer| matches!(observer, Observer::Dependent(it) if it.is_of(other));
+        self.observe(|all| all.first.iter().chain(&all.rest).any(is_it)) == Some(true)
     }
 
     /// How it ended, if it has. A failure then counts as seen.

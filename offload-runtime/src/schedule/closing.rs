@@ -1,8 +1,8 @@
 //! The orderly end of a process: finish its calls, fetch its buffers, run `on_stop`, exit.
 
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -91,6 +91,8 @@ fn drain(process: &Process) {
 }
 
 fn finish(process: &Process) {
+    // An iterator lasts for as long as its reader likes, so it is not waited for.
+    process.sink.channel.get().and_then(Weak::upgrade).inspect(|it| it.abort_iterators());
     drain(process);
     process.sink.evacuate();
     run_stop_hooks(&process.sink);

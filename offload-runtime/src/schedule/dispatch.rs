@@ -26,17 +26,10 @@ pub(super) fn answer(
 ) -> Status {
     let Asker { layout, grants, function_at } = asker;
     let done = match request.head {
-        _ if !request.is_whole => {
-            Err(Error::new(ErrorKind::Limit, "the source has no memory for its arguments"))
-        }
+        _ if !request.is_whole => Err(no_room()),
         Request::Call(index) => match function_at(index) {
             Ok(function) if function.side == Side::Source => {
-                let (parts, returning) = request.parts.split_at_mut(request.one_way);
-                let incoming = Incoming {
-                    parts: parts.iter().map(|part| &part[..]).collect(),
-                    returning: returning.iter_mut().map(|part| &mut part[..]).collect(),
-                    ..Incoming::new(layout, &request.misc)
-                };
+                let incoming = incoming(request, layout);
                 return context::in_reverse_call(|| function.run.call(incoming, reply));
             }
             Ok(function) => Err(Error::misuse(format!(
@@ -48,8 +41,34 @@ pub(super) fn answer(
         Request::Keep(id) => grants.keep(id).ok_or_else(not_granted),
         Request::Release(id) => grants.release(id).ok_or_else(not_granted),
         Request::Signal(id) => grants.get(id).map(|event| event.signal()).ok_or_else(not_granted),
+        Request::Mail(..) => Err(call_has_ended()),
     };
     done.map_or_else(|error| fail(reply, &error.into()), |()| Status::Done)
+}
+
+/// `request`, as the function that answers it sees it.
+#[inline]
+pub(super) fn incoming(request: &mut Arrived<Request>, layout: Layout) -> Incoming<'_> {
+    let mut incoming = Incoming::new(layout, &request.misc);
+    if !request.parts.is_empty() {
+        let (parts, returning) = request.parts.split_at_mut(request.one_way);
+        incoming.parts.extend(parts.iter().map(Vec::as_slice));
+        incoming.returning.extend(returning.iter_mut().map(Vec::as_mut_slice));
+        incoming.descriptors = &mut request.descriptors;
+    }
+    incoming
+}
+
+pub(super) fn no_room() -> Error {
+    Error::new(ErrorKind::Limit, "the source has no memory or descriptor for what the sink sent")
+}
+
+/// For a stand-in whose caller is no longer there.
+pub(super) fn call_has_ended() -> Error {
+    Error::misuse(
+        "a callback, an iterator or a reader was used after the call that it was given to; \
+         do not keep one, and join the threads that use it",
+    )
 }
 
 fn not_granted() -> Error {

@@ -5,8 +5,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::call::{Blocker, Call};
+use super::enclosing;
 use super::name::Name;
 use super::queue::CallQueue;
+use super::slot::Phase;
 use super::watcher::Watcher;
 use crate::Result;
 
@@ -67,8 +69,31 @@ impl Event {
             }
             self.attend();
         }
-        self.call.sleep_until_ended(limit);
+        if limit != Duration::MAX {
+            self.call.sleep_until_ended(limit);
+        } else if let Err(refusal) = sleep_until_ended(&self.call, self.queue.upgrade().as_ref()) {
+            return Some(Err(refusal));
+        }
         self.result()
+    }
+
+    /// Reads its reply, if that comes without a sleep.
+    pub(super) fn spin(&self) {
+        self.queue.upgrade().inspect(|queue| queue.spin_for(&self.call, false));
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.call.is(&other.call)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.call.has_ended()
+    }
+
+    /// Whether it can fire only after the call that this thread is answering has ended.
+    pub(super) fn is_behind_enclosing(&self) -> bool {
+        let is_occupied = |queue: Arc<CallQueue>| enclosing::occupies(&queue.sink, queue.lane);
+        !self.call.has_ended() && self.queue.upgrade().is_some_and(is_occupied)
     }
 
     /// Has `watcher` told `index` at the end.
@@ -112,4 +137,21 @@ impl Event {
             self.queue.upgrade().iter().for_each(CallQueue::attend);
         }
     }
+}
+
+/// Sleeps until `call` has ended, unless it waits for something that only this thread can end.
+pub(super) fn sleep_until_ended(call: &Call, queue: Option<&Arc<CallQueue>>) -> Result<()> {
+    if !call.has_ended() && queue.is_some_and(|queue| enclosing::occupies(&queue.sink, queue.lane))
+    {
+        return Err(enclosing::refusal("it is behind the call"));
+    }
+    let holds_up = |iterator: &dyn enclosing::Loop| {
+        let first = queue.filter(|_| call.phase() < Phase::Sent).and_then(|it| it.first_waiting());
+        iterator.holds_up(call) || first.is_some_and(|first| iterator.holds_up(&first))
+    };
+    let sleep = |limit| {
+        call.sleep_until_ended(limit);
+        call.has_ended()
+    };
+    enclosing::wait_outside_loops(sleep, holds_up)
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use offload_sink::wire::message::{Message, Part, Status};
-use offload_sink::wire::object::ObjectId;
+use offload_sink::wire::object::{ObjectId, ObjectName};
 
 use super::call::{Call, Label, Slot};
 use super::job::{Job, Outgoing};
@@ -59,6 +59,7 @@ pub(super) struct Flight {
     sink: Arc<Sink>,
     /// Gone once the sink is.
     lane: Option<Box<dyn Lane>>,
+    /// How many calls may be in flight: one, while that is exclusive.
     window: usize,
     sent: u64,
     received: u64,
@@ -166,10 +167,10 @@ impl Flight {
         manner: Manner,
         record: Option<Box<Record>>,
     ) -> Result<()> {
-        let Outgoing { function, message, kill_after, .. } = outgoing;
+        let Outgoing { function, message, kill_after, is_exclusive, .. } = outgoing;
         let function = self.sink.index_of(*function)?;
-        let no_arrays = message.parts.is_empty() && returning.is_empty();
-        if let (Some(lane), true) = (&mut self.lane, no_arrays && self.records.is_none())
+        let is_plain = message.parts.is_empty() & returning.is_empty() & !is_exclusive;
+        if let (Some(lane), true) = (&mut self.lane, is_plain && self.records.is_none())
             && lane.send_small(function, message, manner == Manner::Cancellable)
         {
             self.sent += 1;
@@ -205,6 +206,9 @@ impl Flight {
             }
         }
         self.sent += 1;
+        if outgoing.is_exclusive {
+            self.window = 1;
+        }
         self.note_size(message.misc.len(), parts.len() + returning.len());
         if let Some(time) = *kill_after {
             let arrays =
@@ -245,14 +249,22 @@ impl Flight {
             self.sleep(reply)?;
         }
         self.received += 1;
-        if self.limited.is_some() {
-            self.limited = None;
+        if self.limited.is_some() | (self.window == 1) {
+            self.lift_restrictions();
         }
         if let Some(records) = &mut self.records {
             records.received(reply);
         }
         self.note_size(reply.misc.len(), reply.parts.len());
         Ok(true)
+    }
+
+    #[inline]
+    fn lift_restrictions(&mut self) {
+        self.limited = None;
+        if let (1, Some(lane)) = (self.window, &self.lane) {
+            self.window = lane.window();
+        }
     }
 
     #[inline(never)]
@@ -286,7 +298,10 @@ impl Flight {
             return Err(Error::from_reply(name.text(), reply.status, &reply.misc));
         }
         let allotted = (0..).map(|index| ObjectId::Resident { call: self.received - 1, index });
-        if reply.objects.iter().zip(allotted).all(|(object, id)| object.id == id) {
+        // Whether it may have left an iterator is checked when that is adopted.
+        if matches!(reply.objects[..], [ObjectName { id: ObjectId::Mailbox(_), .. }])
+            || reply.objects.iter().zip(allotted).all(|(object, id)| object.id == id)
+        {
             return Ok(());
         }
         let text = "its reply names an object that it may not";

@@ -1,10 +1,11 @@
 //! A channel with no sink behind it, for a fuzzer to play one.
 
-use std::io;
+use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
-use offload_sink::channel::{self, Request};
+use offload_sink::channel::{Header, Request};
 use offload_sink::registry;
+use offload_sink::wire::channel::{self, Receiver};
 use offload_sink::wire::message::{Layout, Message, Status};
 
 use super::dispatch::{self, Asker};
@@ -15,11 +16,13 @@ use crate::Error;
 /// Has a source answer all the requests in `stream`, from a sink that has been granted the user event 0.
 ///
 /// Returns each request with the status of its answer, and the error that ended the stream.
-pub fn answer_a_sink(mut stream: &[u8], layout: Layout) -> (Vec<(Request, Status)>, io::Error) {
+pub fn answer_a_sink(stream: &[u8], layout: Layout) -> (Vec<(Request, Status)>, io::Error) {
     let (grants, mut answers) = (Arc::<Grants>::default(), Vec::new());
     let _grant = grants.lend(0, Trigger::new());
+    let mut inbound = channel::buffered(Box::new(Recorded(Cursor::new(stream.to_vec()))));
     loop {
-        let mut request = match channel::read::<Request>(&mut stream) {
+        let header = Header::<Request>::read(&mut inbound);
+        let mut request = match header.and_then(|it| it.read_body(&mut inbound, &mut [])) {
             Ok(request) => request,
             Err(error) => return (answers, error),
         };
@@ -32,3 +35,13 @@ pub fn answer_a_sink(mut stream: &[u8], layout: Layout) -> (Vec<(Request, Status
         answers.push((request.head, status));
     }
 }
+
+struct Recorded(Cursor<Vec<u8>>);
+
+impl Read for Recorded {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into)
+    }
+}
+
+impl Receiver for Recorded {}

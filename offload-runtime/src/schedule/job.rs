@@ -15,6 +15,8 @@ pub struct Outgoing<'args> {
     pub(crate) function: FunctionId,
     pub(crate) message: Message<'args>,
     pub(crate) kill_after: Option<Duration>,
+    /// Whether no call may be sent behind it. Those could otherwise be what it comes to wait for.
+    pub(super) is_exclusive: bool,
     /// For a call that has to wait: copies of the arrays that come back changed, and when it was made.
     pub(super) returning: Vec<Vec<u8>>,
     pub(super) record: Option<Box<Record>>,
@@ -22,7 +24,8 @@ pub struct Outgoing<'args> {
 
 impl<'args> Outgoing<'args> {
     pub(super) fn new(function: FunctionId, message: Message<'args>) -> Self {
-        Self { function, message, kill_after: None, returning: Vec::new(), record: None }
+        let (kill_after, is_exclusive, returning, record) = Default::default();
+        Self { function, message, kill_after, is_exclusive, returning, record }
     }
 }
 

@@ -1,13 +1,16 @@
 //! Starting a process.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use offload_sink::wire::message::Message;
+use offload_sink::wire::object::{ObjectId, ObjectName};
 
-use super::hold::Hold;
+use super::hold::{HeldQueue, Hold};
 use super::process::Process;
+use super::queue::CallQueue;
 use super::sink::Sink;
-use super::{builtins, closing, context, exit, resident, reverse};
+use super::{builtins, closing, context, exit, generator, resident, switchboard};
 use crate::builtin::Builtin;
 use crate::link::Launch;
 use crate::link::engines::Kind;
@@ -18,11 +21,30 @@ use crate::{Error, ErrorKind, Result, trace};
 /// Launches a sink, and returns once its `on_start` functions have run.
 pub(crate) fn start(engine: &Kind, launch: &Launch) -> Result<Hold> {
     context::stall_start_during_exit();
-    let process = Process::new(Sink::connect(engine, launch)?, resident::adopt);
+    let process = Process::new(Sink::connect(engine, launch)?, adopt);
     prepare(&process).inspect_err(|_| closing::kill(&process.sink))?;
     exit::register(&process, matches!(engine, Kind::Coi(_)));
     context::stall_start_during_exit();
     Ok(Hold::new(&process))
+}
+
+/// Makes the handles on what a call has left on a pipeline: an iterator, or residents.
+fn adopt(
+    process: &Arc<Process>,
+    queue: &Arc<CallQueue>,
+    objects: &[ObjectName],
+) -> Result<Box<dyn Any + Send>> {
+    let [ObjectName { id: ObjectId::Mailbox(id), .. }] = *objects else {
+        return resident::adopt(process, queue, objects);
+    };
+    let generator = switchboard::of(&queue.sink).and_then(|switchboard| switchboard.generator(id));
+    let owner =
+        generator.and_then(|it| generator::adopt(it, HeldQueue::new(process, queue.clone())));
+    match owner {
+        Some(owner) => Ok(Box::new(owner)),
+        None if queue.sink.is_dead() => Err(queue.sink.death()),
+        None => Err(Error::new(ErrorKind::Encoding, "its reply names an iterator that it may not")),
+    }
 }
 
 fn prepare(process: &Arc<Process>) -> Result<()> {
@@ -31,7 +53,7 @@ fn prepare(process: &Arc<Process>) -> Result<()> {
         sink.start_tracing()?;
     }
     if sink.may_call_back() {
-        reverse::serve(sink)?;
+        switchboard::serve(sink)?;
     }
     // A card executable may have hooks that `cfg` leaves out of this one.
     if hooks::any(When::Start) || !sink.runs_this_executable() {

@@ -19,12 +19,14 @@ mod workers;
 mod driver;
 mod functions;
 mod grants;
+mod notice;
 pub(crate) mod sink;
 
 // A call.
 mod backlog;
 mod blame;
 pub(crate) mod call;
+mod enclosing;
 mod job;
 mod records;
 
@@ -48,14 +50,17 @@ pub(crate) mod pending;
 
 // Objects, and what a sink asks of the source.
 pub(crate) mod buffer;
+pub(crate) mod descriptors;
 mod dispatch;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+pub(crate) mod generator;
+pub(crate) mod mailbox;
 pub(crate) mod object;
 mod operation;
 pub(crate) mod resident;
-mod reverse;
 pub(crate) mod shared;
+mod switchboard;
 pub(crate) mod user_event;
 
 // The ways in.
@@ -63,5 +68,11 @@ pub(crate) mod arguments;
 pub(crate) mod launch;
 pub(crate) mod route;
 pub(crate) mod submit;
+
+// What a caller does while its call runs: it answers stand-ins, and reads items.
+pub(crate) mod conversation;
+pub(crate) mod cursor;
+pub(crate) mod hosting;
+mod listener;
 
 pub(crate) use context::check_may_call;

@@ -8,7 +8,7 @@ use std::{iter, mem};
 
 use offload_sink::wire::object::{Access, ObjectId, ObjectName, bytes_in_use};
 
-use super::call::Blocker;
+use super::call::{Blocker, Call};
 use super::grants::Grant;
 use super::hold::HeldQueue;
 use super::job::Blocking;
@@ -63,6 +63,11 @@ pub(crate) trait Object: Send + Sync {
 
     /// Gives up a claim, granted or not. `failure` is that of its call.
     fn release(&self, _access: Access, _claim: Claim, _failure: Option<&Error>) {}
+
+    /// Whether a call whose blocker `is_wanted` waits for a claim on any of it.
+    fn holds_up(&self, _is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
+        false
+    }
 
     /// False if it is not ordered, and none of the methods below does anything.
     fn needs_staging(&self) -> bool {
@@ -164,6 +169,16 @@ impl Table {
         if self.has_nested {
             self.entries.iter().for_each(|entry| entry.object.note_claimed());
         }
+    }
+
+    /// Whether a claim that has just been taken must wait.
+    pub(super) fn must_wait(&self) -> bool {
+        self.entries.iter().any(|entry| entry.claim.is_some_and(|claim| !claim.is_granted))
+    }
+
+    /// Whether `call` waits for a claim on one of these.
+    pub(super) fn holds_up(&self, call: &Call) -> bool {
+        self.entries.iter().any(|entry| entry.object.holds_up(&|blocker| blocker.is_of(call)))
     }
 
     /// Takes every claim and gets `sink` ready, if that needs no wait and does not fail.

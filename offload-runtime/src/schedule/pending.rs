@@ -3,14 +3,13 @@
 use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
-use std::thread;
-use std::time::Duration;
 
+use offload_sink::pipeline::Notice;
 use offload_sink::process::{Role, role};
 
 use super::call::{Call, Outcome};
 use super::context::{check_may_call, may_call};
-use super::event::Event;
+use super::event::{self, Event};
 use super::name::Name;
 use super::place::Route;
 use super::queue::CallQueue;
@@ -75,6 +74,11 @@ impl Pending {
         Event::new(self.call().clone(), queue)
     }
 
+    /// Keeps its failure from being reported on stderr.
+    pub(crate) fn mark_seen(&self) {
+        self.call().mark_seen();
+    }
+
     fn queue(&self) -> Option<&Arc<CallQueue>> {
         match &self.route {
             Some(Route::Queue(queue)) => Some(queue),
@@ -114,7 +118,14 @@ impl Pending {
         }
         if !call.has_ended() {
             self.queue().into_iter().for_each(CallQueue::attend);
-            call.sleep_until_ended(Duration::MAX);
+            if let Err(refusal) = event::sleep_until_ended(&call, self.queue()) {
+                let refusal = refusal.in_call(call.name());
+                if let (true, Some(route)) = (call.drop_out(refusal.clone()), &self.route) {
+                    route.venue().note_dropout();
+                }
+                self.call.insert(call).mark_seen();
+                return Err(refusal);
+            }
         }
         call.take_outcome().map(|taken| *outcome = taken)
     }
@@ -157,7 +168,7 @@ impl Pending {
         Poll::Ready(self.take_outcome(outcome))
     }
 
-    /// Returns true if the call had not started, and now never will.
+    /// Returns true if the call had not started, and now never will. One that runs is told.
     pub(crate) fn cancel(&self) -> bool {
         let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else {
             return false;
@@ -166,7 +177,8 @@ impl Pending {
             route.venue().note_dropout();
             true
         } else {
-            self.queue().is_some_and(|queue| withdraw(queue, call))
+            let pool_queue = self.pool_queue(call);
+            self.queue().or(pool_queue.as_ref()).is_some_and(|queue| withdraw(queue, call))
         };
         if ended {
             call.mark_seen();
@@ -193,13 +205,9 @@ fn yield_now_and_then(call: &Call, context: &Context<'_>) -> Poll<()> {
 
 /// Asks the sink not to start a call that it has been sent.
 fn withdraw(queue: &Arc<CallQueue>, call: &Call) -> bool {
-    let number = loop {
-        match (call.phase(), call.label.position()) {
-            (Phase::Sent, Some(number)) => break number,
-            // Another thread is copying it to the link.
-            (Phase::Sent, None) => thread::yield_now(),
-            _ => return false,
-        }
+    let (Some(number), Phase::Sent) = (call.number(), call.phase()) else {
+        queue.tell(call, Notice::Cancelled);
+        return false;
     };
     let reply = queue.sink.control().call(&WITHDRAW, &builtin::message(&(queue.lane, number)));
     let withdrawn = reply.and_then(|reply| builtin::take(&mut &*reply.misc)).unwrap_or(false);

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use offload_sink::pipeline::ThreadSpec;
+use offload_sink::pipeline::{Notice, ThreadSpec};
 use offload_sink::wire::object::ObjectName;
 
 use super::attention::{Attention, Plan};
@@ -22,6 +22,7 @@ use super::driver::Driven;
 use super::flight::{Flight, InFlight, Manner};
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
+use super::notice;
 use super::pace::Recall;
 use super::sink::Sink;
 use super::slot::Phase;
@@ -140,6 +141,18 @@ impl CallQueue {
             self.attention.need();
             self.notify();
         }
+    }
+
+    /// Gives `call` a notice, if it is in flight.
+    pub(super) fn tell(self: &Arc<Self>, call: &Call, notice: Notice) {
+        if let Some(number) = call.number() {
+            notice::send(&self.sink, (self.lane, number), notice, self.clone());
+        }
+    }
+
+    /// The call that is first in its backlog.
+    pub(super) fn first_waiting(&self) -> Option<Call> {
+        self.backlog.locked().front().cloned()
     }
 
     /// What `look` sees of the lane, if no call is queued or running.
@@ -323,15 +336,29 @@ impl CallQueue {
     }
 
     /// A call that is ready and for which the lane has room, or one that has ended.
-    fn next_ready(&self, flight: &Flight) -> Option<Call> {
+    fn next_ready(self: &Arc<Self>, flight: &Flight) -> Option<Call> {
         if self.backlogged.load(Acquire) {
             self.attention.need();
             let may_go = |call: &Call| {
                 call.phase() >= Phase::Ending
                     || (call.is_ready() && flight.has_room(call.label.goes_alone))
             };
-            return self
-                .change_backlog(|all| all.front().is_some_and(may_go).then(|| all.pop_front())?);
+            let mut is_lane_wanted = false;
+            let next = self.change_backlog(|all| match all.front()? {
+                first if may_go(first) => all.pop_front(),
+                _ if flight.has_room(true) => all.pop_overtaker(),
+                first => {
+                    is_lane_wanted = first.is_ready() || all.has_overtaker();
+                    None
+                }
+            });
+            if let Some(running) = flight.oldest().filter(|it| it.label.serves_iterator)
+                && is_lane_wanted
+                && !running.label.is_asked_to_yield.swap(true, Relaxed)
+            {
+                self.tell(running, Notice::LaneWanted);
+            }
+            return next;
         }
         let feed =
             self.feed.get().filter(|_| flight.is_empty() && self.engaged.load(Acquire) != FREE)?;
@@ -353,9 +380,7 @@ impl CallQueue {
         match flight.send((name, outgoing, &returning), manner, record) {
             Ok(()) => {
                 // Only now, since the next call gets the number of one that could not be sent.
-                if cancellable {
-                    call.label.set_position(flight.sent() - 1);
-                }
+                call.label.set_number(flight.sent() - 1);
                 flight.push(call, job.after_sending());
             }
             Err(error) => fail(&call, &error, job),
@@ -503,7 +528,7 @@ impl HeldLane<'_> {
     ) -> Call {
         let (flight, cancellable) = (&mut self.flight, manner == Manner::Cancellable);
         let slot = flight.take_slot(name, !cancellable);
-        slot.label.set_position(flight.sent() - 1);
+        slot.label.set_number(flight.sent() - 1);
         let [call, in_flight] = slot.share(cancellable);
         flight.push(in_flight, job);
         if urgent {

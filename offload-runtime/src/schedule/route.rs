@@ -17,7 +17,7 @@ use super::place::{Route, Target};
 use super::process::Process;
 use super::queue::CallQueue;
 use super::workers::UNLIMITED;
-use super::{context, launch};
+use super::{context, enclosing, launch};
 use crate::Result;
 use crate::link::{Launch, engines};
 use crate::sync::Lock;
@@ -109,6 +109,15 @@ impl Cached {
     }
 }
 
+/// Runs `body`, whose calls must find their route afresh. It must not unwind.
+#[inline]
+pub(super) fn afresh<T>(body: impl FnOnce() -> T) -> T {
+    let outer = CACHED.try_with(Cell::take).ok().flatten();
+    let result = body();
+    let _inner = CACHED.try_with(|cached| cached.replace(outer));
+    result
+}
+
 /// The place of this thread's calls that name none. It starts the default process if need be.
 pub(super) fn implicit_target() -> Result<Target> {
     running_target().map_or_else(start_default, Ok)
@@ -184,7 +193,11 @@ pub(super) fn at(target: &Target) -> Result<Route> {
 fn borrow_queue(process: &Arc<Process>) -> Result<Arc<CallQueue>> {
     let find = |borrowed: &Borrowed| {
         let mut borrowed = borrowed.0.borrow_mut();
-        if let Some((_, queue)) = borrowed.iter().find(|(lender, _)| Arc::ptr_eq(lender, process)) {
+        // A call inside a callback gets another, as the first is running the function that waits for it.
+        let is_usable = |(lender, queue): &&(Arc<Process>, Arc<CallQueue>)| {
+            Arc::ptr_eq(lender, process) && !enclosing::occupies(&queue.sink, queue.lane)
+        };
+        if let Some((_, queue)) = borrowed.iter().find(is_usable) {
             return Ok(queue.clone());
         }
         borrowed.retain(|(lender, _)| !lender.sink.is_dead());

@@ -1,5 +1,6 @@
 //! One running sink, as the source knows it: its link, its state, and the lane for control calls.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::mem;
 use std::panic::RefUnwindSafe;
@@ -37,8 +38,8 @@ pub(crate) struct Sink {
     pub(super) grants: Arc<Grants>,
     pub(super) driver: Arc<Driver>,
     pub(super) transfers: Arc<Workers>,
-    /// Whether a thread of the source serves its channel.
-    pub(super) is_served: AtomicBool,
+    /// Set once the source serves its channel.
+    pub(super) channel: OnceLock<Weak<dyn ChannelServer>>,
     closing: AtomicBool,
     traced: AtomicBool,
     /// Set when the source kills it for a fault.
@@ -62,6 +63,12 @@ pub(super) enum Verdict {
 pub(super) trait Evacuate: Send + Sync {
     /// Fetches what would be lost with `sink`.
     fn evacuate(&self, sink: &Sink);
+}
+
+/// What reads a sink's channel.
+pub(super) trait ChannelServer: Any + Send + Sync {
+    /// Ends the iterators that live in the sink, which is closing.
+    fn abort_iterators(&self);
 }
 
 /// What the sink holds for the source.
@@ -90,7 +97,7 @@ impl Sink {
             functions: functions.transpose()?,
             grants: Arc::default(),
             transfers: Workers::new(Some(TRANSFERS)),
-            is_served: AtomicBool::new(false),
+            channel: OnceLock::new(),
             closing: AtomicBool::new(false),
             traced: AtomicBool::new(false),
             verdict: OnceLock::new(),

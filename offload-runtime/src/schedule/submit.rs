@@ -11,7 +11,7 @@ use super::flight::Manner;
 use super::pending::{Pending, Sent};
 use super::place::{Route, Target};
 use super::queue::{CallQueue, HeldLane};
-use super::{blame, route};
+use super::{blame, enclosing, route};
 use crate::{Error, Result};
 
 /// Makes a call, and waits for it.
@@ -32,7 +32,7 @@ pub(crate) fn run(
                     admit(&lane, fields, true)?;
                     let result = lane.call((fields.name(), fields, returning), outcome);
                     if !fields.objects.is_empty() {
-                        fields.objects.release(result.as_ref().err());
+                        fields.release(result.as_ref().err());
                     }
                     Some(result)
                 },
@@ -108,7 +108,10 @@ fn with_route<'args, T>(
         {
             return None;
         }
-        false => named_route(arguments).map_err(|error| arguments.fail(error)).ok()?,
+        false => {
+            arguments.seal();
+            named_route(arguments).map_err(|error| arguments.fail(error)).ok()?
+        }
     };
     let mut cached = None;
     let route = match &named {
@@ -221,16 +224,36 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         blocker.another().fail(blame::not_run(&queue.sink, call.name(), None));
         context::stall_during_exit();
     }
+    if let Some(cause) = enclosing::is_inside().then(|| deadlock(&arguments, &route)).flatten() {
+        blocker.another().fail(enclosing::refusal(cause).in_call(call.name()));
+    }
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
     permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
     blocker.remove();
     Pending::new(call, route)
 }
 
+/// Why a call that has taken its claims could only wait for one that this thread is answering.
+#[cold]
+fn deadlock(fields: &Fields<'_>, route: &Route) -> Option<&'static str> {
+    let shares_buffer = || enclosing::extents(&fields.message.objects).iter().any(enclosing::uses);
+    match route {
+        Route::Queue(queue) if enclosing::occupies(&queue.sink, queue.lane) => {
+            Some("its pipeline, or that of its `Resident`, is running the call")
+        }
+        _ if fields.objects.must_wait() && shares_buffer() => {
+            Some("its `Buffer` is in use by the call")
+        }
+        _ if fields.after.iter().any(Event::is_behind_enclosing) => Some("it is behind the call"),
+        _ => None,
+    }
+}
+
 fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result<Route> {
     check_may_call("a call")?;
     context::stall_during_exit();
     arguments.failure.take().map_or(Ok(()), Err)?;
+    arguments.seal();
     let route = match named_route(arguments)? {
         Some(route) => route,
         // The job keeps its place alive.

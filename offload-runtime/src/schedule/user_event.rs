@@ -11,8 +11,8 @@ use super::grants::{Grant, Granted};
 use super::job::Blocking;
 use super::name::Name;
 use super::object::{self, Object};
-use super::reverse;
 use super::sink::Sink;
+use super::switchboard;
 use crate::{Error, ErrorKind, Result};
 
 /// The right to fire a user event. When the last is dropped, the event's waiters are cancelled.
@@ -50,7 +50,7 @@ impl Object for Trigger {
     }
 
     fn bring_to(&self, sink: &Arc<Sink>, _: Access, _: Blocking) -> Result<bool> {
-        reverse::serve(sink).map(|()| true)
+        switchboard::serve(sink).map(|()| true)
     }
 
     fn grant(&self, sink: &Arc<Sink>) -> Option<Grant> {

@@ -1,7 +1,7 @@
 //! The run functions with which the scheduler controls a sink.
 
 use offload_sink::function::Incoming;
-use offload_sink::pipeline;
+use offload_sink::pipeline::{self, Notice};
 use offload_sink::wire::message::{Failure, Message, Status};
 
 use super::hooks::{self, When};
@@ -17,7 +17,19 @@ builtin!(pub(crate) WITHDRAW, "CallHandle::cancel", serve_withdraw);
 
 fn serve_withdraw(mut request: Incoming<'_>, reply: &mut Message<'static>) -> Served {
     let (lane, call) = take(&mut request.misc)?;
-    put(reply, &pipeline::withdraw(lane, call));
+    let is_withdrawn = pipeline::withdraw(lane, call);
+    if !is_withdrawn {
+        pipeline::notify(lane, call, Notice::Cancelled);
+    }
+    put(reply, &is_withdrawn);
+    Ok(())
+}
+
+builtin!(pub(crate) NOTIFY, "telling a running call", serve_notify);
+
+fn serve_notify(mut request: Incoming<'_>, _: &mut Message<'static>) -> Served {
+    let (lane, call, is_cancelled) = take(&mut request.misc)?;
+    pipeline::notify(lane, call, if is_cancelled { Notice::Cancelled } else { Notice::LaneWanted });
     Ok(())
 }
 

@@ -2,9 +2,11 @@
 //! and the way back to the source.
 
 pub(crate) mod control;
+pub(crate) mod generators;
 pub(crate) mod hooks;
 pub(crate) mod libraries;
 pub(crate) mod residents;
 pub(crate) mod reverse;
 pub(crate) mod shared;
+pub(crate) mod stand_in;
 pub(crate) mod thread_bound;

@@ -1,12 +1,12 @@
 //! What a sink asks of its source, through the channel.
 
-use offload_sink::channel::{self, Answer, Arrived, Request};
+use offload_sink::channel::{self, Answer, Arrived, Body, Request};
 use offload_sink::process::{Role, role};
 use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::message::{Failure, Message, Status};
 
 use crate::link::Reply;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Runs `function` in the source, and waits.
 pub(crate) fn call(
@@ -49,21 +49,35 @@ fn ask(
     message: &Message<'_>,
     returning: &[&[u8]],
 ) -> Result<Reply> {
-    let failed = |kind, text: String| Error::new(kind, text).in_call(name());
+    let body = Body { returning, ..Body::of(message) };
+    let answer = check_reach()
+        .and_then(|()| Ok(channel::receive(&[channel::ask(request, &body)?], &mut [])?))
+        .and_then(into_reply);
+    answer.map_err(|Failure { status, text }| Error::from_reply(name(), status, text.as_bytes()))
+}
+
+/// Fails in a process that shares the sink's channel, and must keep off it.
+#[inline]
+pub(super) fn check_reach() -> Result<(), Failure> {
     if role() == Role::Forked {
         let text = "a forked child of a sink cannot reach the source; do this before the fork";
-        return Err(failed(ErrorKind::Misuse, text.into()));
+        return Err(Failure::new(Status::Misuse, text));
     }
-    let Arrived { head: Answer(status), misc, parts, is_whole, .. } =
-        channel::ask(request, &message.misc, &message.part_bytes(), returning).map_err(
-            |error| failed(ErrorKind::Cancelled, format!("the source is out of reach: {error}")),
-        )?;
-    if !is_whole {
-        return Err(failed(ErrorKind::Limit, "the sink has no memory for the result".into()));
+    Ok(())
+}
+
+/// An answer of the source, if it is a result.
+#[inline]
+pub(crate) fn into_reply(answer: Arrived<Answer>) -> Result<Reply, Failure> {
+    let Arrived { head, misc, parts, descriptors, is_whole, .. } = answer;
+    match head {
+        _ if !is_whole => {
+            Err(Failure::new(Status::Limit, "the sink has no memory or descriptor for the result"))
+        }
+        Answer::Ended(Status::Done) => Ok(Reply::of(misc, parts, descriptors)),
+        Answer::Ended(status) => {
+            Err(Failure::new(status, String::from_utf8_lossy(&misc).into_owned()))
+        }
+        Answer::Advance(_) => Err(Failure::new(Status::Encoding, "the source sent no answer")),
     }
-    if status != Status::Done {
-        return Err(Error::from_reply(name(), status, &misc));
-    }
-    let parts = parts.into_iter().map(|part| Box::new(part) as _).collect();
-    Ok(Reply { status, misc: misc.into(), parts, objects: Vec::new() })
 }

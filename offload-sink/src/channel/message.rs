@@ -1,78 +1,138 @@
-//! The messages on a channel.
+//! How a message lies on the channel.
 //!
 //! Each is a header of four little-endian words, a word for each part's length, the misc data, and the parts.
 //! The header holds the id that pairs an answer with its request, the length of the misc data, an argument,
-//! and the kind, the number of parts and the number of returning parts among those (16 bits each).
+//! and four numbers of 16 bits: the kind, and how many parts, returning parts and descriptors there are.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
+use std::os::fd::OwnedFd;
 
-use crate::wire::channel::Sender;
-use crate::wire::message::Status;
+use super::head::Head;
+use crate::wire::channel::{Inbound, Outlet, Sender};
+use crate::wire::message::{Message, Part, descriptors};
 use crate::wire::scratch::Scratch;
 use crate::wire::stream::{malformed, skip};
 
 /// A length is believed only this far ahead of the bytes that have come, or as far again as those.
 const FIRST_RESERVATION: u64 = 64 << 10;
 
-/// What a message is.
-pub trait Head: Sized {
-    /// Its kind and its argument.
-    fn to_words(self) -> (u16, u64);
+const WORD: usize = size_of::<u64>();
+const HEADER: usize = 4 * WORD;
 
-    /// The inverse of [`to_words`](Self::to_words).
-    fn from_words(kind: u16, argument: u64) -> Option<Self>;
+/// What an item counts for at least against an iterator's window, so that this bounds their number too.
+const LEAST_WEIGHT: u64 = 256;
+/// What each of its descriptors adds, as a process may have few of those.
+const DESCRIPTOR_WEIGHT: u64 = 512 << 10;
+
+#[inline]
+fn weight(bytes: usize, descriptors: usize) -> u64 {
+    (bytes as u64).max(LEAST_WEIGHT) + descriptors as u64 * DESCRIPTOR_WEIGHT
 }
 
-/// What a sink asks of its source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    /// Run the function that has this index in the sink.
-    Call(u32),
-    /// The sink now has a handle on this object, which one of its running calls brought.
-    Keep(u64),
-    /// It has dropped such a handle.
-    Release(u64),
-    /// Fire this user event.
-    Signal(u64),
+/// What is to be sent.
+#[derive(Clone, Copy, Default)]
+pub struct Body<'a> {
+    /// The encoded values.
+    pub misc: &'a [u8],
+    /// What follows them in the misc data.
+    pub trailer: &'a [u8],
+    /// The parts that come first: in an answer, those that its request had lent.
+    pub returned: &'a [&'a [u8]],
+    /// The message's own parts.
+    pub parts: &'a [Part<'a>],
+    /// The parts that are to come back.
+    pub returning: &'a [&'a [u8]],
 }
 
-impl Head for Request {
+impl<'a> Body<'a> {
+    /// The body of `message`.
     #[inline]
-    fn to_words(self) -> (u16, u64) {
-        match self {
-            Self::Call(function) => (1, function.into()),
-            Self::Keep(id) => (2, id),
-            Self::Release(id) => (3, id),
-            Self::Signal(id) => (4, id),
+    pub fn of(message: &'a Message<'a>) -> Self {
+        Self { misc: &message.misc, parts: &message.parts, ..Self::default() }
+    }
+
+    /// One of misc data alone.
+    #[inline]
+    pub fn misc(misc: &'a [u8]) -> Self {
+        Self { misc, ..Self::default() }
+    }
+
+    /// What it counts for as an item.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        match self.count() {
+            0 => weight(self.misc.len(), 0),
+            _ => weight(self.misc.len() + self.part_bytes(), descriptors(self.parts).len()),
         }
     }
 
+    /// Sends it as one message. Unless the channel has ended, an error means that nothing was sent.
     #[inline]
-    fn from_words(kind: u16, argument: u64) -> Option<Self> {
-        Some(match kind {
-            1 => Self::Call(argument.try_into().ok()?),
-            2 => Self::Keep(argument),
-            3 => Self::Release(argument),
-            4 => Self::Signal(argument),
-            _ => return None,
-        })
+    pub fn send(&self, to: &Sender, head: (u64, impl Head)) -> io::Result<()> {
+        to.send(|to| self.write(to, head))
+    }
+
+    /// Likewise, but returns false unless it can go without a wait, and leave `spare` bytes of credit.
+    pub fn try_send(&self, to: &Sender, head: (u64, impl Head), spare: usize) -> io::Result<bool> {
+        let table = HEADER + self.count() * WORD;
+        let size = table + self.misc.len() + self.trailer.len() + self.part_bytes();
+        to.try_send(size + spare, |to| self.write(to, head))
+    }
+
+    #[inline]
+    fn count(&self) -> usize {
+        self.returned.len() + self.parts.len() + self.returning.len()
+    }
+
+    fn all_parts(&self) -> impl Iterator<Item = &[u8]> {
+        let own = self.parts.iter().map(Part::bytes);
+        self.returned.iter().copied().chain(own).chain(self.returning.iter().copied())
+    }
+
+    fn part_bytes(&self) -> usize {
+        self.all_parts().map(<[u8]>::len).sum()
+    }
+
+    #[inline]
+    fn write(&self, to: &mut dyn Outlet, (id, head): (u64, impl Head)) -> io::Result<()> {
+        let (kind, argument) = head.to_words();
+        let header = [id, (self.misc.len() + self.trailer.len()) as u64, argument, kind.into()];
+        if self.count() > 0 {
+            return self.write_with_parts(to, header);
+        }
+        to.send_short([header.map(u64::to_le_bytes).as_flattened(), self.misc, self.trailer])
+    }
+
+    #[inline(never)]
+    fn write_with_parts(&self, to: &mut dyn Outlet, mut header: [u64; 4]) -> io::Result<()> {
+        let too_many = |_| io::Error::other(format!("it has over {} arrays", u16::MAX));
+        let (count, descriptors) =
+            (u16::try_from(self.count()).map_err(too_many)?, descriptors(self.parts));
+        if !descriptors.is_empty() {
+            to.send_descriptors(&descriptors)?;
+        }
+        header[3] |= u64::from(count) << 16
+            | (self.returning.len() as u64) << 32
+            | (descriptors.len() as u64) << 48;
+        to.write_all(header.map(u64::to_le_bytes).as_flattened())?;
+        self.all_parts().try_for_each(|part| to.write_all(&(part.len() as u64).to_le_bytes()))?;
+        let mut all = [self.misc, self.trailer].into_iter().chain(self.all_parts());
+        all.try_for_each(|bytes| to.write_all(bytes))?;
+        to.flush()
     }
 }
 
-/// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Answer(pub Status);
-
-impl Head for Answer {
-    #[inline]
-    fn to_words(self) -> (u16, u64) {
-        (5, self.0 as u64)
-    }
-
-    #[inline]
-    fn from_words(kind: u16, argument: u64) -> Option<Self> {
-        Status::from_code(argument.try_into().ok().filter(|_| kind == 5)?).map(Self)
-    }
+/// The start of a message, whose body must be read next.
+#[derive(Clone, Copy)]
+pub struct Header<H> {
+    /// The same in a request and its answer.
+    pub id: u64,
+    /// What it is.
+    pub head: H,
+    misc_len: u64,
+    parts: u16,
+    one_way: u16,
+    descriptors: u16,
 }
 
 /// A message that has been read.
@@ -87,69 +147,106 @@ pub struct Arrived<H> {
     pub parts: Vec<Vec<u8>>,
     /// How many of those come before the returning ones.
     pub one_way: usize,
-    /// False if there was no memory for some of it.
+    /// The length of its only part, if that was read straight to where the reader wanted it.
+    pub landed: Option<usize>,
+    /// The open files that came with it.
+    pub descriptors: Vec<Option<OwnedFd>>,
+    /// False if there was no room for some of it.
     pub is_whole: bool,
 }
 
-/// Sends one message.
-#[inline]
-pub fn write(
-    to: &Sender,
-    (id, head): (u64, impl Head),
-    misc: &[u8],
-    parts: &[&[u8]],
-    returning: &[&[u8]],
-) -> io::Result<()> {
-    let (kind, argument) = head.to_words();
-    let count = u16::try_from(parts.len() + returning.len()).map_err(io::Error::other)?;
-    let counts = u64::from(kind) | u64::from(count) << 16 | (returning.len() as u64) << 32;
-    let header = [id, misc.len() as u64, argument, counts].map(u64::to_le_bytes);
-    let all_parts = || parts.iter().chain(returning);
-    to.send(|to| {
-        to.write_all(header.as_flattened())?;
-        all_parts().try_for_each(|part| to.write_all(&(part.len() as u64).to_le_bytes()))?;
-        [misc].iter().chain(all_parts()).try_for_each(|bytes| to.write_all(bytes))
-    })
+impl<H> Arrived<H> {
+    /// What it counts for as an item.
+    pub fn weight(&self) -> u64 {
+        let parts: usize = self.parts.iter().map(Vec::len).sum();
+        weight(self.misc.len() + parts, self.descriptors.len())
+    }
 }
 
-/// Waits for one message. Memory is taken only as its bytes arrive.
-#[inline]
-pub fn read<H: Head>(from: &mut dyn Read) -> io::Result<Arrived<H>> {
-    let [id, misc_len, argument, counts] = read_words(from)?;
-    let (count, returning) = (usize::from((counts >> 16) as u16), counts >> 32);
-    let head = H::from_words(counts as u16, argument);
-    let (Some(head), Some(one_way)) = (head, count.checked_sub(returning as usize)) else {
-        return Err(malformed("a message on the channel has no valid header"));
-    };
-    let mut lengths = Vec::new();
-    for _ in 0..count {
-        lengths.extend(read_words::<1>(from)?);
+impl<H: Head> Header<H> {
+    /// Waits for the next message.
+    #[inline]
+    pub fn read(from: &mut Inbound) -> io::Result<Self> {
+        let [id, misc_len, argument, counts] = read_words(from)?;
+        let [kind, parts, returning, descriptors] = [0, 16, 32, 48].map(|at| (counts >> at) as u16);
+        match (H::from_words(kind, argument), parts.checked_sub(returning)) {
+            (Some(head), Some(one_way)) if descriptors <= parts => {
+                Ok(Self { id, head, misc_len, parts, one_way, descriptors })
+            }
+            _ => Err(malformed("a message on the channel has no valid header")),
+        }
     }
-    let (mut misc, mut parts) = (Scratch::default(), Vec::new());
-    let mut is_whole = read_bytes(from, misc_len, &mut misc)?;
-    for len in lengths {
-        is_whole &= read_bytes(from, len, parts.push_mut(Vec::new()))?;
+
+    /// If the body is only misc data that has come already, appends it to `into`, and returns its weight.
+    #[inline]
+    pub fn append_short(&self, from: &mut Inbound, into: &mut Vec<u8>) -> Option<u64> {
+        let misc = from.buffer().get(..usize::try_from(self.misc_len).ok()?)?;
+        let len = (self.parts == 0).then_some(misc.len())?;
+        into.extend_from_slice(misc);
+        from.consume(len);
+        Some(weight(len, 0))
     }
-    Ok(Arrived { id, head, misc, parts, one_way, is_whole })
+
+    /// Reads the rest. Memory is taken only as its bytes arrive. A lone part that fits goes to `landing`.
+    #[inline]
+    pub fn read_body(self, from: &mut Inbound, landing: &mut [u8]) -> io::Result<Arrived<H>> {
+        let Self { id, head, one_way, .. } = self;
+        let (misc, parts, descriptors) = Default::default();
+        let one_way = one_way.into();
+        let mut message =
+            Arrived { id, head, misc, parts, one_way, landed: None, descriptors, is_whole: true };
+        if self.append_short(from, &mut message.misc).is_none() {
+            self.read_long(from, landing, &mut message)?;
+        }
+        Ok(message)
+    }
+
+    #[inline(never)]
+    fn read_long(
+        self,
+        from: &mut Inbound,
+        landing: &mut [u8],
+        into: &mut Arrived<H>,
+    ) -> io::Result<()> {
+        let mut lengths = Vec::new();
+        for _ in 0..self.parts {
+            lengths.extend(read_words::<1>(from)?);
+        }
+        into.is_whole = read_bytes(from, self.misc_len, &mut into.misc)?;
+        if let [len] = lengths[..]
+            && (1..=landing.len() as u64).contains(&len)
+        {
+            into.landed = Some(len as usize);
+            return from.read_exact(&mut landing[..len as usize]);
+        }
+        for len in lengths {
+            into.is_whole &= read_bytes(from, len, into.parts.push_mut(Vec::new()))?;
+        }
+        if self.descriptors > 0 {
+            let descriptors = from.get_mut().take_descriptors();
+            into.is_whole &= descriptors.is_ok();
+            into.descriptors = descriptors.into_iter().flatten().map(Some).collect();
+        }
+        Ok(())
+    }
 }
 
 #[inline]
-fn read_words<const N: usize>(from: &mut dyn Read) -> io::Result<[u64; N]> {
-    let mut words = [[0; 8]; N];
+fn read_words<const N: usize>(from: &mut Inbound) -> io::Result<[u64; N]> {
+    let mut words = [[0; WORD]; N];
     from.read_exact(words.as_flattened_mut())?;
     Ok(words.map(u64::from_le_bytes))
 }
 
 /// Returns false if there was no memory for them, and they were skipped.
-#[inline]
-fn read_bytes(mut from: &mut dyn Read, len: u64, into: &mut Vec<u8>) -> io::Result<bool> {
+fn read_bytes(from: &mut Inbound, len: u64, into: &mut Vec<u8>) -> io::Result<bool> {
     while let got = into.len()
         && let left @ 1.. = len - got as u64
     {
         let next = left.min(FIRST_RESERVATION.max(got as u64)) as usize;
         if into.try_reserve_exact(next).is_err() {
             *into = Vec::new();
-            return skip(&mut from, left).map(|()| false);
+            return skip(from, left).map(|()| false);
         }
         into.resize(got + next, 0);
         from.read_exact(&mut into[got..])?;

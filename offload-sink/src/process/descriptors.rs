@@ -72,8 +72,8 @@ pub fn inheritable() -> io::Result<Vec<RawFd>> {
     Ok(numbers.filter(|&number| number >= FIRST).filter(is_inherited).collect())
 }
 
-/// For when another thread has just closed a standard number, or there is no `/dev/null`.
-fn lift<T: From<OwnedFd> + Into<OwnedFd>>(made: T) -> io::Result<T> {
+/// Moves one that has the number of a standard stream, which was closed.
+pub(crate) fn lift<T: From<OwnedFd> + Into<OwnedFd>>(made: T) -> io::Result<T> {
     let fd: OwnedFd = made.into();
     Ok(if fd.as_raw_fd() < FIRST { private_copy(&fd)? } else { fd }.into())
 }

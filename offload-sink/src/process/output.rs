@@ -28,6 +28,11 @@ fn flush_c() {
     }
 }
 
+/// Inside a call: flushes as its end would.
+pub fn flush_unless_shared() {
+    if RUNNING.load(Relaxed) == 1 { flush() } else { flush_c() }
+}
+
 /// Runs a call, and flushes after it.
 ///
 /// Rust writes whole lines by itself. An unfinished one is left to the last running call, because

@@ -60,14 +60,25 @@ fn location(payload: &(dyn Any + Send)) -> Option<String> {
     record.map(|record| record.location)
 }
 
-/// The failure for a panic that this thread has just caught.
+/// What a panic that this thread has just caught says. One whose payload is a [`Failure`] stands for that.
 #[cold]
-pub(crate) fn failure(payload: Box<dyn Any + Send>) -> Failure {
-    let message = message(&*payload).unwrap_or("a panic whose payload is not text");
-    let text = format!("{}\n{message}", location(&*payload).unwrap_or_default());
+pub fn describe(payload: &(dyn Any + Send)) -> Failure {
+    payload.downcast_ref().cloned().unwrap_or_else(|| {
+        let message = message(payload).unwrap_or("a panic whose payload is not text");
+        Failure::new(
+            Status::Panicked,
+            format!("{}\n{message}", location(payload).unwrap_or_default()),
+        )
+    })
+}
+
+/// The same, and drops the payload.
+#[cold]
+pub fn failure(payload: Box<dyn Any + Send>) -> Failure {
+    let failure = describe(&*payload);
     // A payload whose destructor panics must not unwind out of the run function.
     if let Err(second) = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))) {
         std::mem::forget(second);
     }
-    Failure::new(Status::Panicked, text)
+    failure
 }

@@ -7,10 +7,12 @@
 //! Shared memory has [its own form](super::shm::pipe) of this. The other links use an [`Endpoint`].
 
 use std::collections::VecDeque;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::shm::courier;
 use super::stream::malformed;
 
 /// How many bytes an [`Endpoint`] holds for its reader.
@@ -19,11 +21,25 @@ pub const WINDOW: usize = 1 << 20;
 /// The most bytes that an [`Endpoint`] transmits at a time.
 pub const PIECE: usize = 64 << 10;
 
-/// The incoming half. Reading gives no bytes once the link has ended.
+/// The incoming half. Reading gives no bytes once the link has ended. Only one in shared memory can spin, sleep
+/// and be armed.
 pub trait Receiver: Read + Send {
-    /// Whether [`arm`](Self::arm) can ever succeed.
-    fn can_arm(&self) -> bool {
+    /// Whether a read would return at once. COI's end in the source cannot tell.
+    fn has_bytes(&mut self) -> bool {
         false
+    }
+
+    /// Spins until there are bytes or it `gives_up`, for as long as that pays. Returns whether either is so.
+    fn spin(&mut self, _gives_up: &dyn Fn() -> bool) -> bool {
+        false
+    }
+
+    /// Sleeps until there are bytes, or the link is interrupted once it `gives_up`. It may return early.
+    fn sleep(&mut self, _limit: Duration, _gives_up: &dyn Fn() -> bool) {}
+
+    /// The descriptors of the next message that has some.
+    fn take_descriptors(&mut self) -> io::Result<Vec<OwnedFd>> {
+        Err(courier::unsupported())
     }
 
     /// Has the next bytes wake the source's driver. Returns false if some have come already.
@@ -35,21 +51,69 @@ pub trait Receiver: Read + Send {
     fn disarm(&mut self) {}
 }
 
-/// The outgoing half, which threads share.
-pub struct Sender(Mutex<Box<dyn Write + Send>>);
+/// A receiver, as messages are read from it.
+pub type Inbound = BufReader<Box<dyn Receiver>>;
 
-impl Sender {
-    /// What `writer` is given must reach the other side when it is flushed.
-    pub fn new(writer: impl Write + Send + 'static) -> Self {
-        Self(Mutex::new(Box::new(writer)))
+/// Gets `receiver` ready for that. The result is boxed, as it passes from thread to thread.
+pub fn buffered(receiver: Box<dyn Receiver>) -> Box<Inbound> {
+    Box::new(BufReader::with_capacity(16 << 10, receiver))
+}
+
+/// As [`Receiver::has_bytes`].
+#[inline]
+pub fn has_bytes(inbound: &mut Inbound) -> bool {
+    !inbound.buffer().is_empty() || inbound.get_mut().has_bytes()
+}
+
+/// The outgoing half. What it is given must reach the other side when it is flushed.
+pub trait Outlet: Write + Send {
+    /// How many bytes, at least, it takes without waiting for the other side to read.
+    fn credit(&mut self) -> usize;
+
+    /// Writes these pieces, and flushes.
+    fn send_short(&mut self, pieces: [&[u8]; 3]) -> io::Result<()> {
+        pieces.iter().try_for_each(|piece| self.write_all(piece))?;
+        self.flush()
     }
 
-    /// Sends all that `write` writes, with nothing of another thread's in between.
+    /// Passes the descriptors of the message that is about to be written.
+    fn send_descriptors(&mut self, _descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        Err(courier::unsupported())
+    }
+}
+
+impl<W: Outlet> Outlet for BufWriter<W> {
+    fn credit(&mut self) -> usize {
+        self.get_mut().credit()
+    }
+}
+
+/// An outlet that threads share.
+pub struct Sender(Mutex<Box<dyn Outlet>>);
+
+impl Sender {
+    /// Shares `outlet`.
+    pub fn new(outlet: impl Outlet + 'static) -> Self {
+        Self(Mutex::new(Box::new(outlet)))
+    }
+
+    /// Sends all that `write` writes and flushes, with nothing of another thread's in between.
     #[inline]
-    pub fn send(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let mut writer = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        write(&mut **writer)?;
-        writer.flush()
+    pub fn send(&self, write: impl FnOnce(&mut dyn Outlet) -> io::Result<()>) -> io::Result<()> {
+        write(&mut **self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Likewise, but returns false if another thread is sending, or there is less `credit` than this.
+    pub fn try_send(
+        &self,
+        credit: usize,
+        write: impl FnOnce(&mut dyn Outlet) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let Ok(mut outlet) = self.0.try_lock() else { return Ok(false) };
+        if outlet.credit() < credit {
+            return Ok(false);
+        }
+        write(&mut **outlet).map(|()| true)
     }
 }
 
@@ -66,6 +130,7 @@ struct State {
     /// How many of the bytes that were sent have not been credited.
     spent: usize,
     closed: bool,
+    sleepers: usize,
 }
 
 /// Takes bytes and credit to the other end's [`Endpoint::deliver`].
@@ -88,7 +153,9 @@ impl Endpoint {
             _ => return Err(malformed("the channel's credit was overdrawn")),
         }
         state.incoming.extend(bytes);
-        self.changed.notify_all();
+        if state.sleepers > 0 {
+            self.changed.notify_all();
+        }
         Ok(())
     }
 
@@ -97,16 +164,25 @@ impl Endpoint {
         !self.wait(limit, |state| state.incoming.is_empty()).incoming.is_empty()
     }
 
-    /// Ends every wait, now and later.
+    /// How many bytes it may transmit now.
+    pub fn credit(&self) -> usize {
+        WINDOW - self.state().spent
+    }
+
+    /// Ends every wait, now and later. What has come can still be read.
     pub fn close(&self) {
-        *self.state() = State { closed: true, ..State::default() };
+        self.state().closed = true;
         self.changed.notify_all();
     }
 
     fn wait(&self, limit: Duration, pending: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let pending = |state: &mut State| !state.closed && pending(state);
-        let waited = self.changed.wait_timeout_while(self.state(), limit, pending);
-        waited.unwrap_or_else(PoisonError::into_inner).0
+        let mut state = self.state();
+        state.sleepers += 1;
+        let waited = self.changed.wait_timeout_while(state, limit, pending);
+        state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        state.sleepers -= 1;
+        state
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -156,7 +232,17 @@ impl<T: Transmit> Read for Half<T> {
     }
 }
 
-impl<T: Transmit> Receiver for Half<T> {}
+impl<T: Transmit> Outlet for Half<T> {
+    fn credit(&mut self) -> usize {
+        self.endpoint.credit()
+    }
+}
+
+impl<T: Transmit> Receiver for Half<T> {
+    fn has_bytes(&mut self) -> bool {
+        !self.endpoint.state().incoming.is_empty()
+    }
+}
 
 #[cfg(test)]
 mod tests {

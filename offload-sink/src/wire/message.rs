@@ -6,8 +6,11 @@
 //! - *Parts* are large arrays, which links carry without looking inside and deliver aligned to
 //!   [`PART_ALIGN`].
 //! - [*Objects*](super::object) stay where they are, and only their names travel.
+//! - *Descriptors* are written as parts that have no bytes, and read in the order in which they were written.
 
 use std::borrow::Cow;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::object::ObjectName;
 use super::scratch::Scratch;
@@ -30,6 +33,17 @@ pub enum Part<'a> {
     Owned(Box<dyn AsRef<[u8]> + Send + Sync>),
     /// A copy in shared memory, which a local link passes on where it lies.
     Spooled(Spooled),
+    /// An open file, which only a local link can pass on.
+    Descriptor(OwnedFd),
+}
+
+/// The descriptors among `parts`.
+pub fn descriptors<'a>(parts: &'a [Part<'_>]) -> Vec<BorrowedFd<'a>> {
+    let descriptor = |part: &'a Part<'_>| match part {
+        Part::Descriptor(descriptor) => Some(descriptor.as_fd()),
+        _ => None,
+    };
+    parts.iter().filter_map(descriptor).collect()
 }
 
 impl Part<'_> {
@@ -39,6 +53,7 @@ impl Part<'_> {
             Self::Borrowed(bytes) => bytes,
             Self::Owned(owner) => (**owner).as_ref(),
             Self::Spooled(spooled) => spooled.bytes(),
+            Self::Descriptor(_) => &[],
         }
     }
 
@@ -48,6 +63,7 @@ impl Part<'_> {
             Self::Borrowed(bytes) => Part::Owned(Box::new(bytes.to_vec())),
             Self::Owned(owner) => Part::Owned(owner),
             Self::Spooled(spooled) => Part::Spooled(spooled),
+            Self::Descriptor(descriptor) => Part::Descriptor(descriptor),
         }
     }
 }
@@ -142,6 +158,18 @@ impl Failure {
     /// A failure of this kind, for this reason.
     pub fn new(status: Status, text: impl Into<Cow<'static, str>>) -> Self {
         Self { status, text: text.into() }
+    }
+}
+
+/// Why a message could not be sent on the channel, or its descriptors not be passed.
+impl From<io::Error> for Failure {
+    #[cold]
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::Unsupported => Self::new(Status::Misuse, error.to_string()),
+            io::ErrorKind::Other => Self::new(Status::Limit, error.to_string()),
+            _ => Self::new(Status::Cancelled, format!("the other side is out of reach: {error}")),
+        }
     }
 }
 

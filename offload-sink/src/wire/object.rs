@@ -28,6 +28,9 @@ pub enum ObjectId {
     /// A `Resident`. With its number in its lane, a `call` gets the ids of all that it may return, which
     /// it uses in the order of their `index`.
     Resident { call: u64, index: u32 },
+    /// The caller's mailbox, which its stand-ins and its iterator write to on the channel. A reply names it if
+    /// the call has left an iterator.
+    Mailbox(u64),
 }
 
 /// An entry of a message's table.
@@ -52,6 +55,7 @@ impl ObjectName {
             ObjectId::UserEvent(id) => (3, id, 0),
             ObjectId::Resident { call, index } => (4, call, index.into()),
             ObjectId::Range { at, len } => (5, at, len),
+            ObjectId::Mailbox(id) => (6, id, 0),
         };
         [id, extra << 8 | (self.access as u64) << 4 | kind]
     }
@@ -71,6 +75,7 @@ impl ObjectName {
             (3, 0) => ObjectId::UserEvent(id),
             (4, index) => ObjectId::Resident { call: id, index: index.try_into().ok()? },
             (5, len) => ObjectId::Range { at: id, len },
+            (6, 0) => ObjectId::Mailbox(id),
             _ => return None,
         };
         Some(Self { id, access })
@@ -99,6 +104,7 @@ mod tests {
             ObjectId::Range { at: 1 << 55, len: 0 },
             ObjectId::Shared(0),
             ObjectId::UserEvent(7),
+            ObjectId::Mailbox(8),
             ObjectId::Resident { call: u64::MAX, index: u32::MAX },
         ];
         for (id, access) in

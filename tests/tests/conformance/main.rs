@@ -6,6 +6,7 @@
 mod arrays;
 mod asynchronous;
 mod buffers;
+mod descriptors;
 mod dropping;
 mod errors;
 mod failure;
@@ -27,6 +28,7 @@ mod scattered;
 mod serde_types;
 mod signatures;
 mod slices;
+mod staying;
 mod support;
 mod surroundings;
 mod timing;

@@ -22,6 +22,11 @@ pub(crate) struct NewResident {
 pub(crate) struct NewResidents(Option<Box<BTreeMap<*const (), (usize, NewResident)>>>);
 
 impl NewResidents {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Returns its index.
     pub(super) fn add(&mut self, resident: NewResident) -> usize {
         let all = self.0.get_or_insert_default();

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use offload_sink::wire::channel::{PIECE, Receiver, Sender};
+use offload_sink::wire::channel::{Outlet, PIECE, Receiver, Sender};
 use offload_sink::wire::coi::Order;
 use offload_sink::wire::message::Status;
 
@@ -30,7 +30,7 @@ pub(super) fn open(mut clients: [Client; 2], prober: &Prober) -> (Sender, Box<dy
         }
     }
     let [pusher, puller] = clients;
-    (Sender::new(BufWriter::new(Pusher(pusher))), Box::new(Puller(puller, VecDeque::new())))
+    (Sender::new(BufWriter::new(Pusher(pusher, 0))), Box::new(Puller(puller, VecDeque::new())))
 }
 
 /// Bytes that were lost cannot be sent again, so any failure ends the sink.
@@ -47,16 +47,25 @@ fn give_up(client: &Client, error: &Error) -> io::Error {
     io::ErrorKind::BrokenPipe.into()
 }
 
-struct Pusher(Client);
+/// With the credit that its last push left.
+struct Pusher(Client, usize);
 
 impl Write for Pusher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(PIECE)];
-        order(&mut self.0, Order::Push, piece).map(|_| piece.len())
+        let reply = order(&mut self.0, Order::Push, piece)?;
+        self.1 = reply.misc.first_chunk().map_or(0, |&credit| u32::from_le_bytes(credit) as usize);
+        Ok(piece.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl Outlet for Pusher {
+    fn credit(&mut self) -> usize {
+        self.1
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use offload_sink::process::{Role, role};
-use offload_sink::wire::message::{Message, Status};
+use offload_sink::wire::message::{Message, Status, descriptors};
 use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
 use offload_sink::wire::shm::Lease;
@@ -25,7 +25,7 @@ use super::LONGEST_SLEEP;
 use super::child::Child;
 use super::socket::{ControlSocket, Files, with_room};
 use crate::link::parker::time_until;
-use crate::link::{Lane, Lost, Received, Reply, Request, Wait};
+use crate::link::{Lane, Lost, Received, Reply, Request, Wait, received_descriptors};
 use crate::{Error, ErrorKind, Result};
 
 /// With so many calls in flight, throughput matters more than the latency of one.
@@ -98,14 +98,23 @@ impl ShmLane {
     fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
         let Request { misc, parts, returning, objects, .. } = request;
         let mut write = || packet::write(&mut self.requests, misc, parts, returning, objects);
+        let descriptors = descriptors(parts);
+        let tag = [self.sleeper.ring.0.offset(), self.sent];
+        let pass_on = || match (!descriptors.is_empty()).then(|| self.control.courier()) {
+            Some(Ok(courier)) => courier.send(tag, &descriptors),
+            // The courier was got ready for this call, so only the sink's death can have ended it.
+            Some(Err(_)) | None => Ok(()),
+        };
         let written = write()
             .or_else(|_| {
                 self.replies.clear();
                 with_room(write)
             })
+            .and_then(|written| pass_on().map(|()| written))
             .map_err(|error| Error::new(ErrorKind::Limit, format!("for the arguments, {error}")))?;
+        let (cancellable, objects) = (request.cancellable, (!descriptors.is_empty()).into());
         let header = Header::new(request.function, Content::Packet);
-        self.put(Header { cancellable: request.cancellable, ..header }, &written.words);
+        self.put(Header { cancellable, objects, ..header }, &written.words);
         self.spinner.expect_work_on(written.size);
         self.packets.push_back((self.sent - 1, written));
         Ok(())
@@ -165,7 +174,7 @@ impl ShmLane {
             slot.read(into.misc.grow_inline(len));
         }
         if !(self.packets.is_empty() && matches!(header.content, Content::Inline(_))) {
-            self.take_packets(header.content, into)?;
+            self.take_packets(header, into)?;
         }
         self.received += 1;
         self.armed = false;
@@ -174,17 +183,34 @@ impl ShmLane {
 
     /// Adds what lies in the arenas to the oldest reply.
     #[inline(never)]
-    fn take_packets(&mut self, content: Content, into: &mut Reply) -> Result<(), Lost> {
+    fn take_packets(&mut self, header: Header, into: &mut Reply) -> Result<(), Lost> {
         if let Some((_, request)) = self.packets.pop_front_if(|(of, _)| *of == self.received)
             && into.status == Status::Done
         {
             into.parts.extend(request.returning.into_iter().map(|piece| Lent::boxed(piece, None)));
         }
-        match content {
+        match header.content {
             Content::Inline(_) => Ok(()),
+            Content::Packet if header.objects > 0 => {
+                self.read_packet(into).and_then(|()| self.take_descriptors(into))
+            }
             Content::Packet => self.read_packet(into),
             Content::Close => self.garbage(),
         }
+    }
+
+    #[cold]
+    fn take_descriptors(&mut self, into: &mut Reply) -> Result<(), Lost> {
+        let tag = [self.sleeper.ring.0.offset(), self.received];
+        match self.control.courier().and_then(|courier| courier.take(tag)) {
+            Ok(descriptors) => into.parts.extend(received_descriptors(descriptors)),
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                let text = format!("the source cannot take the result: {error}");
+                *into = Reply::failure(Status::Limit, text);
+            }
+            Err(_) => return self.garbage(),
+        }
+        Ok(())
     }
 
     fn read_packet(&mut self, into: &mut Reply) -> Result<(), Lost> {

@@ -6,6 +6,7 @@ mod memory;
 mod socket;
 mod start;
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::suspects;
 use offload_sink::wire::channel::{Receiver, Sender};
 use offload_sink::wire::shm::control::{self, Control};
+use offload_sink::wire::shm::courier::Courier;
 use offload_sink::wire::shm::packet;
 use offload_sink::wire::shm::pipe::{self, Peer};
 use offload_sink::wire::shm::ring::{Doorbell, RING_BYTES, Ring};
@@ -95,8 +97,24 @@ impl Link for ShmLink {
 
     fn open_channel(&self) -> (Sender, Box<dyn Receiver>) {
         assert!(!self.channel_is_open.swap(true, Relaxed), "a link has one channel");
+        let peer = ToSink(self.child.clone(), self.control.clone());
         // SAFETY: this is the first time.
-        unsafe { pipe::open(&self.doorbell, control::CHANNEL_AT, ToSink(self.child.clone())) }
+        unsafe { pipe::open(&self.doorbell, control::CHANNEL_AT, peer) }
+    }
+
+    fn interrupt_channel(&self) {
+        pipe::interrupt(&self.doorbell, control::CHANNEL_AT);
+    }
+
+    fn prepare_for_descriptors(&self, may_not: bool) -> io::Result<bool> {
+        if may_not {
+            return Ok(self.control.has_courier());
+        }
+        match self.control.courier() {
+            Err(error) if error.kind() == io::ErrorKind::Other => Err(error),
+            // Any other error means that the sink is dying, which the lane reports.
+            _ => Ok(true),
+        }
     }
 
     fn wait_for_wake(&self, deadline: Option<Instant>, spin: bool) {
@@ -142,7 +160,7 @@ impl Link for ShmLink {
 
 /// What the source's end of the channel knows of the sink.
 #[derive(Clone)]
-struct ToSink(Arc<Child>);
+struct ToSink(Arc<Child>, Arc<ControlSocket>);
 
 impl Peer for ToSink {
     const WRITES: usize = 1;
@@ -150,6 +168,10 @@ impl Peer for ToSink {
 
     fn is_gone(&self) -> bool {
         self.0.life.death().is_some()
+    }
+
+    fn courier(&self) -> io::Result<Arc<Courier>> {
+        self.1.courier()
     }
 }
 

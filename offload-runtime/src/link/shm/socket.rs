@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use offload_sink::wire::shm::control::{self, Control};
+use offload_sink::wire::shm::courier::{self, Courier};
 use offload_sink::wire::shm::ring::Doorbell;
 use offload_sink::wire::shm::{Lease, SharedFile};
 use offload_sink::wire::stream::poll_until;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{RecvFlags, SendFlags};
 
 use crate::Result;
 use crate::sync::{self, Lock};
@@ -34,6 +35,8 @@ pub(super) struct ControlSocket {
     pub(super) doorbell: Arc<Doorbell>,
     /// Emptied when the sink dies.
     state: Mutex<Option<State>>,
+    /// Held by the thread that waits for the sink's offer of a courier.
+    asking: Mutex<()>,
 }
 
 struct State {
@@ -47,6 +50,7 @@ struct State {
     /// How many have left that queue.
     receipts: u64,
     files: Files,
+    courier: Option<Arc<Courier>>,
 }
 
 impl State {
@@ -67,9 +71,35 @@ impl State {
 
 impl ControlSocket {
     pub(super) fn new(socket: Arc<UnixStream>, files: Files, doorbell: Doorbell) -> Arc<Self> {
-        let (unsent, forgotten) = Default::default();
-        let state = State { socket, unsent, has_sender: false, forgotten, receipts: 0, files };
-        Arc::new(Self { doorbell: Arc::new(doorbell), state: Mutex::new(Some(state)) })
+        let (unsent, forgotten, courier, asking) = Default::default();
+        let state =
+            State { socket, unsent, has_sender: false, forgotten, receipts: 0, files, courier };
+        Arc::new(Self { doorbell: Arc::new(doorbell), state: Mutex::new(Some(state)), asking })
+    }
+
+    /// Whether [`courier`](Self::courier) has nothing to wait for.
+    pub(super) fn has_courier(&self) -> bool {
+        self.state.locked().as_ref().is_none_or(|state| state.courier.is_some())
+    }
+
+    /// What passes descriptors. The first time, it waits for the sink, unless that has sent some.
+    pub(super) fn courier(self: &Arc<Self>) -> io::Result<Arc<Courier>> {
+        let _asking = self.asking.locked();
+        let socket = match self.state.locked().as_ref().ok_or(io::ErrorKind::BrokenPipe)? {
+            State { courier: Some(courier), .. } => return Ok(courier.clone()),
+            state => state.socket.clone(),
+        };
+        if self.send(&Control::OfferCourier).is_err() {
+            self.drain();
+        }
+        poll_until(&mut [PollFd::new(&socket, PollFlags::IN)], None)?;
+        // A look leaves the offer there, for another try if this process has no room for it now.
+        let offer = courier::receive(&socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
+        let mut offer = offer.ok_or_else(courier::no_room)?;
+        rustix::net::recv(&socket, &mut [0], RecvFlags::DONTWAIT)?;
+        let courier = Arc::new(Courier::new(offer.pop().ok_or_else(courier::no_room)?));
+        self.state.locked().iter_mut().for_each(|state| state.courier = Some(courier.clone()));
+        Ok(courier)
     }
 
     /// `None` once the sink is dead.

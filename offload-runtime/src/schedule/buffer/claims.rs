@@ -226,6 +226,18 @@ impl Claims {
         self.in_the_way(range, writes, u64::MAX).is_some()
     }
 
+    /// Whether a call whose blocker `is_wanted` waits for any of `range`.
+    pub(super) fn has_waiter(
+        &self,
+        range: &Range<usize>,
+        is_wanted: &dyn Fn(&Blocker) -> bool,
+    ) -> bool {
+        self.waiting.values().any(|waiting| {
+            matches!(&waiting.turn, Turn::Grant(Some(blocker)) if is_wanted(blocker))
+                && waiting.range.start.max(range.start) < waiting.range.end.min(range.end)
+        })
+    }
+
     #[inline]
     fn is_unnumbered_in_the_way(&self, writes: bool) -> bool {
         self.writer || (writes && self.readers > 0)

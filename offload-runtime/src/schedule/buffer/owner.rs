@@ -205,6 +205,10 @@ impl Object for Nested {
         self.region.release(access, claim, failure);
     }
 
+    fn holds_up(&self, is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
+        self.region.holds_up(is_wanted)
+    }
+
     fn check(&self) -> Result<()> {
         if self.was_used.load(Relaxed) {
             return Err(Error::misuse(

@@ -170,6 +170,10 @@ impl Object for Region {
         self.store.release(&self.range, access == Access::Write, claim, failure);
     }
 
+    fn holds_up(&self, is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
+        self.store.has_waiter(&self.range, is_wanted)
+    }
+
     fn check(&self) -> Result<()> {
         self.store.check(&self.range)
     }

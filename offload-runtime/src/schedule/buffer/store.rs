@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
 
 use offload_sink::process::{Role, role};
 
@@ -14,6 +13,7 @@ use super::home::Home;
 use crate::element::Element;
 use crate::schedule::call::Blocker;
 use crate::schedule::context::check_may_call;
+use crate::schedule::enclosing::{self, Extent};
 use crate::schedule::job::Blocking;
 use crate::schedule::object::Claim;
 use crate::schedule::pace;
@@ -96,19 +96,44 @@ impl Store {
         if claims.as_ref().is_none_or(|claims| claims.hold_up(&range, writes)) {
             drop(claims);
             check_may_call("waiting for a buffer")?;
-            pace::recall_drivers();
-            let mut waiting = self.claims.locked();
-            waiting.sleepers += 1;
-            waiting =
-                wait_while(&self.released, waiting, Duration::MAX, |it| it.hold_up(&range, writes));
-            waiting.sleepers -= 1;
-            claims = Some(waiting);
+            claims = Some(self.sleep_until_free(&range, writes)?);
         }
         if !writes {
             self.is_mapped.store(true, Relaxed);
         }
         drop(claims);
         Ok(())
+    }
+
+    fn sleep_until_free(
+        &self,
+        range: &Range<usize>,
+        writes: bool,
+    ) -> Result<MutexGuard<'_, Claims>> {
+        let extent = Extent { buffer: self.home.id(), bytes: range.start as u64..range.end as u64 };
+        if enclosing::uses(&extent) {
+            return Err(enclosing::refusal("the buffer is in use by the call"));
+        }
+        pace::recall_drivers();
+        let mut free = None;
+        let sleep = |limit| {
+            let mut claims = self.claims.locked();
+            claims.sleepers += 1;
+            claims = wait_while(&self.released, claims, limit, |it| it.hold_up(range, writes));
+            claims.sleepers -= 1;
+            free = Some(claims).filter(|claims| !claims.hold_up(range, writes));
+            free.is_some()
+        };
+        enclosing::wait_outside_loops(sleep, |iterator| iterator.uses(&extent))?;
+        Ok(free.expect("the wait has ended"))
+    }
+
+    pub(super) fn has_waiter(
+        &self,
+        range: &Range<usize>,
+        is_wanted: &dyn Fn(&Blocker) -> bool,
+    ) -> bool {
+        self.claims.locked().has_waiter(&self.extent(range), is_wanted)
     }
 
     /// Fails if some of `range` is poisoned.

@@ -65,7 +65,8 @@ impl Invocation {
                 let whole = index.map_or(Some(&NO_BYTES), |at| self.buffers.get(at as usize))?;
                 // COI may have rounded the length up.
                 let len = usize::try_from(len).ok().filter(|&len| len <= whole.len())?;
-                Some(Object::with_memory(name, ptr::slice_from_raw_parts_mut(whole.cast(), len)))
+                let memory = ptr::slice_from_raw_parts_mut(whole.cast(), len);
+                Some(Object::with_transient_memory(name, memory))
             });
             self.objects = objects.collect::<Option<_>>()?;
             Some(Incoming {

@@ -85,7 +85,10 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
             };
             forward_output();
         }
-        Order::Push => channel::push(invocation.request()?.misc)?,
+        Order::Push => {
+            let credit = channel::push(invocation.request()?.misc)?;
+            outcome.message.misc.extend((credit as u32).to_le_bytes());
+        }
         Order::Pull => {
             channel::pull(&mut outcome.message.misc)?;
             forward_output();
@@ -117,6 +120,7 @@ struct Calls {
 
 impl Calls {
     fn new(runner: Runner) -> Self {
+        runner.settle_on_this_thread();
         Self { runner, next: 0 }
     }
 

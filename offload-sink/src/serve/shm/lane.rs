@@ -1,6 +1,7 @@
 //! A pipeline thread that serves a ring.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 
 use super::Shared;
@@ -8,8 +9,9 @@ use super::objects::Objects;
 use crate::function::{Incoming, fail};
 use crate::pipeline::Runner;
 use crate::process;
-use crate::wire::message::{Failure, Message, Status};
+use crate::wire::message::{Failure, Message, Part, Status, descriptors};
 use crate::wire::shm::arena::Arena;
+use crate::wire::shm::courier::Tag;
 use crate::wire::shm::packet::{self, Packet, Written};
 use crate::wire::shm::ring::{self, Content, Header, INLINE, Ring, Slot};
 use crate::wire::shm::spin::{self, Spinner};
@@ -54,27 +56,33 @@ pub(super) fn serve(
             Content::Packet => {
                 let packet = Packet::request(&mut requests, &mut spool, slot);
                 spinner.expect_work_on(packet.as_ref().map_or(0, Packet::size));
-                with_request(packet, &mut objects, shared, &mut |request| {
+                let tag = (header.objects > 0).then(|| [ring.0.offset(), call]);
+                with_request((packet, tag), &mut objects, shared, &mut |request| {
                     runner.run(header.code, header.cancellable, request, &mut reply)
                 })
             }
             Content::Close => break,
         };
-        let mut put = |status: Status, content, bytes: &[u8]| {
-            if slot.put(ring::reply_stamp(call), Header::new(status as u32, content), bytes) {
+        let mut put = |header, bytes: &[u8]| {
+            if slot.put(ring::reply_stamp(call), header, bytes) {
                 shared.doorbell.ring();
                 spinner.expect_wake_ups();
             }
         };
         if let Some(content) = Content::inline(&reply.misc).filter(|_| !reply.has_table()) {
-            put(status, content, &reply.misc);
-        } else if let Ok(written) = write_packet(replies, &mut reply, &mut status) {
-            put(status, Content::Packet, &written.words);
+            put(Header::new(status as u32, content), &reply.misc);
+        } else if let Ok(written) = write_packet(replies, &mut reply, &mut status, |descriptors| {
+            shared.offer.courier()?.send([ring.0.offset(), call], descriptors)
+        }) {
+            // The caller may wait for the end of a file that only this still has open.
+            let is_descriptor = |part: &mut Part<'_>| matches!(part, Part::Descriptor(_));
+            let objects = (reply.parts.extract_if(.., is_descriptor).count() > 0).into();
+            put(Header { objects, ..Header::new(status as u32, Content::Packet) }, &written.words);
             spinner.expect_work_on(written.size);
             // After the reply, so that the caller does not wait for it.
             reply = Message::default();
         } else {
-            put(status, Content::Inline(NO_MEMORY.len() as u8), NO_MEMORY);
+            put(Header::new(status as u32, Content::Inline(NO_MEMORY.len() as u8)), NO_MEMORY);
         }
         objects.clear();
         if header.streaming && ring.slot(call + 1).futex.stamp() != ring::request_stamp(call + 1) {
@@ -94,7 +102,7 @@ pub(super) fn refuse(
 ) {
     let mut reply = Message::default();
     let mut status = explain(&mut reply);
-    let written = write_packet(replies, &mut reply, &mut status);
+    let written = write_packet(replies, &mut reply, &mut status, |_| Ok(()));
     let (content, bytes) = match &written {
         Ok(written) => (Content::Packet, &written.words[..]),
         Err(_) => (Content::Inline(NO_MEMORY.len() as u8), NO_MEMORY),
@@ -137,11 +145,19 @@ fn run_inline(
 
 #[inline(never)]
 fn with_request(
-    packet: io::Result<Packet>,
+    (packet, tag): (io::Result<Packet>, Option<Tag>),
     objects: &mut Objects,
     shared: &Shared,
     run: &mut dyn FnMut(Result<Incoming<'_>, Failure>) -> Status,
 ) -> Status {
+    let mut descriptors = match tag.map(|tag| shared.offer.courier()?.take(tag)).transpose() {
+        Ok(descriptors) => Vec::from_iter(descriptors.into_iter().flatten().map(Some)),
+        Err(error) => {
+            let text = format!("the sink cannot take its descriptors: {error}");
+            return run(Err(Failure::new(Status::Limit, text)));
+        }
+    };
+    let descriptors = &mut descriptors[..];
     let mut packet = match packet {
         Ok(packet) => packet,
         Err(error) => {
@@ -151,7 +167,7 @@ fn with_request(
     };
     let objects = objects.fill(std::mem::take(&mut packet.objects), &shared.buffers);
     // SAFETY: the source leaves a request's block alone until it has the reply.
-    run(objects.map(|objects| Incoming { objects, ..unsafe { packet.as_request() } }))
+    run(objects.map(|objects| Incoming { objects, descriptors, ..unsafe { packet.as_request() } }))
 }
 
 /// Writes the reply, or else the reason why it does not fit.
@@ -160,12 +176,15 @@ fn write_packet(
     replies: &Mutex<Arena>,
     reply: &mut Message<'static>,
     status: &mut Status,
+    pass_on: impl FnOnce(&[BorrowedFd<'_>]) -> io::Result<()>,
 ) -> io::Result<Written> {
     let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
     let mut write = |reply: &Message<'_>| {
         packet::write(&mut replies, &reply.misc, &reply.parts, &[], &reply.objects)
     };
-    write(reply).or_else(|error| {
+    let descriptors = descriptors(&reply.parts);
+    let passed = if descriptors.is_empty() { Ok(()) } else { pass_on(&descriptors) };
+    passed.and_then(|()| write(reply)).or_else(|error| {
         *status = fail(reply, &Failure::new(Status::Limit, format!("for the result, {error}")));
         write(reply)
     })

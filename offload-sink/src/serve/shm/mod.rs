@@ -7,6 +7,7 @@ mod buffers;
 mod lane;
 mod lanes;
 mod objects;
+mod offer;
 mod receipts;
 
 use std::fs::File;
@@ -20,10 +21,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use self::lanes::Lanes;
+use self::offer::Offer;
 use self::receipts::Receipts;
 use crate::process::{self, descriptors, memory_limit, suspects};
 use crate::wire::handshake::Hello;
 use crate::wire::shm::control::{self, Control};
+use crate::wire::shm::courier::Courier;
 use crate::wire::shm::ring::Doorbell;
 use crate::wire::shm::{SharedFile, pipe};
 
@@ -40,11 +43,12 @@ struct Shared {
     replies: Arc<SharedFile>,
     buffers: buffers::Buffers,
     doorbell: Arc<Doorbell>,
+    offer: Offer,
 }
 
 /// The other end of the channel. This process ends when that does.
 #[derive(Clone)]
-struct Source;
+struct Source(Arc<Shared>);
 
 impl pipe::Peer for Source {
     const WRITES: usize = 0;
@@ -52,6 +56,10 @@ impl pipe::Peer for Source {
 
     fn is_gone(&self) -> bool {
         false
+    }
+
+    fn courier(&self) -> io::Result<Arc<Courier>> {
+        self.0.offer.courier()
     }
 }
 
@@ -65,18 +73,18 @@ pub(super) fn serve(initialize: &dyn Fn()) -> ! {
 
 fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
     let source = rustix::process::getppid();
-    let socket = UnixStream::from(descriptors::private_copy(rustix::stdio::stdin())?);
+    let socket = Arc::new(UnixStream::from(descriptors::private_copy(rustix::stdio::stdin())?));
     let [requests, replies, buffers, stderr] = control::receive_descriptors(&socket)?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    let mut input = BufReader::new(&socket);
+    let mut input = BufReader::new(&*socket);
     let hello = Hello::read(&mut input)?;
     if let Err(error) = memory_limit::check(hello.memory_limit) {
-        writeln!(&socket, "{error}")?;
+        writeln!(&*socket, "{error}")?;
         std::process::exit(2);
     }
     initialize();
-    (&socket).write_all(&process::prepare(&hello).encode())?;
+    (&*socket).write_all(&process::prepare(&hello).encode())?;
 
     let [requests, replies, buffers] = [requests, replies, buffers].map(SharedFile::received);
     let shared = Arc::new(Shared {
@@ -84,10 +92,12 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
         requests: Arc::new(requests),
         replies: Arc::new(replies),
         buffers: buffers::Buffers::new(buffers),
+        offer: Offer::new(socket.clone()),
     });
     suspects::install(control::board(Box::leak(Box::new(shared.doorbell.clone()))));
+    let peer = Source(shared.clone());
     // SAFETY: this function runs once.
-    crate::channel::install(unsafe { pipe::open(&shared.doorbell, control::CHANNEL_AT, Source) });
+    crate::channel::install(unsafe { pipe::open(&shared.doorbell, control::CHANNEL_AT, peer) });
     socket.set_read_timeout(Some(ORPHAN_CHECK))?;
     let (mut lanes, receipts) =
         (Lanes::new(shared.clone()), Receipts::new(shared.doorbell.clone()));
@@ -116,6 +126,7 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
             }
             Control::ForgetRing(offset) => lanes.forget(offset, receipts.issue()),
             Control::Attend => {}
+            Control::OfferCourier => shared.offer.answer(),
             Control::Exit => {
                 lanes.clear();
                 exit(&socket)

@@ -148,7 +148,7 @@ impl Arguments {
             // buffers are free for this access, and keeps them so until the reply.
             Ok(unsafe { Object::with_memory(name, memory) })
         });
-        let objects = objects.collect::<Result<_, _>>()?;
+        let objects = objects.collect::<Result<_, Failure>>()?;
         Ok(Self { payload, returning, objects, _buffers: buffers })
     }
 

@@ -1,15 +1,12 @@
 //! What the source sends over the socket: the descriptors, and then messages that belong to no lane.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
+use rustix::net::RecvFlags;
 
+use super::courier;
 use super::pipe::CHANNEL_BYTES;
 use super::ring::Doorbell;
 use crate::pipeline::ThreadSpec;
@@ -26,22 +23,11 @@ pub fn send_descriptors(
     socket: impl AsFd,
     descriptors: [BorrowedFd<'_>; DESCRIPTORS],
 ) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
+    Ok(courier::send(socket, &[0], &descriptors)?)
 }
 
 pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DESCRIPTORS]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;
-    let descriptors = match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-        _ => Vec::new(),
-    };
+    let descriptors = courier::receive(socket, &mut [0], RecvFlags::empty())?.unwrap_or_default();
     descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
 }
 
@@ -75,6 +61,8 @@ pub enum Control {
     ForgetRing(u64),
     /// A lane that has no thread has a request. The sink asks for this by arming the slot.
     Attend,
+    /// Send the source its end of the [courier's](super::courier) socket, unless that has been done.
+    OfferCourier,
     /// Exit with code zero.
     Exit,
 }
@@ -88,6 +76,7 @@ impl Control {
             Self::Exit => (2, 0, Vec::new()),
             Self::ForgetRing(offset) => (3, *offset, Vec::new()),
             Self::Attend => (4, 0, Vec::new()),
+            Self::OfferCourier => (5, 0, Vec::new()),
         };
         out.extend([kind, number, bytes.len() as u64].map(u64::to_ne_bytes).as_flattened());
         out.extend(bytes);
@@ -104,6 +93,7 @@ impl Control {
             1 => Ok(Self::ForgetBuffer(number)),
             3 => Ok(Self::ForgetRing(number)),
             4 => Ok(Self::Attend),
+            5 => Ok(Self::OfferCourier),
             _ => Ok(Self::Exit),
         }
     }

@@ -11,6 +11,7 @@ pub mod arena;
 mod chunk;
 pub mod control;
 pub mod copy;
+pub mod courier;
 mod extents;
 mod file;
 mod mapping;

@@ -5,13 +5,15 @@
 
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::courier::{CHANNEL, Courier};
 use super::ring::{Doorbell, Slot};
 use super::sleep::Futex;
 use super::spin::Spinner;
-use crate::wire::channel::{Receiver, Sender};
+use crate::wire::channel::{Outlet, Receiver, Sender};
 use crate::wire::stream::malformed;
 
 const WINDOW: u32 = 64 << 10;
@@ -32,6 +34,9 @@ pub trait Peer: Clone + Send + 'static {
 
     /// Whether the other end is gone. [`interrupt`] must follow when that becomes true.
     fn is_gone(&self) -> bool;
+
+    /// What passes descriptors to it and from it.
+    fn courier(&self) -> io::Result<Arc<Courier>>;
 }
 
 /// This end of the channel that lies at byte `at` of the doorbell's mapping.
@@ -51,6 +56,7 @@ pub unsafe fn open<P: Peer>(
         done: 0,
         published: 0,
         theirs: 0,
+        parcels: 0,
     };
     (Sender::new(end(P::WRITES)), Box::new(end(1 - P::WRITES)))
 }
@@ -87,6 +93,8 @@ struct End<P> {
     published: u32,
     /// The other end's count, when it was last read.
     theirs: u32,
+    /// How many messages have had descriptors.
+    parcels: u64,
 }
 
 impl<P: Peer> End<P> {
@@ -95,7 +103,8 @@ impl<P: Peer> End<P> {
         let (futex, seen) = (futex(&self.doorbell, self.at, count), self.theirs);
         if !self.spinner.spin(|| futex.stamp() != seen) {
             while futex.stamp() == seen {
-                if self.peer.is_gone() {
+                // In this order, so that what it wrote before it went is seen.
+                if self.peer.is_gone() && futex.stamp() == seen {
                     return false;
                 }
                 futex.sleep(seen, P::LONGEST_SLEEP, || self.peer.is_gone());
@@ -171,9 +180,40 @@ impl<P: Peer> Read for End<P> {
     }
 }
 
+impl<P: Peer> Outlet for End<P> {
+    fn credit(&mut self) -> usize {
+        self.theirs = futex(&self.doorbell, self.at, CONSUMED).stamp();
+        WINDOW.saturating_sub(distance(self.theirs, self.done)) as usize
+    }
+
+    fn send_descriptors(&mut self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.peer.courier()?.send([CHANNEL, self.parcels], descriptors)?;
+        self.parcels += 1;
+        Ok(())
+    }
+}
+
 impl<P: Peer> Receiver for End<P> {
-    fn can_arm(&self) -> bool {
-        true
+    fn has_bytes(&mut self) -> bool {
+        self.done != self.theirs
+            || self.done != futex(&self.doorbell, self.at, WRITTEN).stamp()
+            || self.peer.is_gone()
+    }
+
+    fn spin(&mut self, gives_up: &dyn Fn() -> bool) -> bool {
+        let (futex, done) = (futex(&self.doorbell, self.at, WRITTEN), self.done);
+        self.spinner.spin(|| futex.stamp() != done || gives_up())
+    }
+
+    fn sleep(&mut self, limit: Duration, gives_up: &dyn Fn() -> bool) {
+        let limit = P::LONGEST_SLEEP.map_or(limit, |longest| longest.min(limit));
+        let gives_up = || gives_up() || self.peer.is_gone();
+        futex(&self.doorbell, self.at, WRITTEN).sleep(self.done, Some(limit), gives_up);
+    }
+
+    fn take_descriptors(&mut self) -> io::Result<Vec<OwnedFd>> {
+        self.parcels += 1;
+        self.peer.courier()?.take([CHANNEL, self.parcels - 1])
     }
 
     fn arm(&mut self) -> bool {

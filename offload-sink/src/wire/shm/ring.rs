@@ -89,7 +89,8 @@ pub struct Header {
     pub content: Content,
     /// Whether the request may be withdrawn.
     pub cancellable: bool,
-    /// How many [objects](pack_inline) come before the misc data of an inline request.
+    /// How many [objects](pack_inline) come before the misc data of an inline request. For a packet, it is
+    /// one if [descriptors](super::courier) go with it.
     pub objects: u8,
     /// Whether the source has so many calls in flight that it will not wait for the next at once.
     pub streaming: bool,

@@ -142,7 +142,7 @@ fn patience(work: usize) -> Duration {
 
 /// Lets a stream of requests get ahead. A sink that polls the slot that the source is about to fill
 /// takes its cache line away, and makes the source wait for it on every call.
-pub(crate) fn fall_behind() {
+pub fn fall_behind() {
     let start = Instant::now();
     while start.elapsed() < Duration::from_micros(5) {
         spin_loop();

@@ -1,0 +1,163 @@
+//! The items of an iterator that has stayed in a sink.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_core::{FusedStream, Stream};
+
+use crate::Result;
+use crate::codec::{Answer, Choice, Encoding, Response, Returned, malformed, receive_item};
+use crate::schedule::cursor::Cursor;
+use crate::schedule::hosting::Hosts;
+
+/// What the sibling of a function that returns `impl Iterator<Item = T>` gives: an [`Iterator`], and a
+/// [`Stream`] for any executor, of `Result<T>`.
+///
+/// The iterator itself stays in the sink, and runs ahead by a window. A failure comes as one `Err` after the
+/// items before it, and is the last. Dropping this stops the iterator, and never waits.
+///
+/// ```
+/// use offload::{ErrorKind, offload};
+///
+/// #[offload]
+/// fn countdown(from: u32) -> impl Iterator<Item = u32> {
+///     (0..=from).rev().inspect(|&left| assert!(left > 0))
+/// }
+///
+/// let mut items = countdown_call(2).run()?;
+/// assert_eq!(items.next().unwrap()?, 2);
+/// assert_eq!(items.next().unwrap()?, 1);
+/// assert_eq!(items.next().unwrap().unwrap_err().kind(), ErrorKind::Panicked);
+/// assert!(items.next().is_none());
+/// # Ok::<(), offload::Error>(())
+/// ```
+#[must_use = "dropping it stops the iterator"]
+pub struct Items<T> {
+    /// Never locked: the mutex only makes this `Sync`.
+    cursor: Mutex<Cursor>,
+    receive: fn(&mut Response<'_>) -> Result<T>,
+    has_ended: bool,
+}
+
+impl<T> Items<T> {
+    #[inline]
+    pub(super) fn cursor(&mut self) -> &mut Cursor {
+        self.cursor.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The next item. It answers with `hosts` while it waits, and with a `task` it does not.
+    #[inline]
+    fn poll(&mut self, hosts: &mut dyn Hosts, task: Option<&Waker>) -> Poll<Option<Result<T>>> {
+        let receive = self.receive;
+        loop {
+            let cursor = self.cursor();
+            if let Some(item) = cursor.pop() {
+                let item = receive_item(item, receive);
+                return Poll::Ready(Some(item.map_err(|error| cursor.fail(&error))));
+            }
+            match ready!(cursor.refill(hosts, task)) {
+                Ok(true) => {}
+                ended => {
+                    self.has_ended = ended.is_ok();
+                    return Poll::Ready(ended.err().map(Err));
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_with(&mut self, hosts: &mut dyn Hosts) -> Option<Result<T>> {
+        match self.poll(hosts, None) {
+            Poll::Ready(item) => item,
+            Poll::Pending => unreachable!("with no task, it waits"),
+        }
+    }
+}
+
+impl<T> Iterator for Items<T> {
+    type Item = Result<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<T>> {
+        self.next_with(&mut ())
+    }
+}
+
+impl<T> FusedIterator for Items<T> {}
+
+impl<T> Stream for Items<T> {
+    type Item = Result<T>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+        self.get_mut().poll(&mut (), Some(context.waker()))
+    }
+}
+
+impl<T> FusedStream for Items<T> {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
+    }
+}
+
+impl<T> fmt::Debug for Items<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Items").finish_non_exhaustive()
+    }
+}
+
+/// Carries the news that a function has returned an iterator, whose items travel by `C`.
+pub struct Opened<C>(PhantomData<C>);
+
+/// That encoding.
+pub fn opened<C>(_: Choice<C>) -> Choice<Opened<C>> {
+    Choice::NEW
+}
+
+impl<C: Returned> Encoding for Opened<C> {
+    type Target = Items<C::Target>;
+}
+
+impl<C: Returned> Returned for Opened<C> {
+    const HAS_DESCRIPTOR: bool = C::HAS_DESCRIPTOR;
+
+    /// A sink has no `Items`, and answers with `()`.
+    fn send(_: Self::Target, _: &mut Answer<'_>) -> Result<()> {
+        Err(malformed())
+    }
+
+    fn receive(from: &mut Response<'_>) -> Result<Self::Target> {
+        let cursor = from.outcome().and_then(Cursor::of).ok_or_else(malformed)?;
+        Ok(Items { cursor: Mutex::new(cursor), receive: C::receive, has_ended: false })
+    }
+}
+
+/// Whether the function that is running on this thread has been told that its result is not wanted.
+///
+/// That is so soon after its handle's [`cancel`](crate::CallHandle::cancel) has been called, or the iterator
+/// that it returned has been dropped. The function may then return early, and its sink lives. It is false on
+/// the threads that a function starts, and in the source.
+///
+/// ```
+/// use offload::{UserEvent, offload};
+///
+/// #[offload]
+/// fn search(started: UserEvent) -> u64 {
+///     started.signal();
+///     (0..).find(|_| offload::is_cancelled()).unwrap()
+/// }
+///
+/// let started = UserEvent::new();
+/// let call = search_call(started.clone()).spawn();
+/// started.event().wait()?;
+/// assert!(!call.cancel()); // it had started
+/// println!("it got as far as {}", call.wait()?);
+/// # Ok::<(), offload::Error>(())
+/// ```
+pub fn is_cancelled() -> bool {
+    use offload_sink::pipeline::{Notice, ThisLane};
+    ThisLane::with(|lane| lane.has(Notice::Cancelled)) == Some(true)
+}

@@ -1,0 +1,210 @@
+//! Reading the items of an iterator that lives in a sink.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use offload_sink::channel::{self, Answer, Body};
+use offload_sink::process::{Role, role};
+use offload_sink::wire::shm::spin;
+
+use super::call::Outcome;
+use super::event::Event;
+use super::generator::{Owner, WINDOW};
+use super::hosting::{Hosting, Hosts};
+use super::listener::Patience;
+use super::mailbox::{Ending, Item};
+use super::sink::Sink;
+use super::{check_may_call, enclosing};
+use crate::{Error, Result};
+
+/// A reader that finds fewer items than this has caught up. It then gives the sink a start, as each look slows
+/// that down.
+const SHORT_BATCH: usize = 128;
+
+/// How soon to try again to send what had no credit on the channel.
+const RETRY_AFTER: Duration = Duration::from_millis(1);
+
+pub(crate) struct Cursor {
+    hosting: Hosting,
+    owner: Arc<Owner>,
+    /// By how much the sink may run ahead.
+    window: u64,
+    /// The latest.
+    pump: Option<Event>,
+    has_caught_up: bool,
+    /// Set once the end or a failure has been given.
+    is_spent: bool,
+}
+
+impl Cursor {
+    /// For the iterator that a call has left, if it has.
+    pub(crate) fn of(outcome: &Outcome) -> Option<Self> {
+        let owner = outcome.made.as_ref()?.downcast_ref::<Arc<Owner>>()?.clone();
+        owner.0.note_reader();
+        let hosting = Hosting::new(owner.0.mailbox.clone());
+        Some(Self {
+            hosting,
+            owner,
+            window: WINDOW,
+            pump: None,
+            has_caught_up: false,
+            is_spent: false,
+        })
+    }
+
+    /// Goes on with what has answered the stand-ins so far. Unless it `runs_ahead`, the sink makes each item
+    /// only when it is asked for.
+    pub(crate) fn take_over(&mut self, hosting: Hosting, runs_ahead: bool) {
+        std::mem::replace(&mut self.hosting, hosting).listener.has_successor = true;
+        self.window = if runs_ahead { WINDOW } else { 1 };
+    }
+
+    fn name(&self) -> &'static str {
+        self.owner.0.name()
+    }
+
+    /// The next of the items that have been collected.
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Item<'_>> {
+        self.hosting.listener.mail.items.pop()
+    }
+
+    /// How many those are.
+    fn len(&self) -> usize {
+        self.hosting.listener.mail.items.len()
+    }
+
+    /// Ends it with an item that cannot be read.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: &Error) -> Error {
+        let error = error.context("cannot receive an item").in_call(self.name());
+        self.hosting.listener.mail.items = Default::default();
+        self.owner.0.stop(Some(error.clone()));
+        self.finish();
+        error
+    }
+
+    /// Goes on with the panic of a host, if there has been one.
+    pub(crate) fn resume_panic(&mut self) {
+        self.hosting.resume_panic();
+    }
+
+    /// Collects more items, and answers with `hosts` meanwhile. It gives false at the end, and after a failure.
+    /// With a `task`, it does not wait.
+    pub(crate) fn refill(
+        &mut self,
+        hosts: &mut dyn Hosts,
+        task: Option<&Waker>,
+    ) -> Poll<Result<bool>> {
+        if self.is_spent {
+            return Poll::Ready(Ok(false));
+        }
+        let refilled = match check_may_call("reading an offloaded iterator") {
+            Ok(()) => std::task::ready!(self.collect(hosts, task)),
+            Err(refusal) => Err(refusal),
+        };
+        if !matches!(refilled, Ok(true)) {
+            self.finish();
+        }
+        Poll::Ready(refilled)
+    }
+
+    fn finish(&mut self) {
+        self.is_spent = true;
+        if role() == Role::Source {
+            self.hosting.listener.depart();
+        }
+    }
+
+    fn collect(&mut self, hosts: &mut dyn Hosts, task: Option<&Waker>) -> Poll<Result<bool>> {
+        self.owner.0.note_reader();
+        if self.has_caught_up && task.is_none() {
+            spin::fall_behind();
+        }
+        self.hosting.listener.look(Patience::None);
+        let mut has_asked = false;
+        loop {
+            if self.hosting.take_pause() && task.is_none() {
+                self.pump.as_ref().inspect(|pump| pump.spin());
+            }
+            if let found @ 1.. = self.len() {
+                self.hosting.listener.set_requests_aside();
+                if self.window > 1 {
+                    self.keep_pumping();
+                }
+                let is_local = self.hosting.listener.parts().is_some_and(|(it, _)| it.is_local);
+                self.has_caught_up = self.window > 1 && found < SHORT_BATCH && is_local;
+                return Poll::Ready(Ok(true));
+            }
+            if let Some(ending) = self.hosting.listener.mail.ending.clone() {
+                return self.conclude(ending, task);
+            }
+            if self.hosting.work(hosts) {
+                continue;
+            }
+            self.keep_pumping();
+            let failure = self.pump.as_ref().and_then(Event::result).and_then(Result::err);
+            // After a death, items may still be on their way.
+            if let Some(error) = failure.clone().filter(|_| !self.sink().is_dead()) {
+                self.owner.0.stop(Some(error.clone()));
+                return Poll::Ready(Err(error));
+            }
+            has_asked = has_asked || self.ask_enclosing_call();
+            let pump = self.pump.as_ref().filter(|_| failure.is_none());
+            let limit = if has_asked { Duration::MAX } else { RETRY_AFTER };
+            if !self.hosting.listener.wait(pump, limit, task) {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn sink(&self) -> &Arc<Sink> {
+        self.owner.0.mailbox.sink.get().expect("its call has been sent")
+    }
+
+    fn credit(&self) -> u64 {
+        self.hosting.listener.mail.items.weight + self.window
+    }
+
+    fn keep_pumping(&mut self) {
+        if self.pump.as_ref().is_none_or(Event::has_ended) {
+            self.pump = self.owner.0.pump(self.credit());
+        }
+    }
+
+    /// A pump cannot run while this thread answers a call on the same pipeline. That call's thread is waiting
+    /// for the answer, though, and can run the iterator meanwhile. Returns false if it has yet to be told.
+    fn ask_enclosing_call(&mut self) -> bool {
+        let queue = enclosing::is_inside().then(|| self.owner.0.queue()).flatten();
+        let enclosing = queue.and_then(|queue| enclosing::mailbox_on(&queue.sink, queue.lane));
+        let (credit, ours) = (self.credit().to_le_bytes(), self.owner.0.mailbox.id);
+        enclosing.zip(self.hosting.listener.switchboard()).is_none_or(|(mailbox, switchboard)| {
+            let head = (channel::reply_id(mailbox), Answer::Advance(ours));
+            Body::misc(&credit).try_send(switchboard.sender(), head, 0).unwrap_or(true)
+        })
+    }
+
+    fn conclude(&mut self, ending: Ending, task: Option<&Waker>) -> Poll<Result<bool>> {
+        let generator = self.owner.0.clone();
+        generator.end(&ending);
+        match ending {
+            Ending::Complete => Poll::Ready(Ok(false)),
+            Ending::Failed(failure) => {
+                let text = failure.text.as_bytes();
+                Poll::Ready(Err(Error::from_reply(generator.name(), failure.status, text)))
+            }
+            Ending::Cut => {
+                let sink = self.sink().clone();
+                // The calls that fail with a dead sink tell best why.
+                while (sink.is_open() || sink.is_dead()) && generator.result().is_none() {
+                    if !self.hosting.listener.wait(Some(&generator.event()), Duration::MAX, task) {
+                        return Poll::Pending;
+                    }
+                }
+                let failure = generator.result().and_then(Result::err);
+                Poll::Ready(Err(failure.unwrap_or_else(|| sink.death().in_call(generator.name()))))
+            }
+        }
+    }
+}

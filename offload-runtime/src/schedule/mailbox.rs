@@ -1,0 +1,266 @@
+//! Where what a running function tells its caller waits until that looks.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+use std::{io, mem};
+
+use offload_sink::channel::{Arrived, Header, Letter, Request};
+use offload_sink::wire::channel::Inbound;
+use offload_sink::wire::message::{Failure, Status};
+use offload_sink::wire::scratch::LARGEST_KEPT;
+
+use super::enclosing::Extent;
+use super::sink::Sink;
+use super::{cascade, object};
+use crate::sync::{Lock, wait_while};
+
+/// Letters, sorted by kind.
+#[derive(Default)]
+pub(super) struct Mail {
+    /// Those that want an answer.
+    pub(super) requests: VecDeque<Arrived<Request>>,
+    pub(super) items: Batch,
+    /// Whether a reply is about to come on the lane.
+    pub(super) is_pausing: bool,
+    /// Why no item follows these.
+    pub(super) ending: Option<Ending>,
+}
+
+#[derive(Clone)]
+pub(super) enum Ending {
+    Complete,
+    Failed(Failure),
+    /// The sink is dead or closing.
+    Cut,
+}
+
+/// Items, in order. Most are short, and lie side by side.
+#[derive(Default)]
+pub(super) struct Batch {
+    entries: VecDeque<Entry>,
+    bytes: Vec<u8>,
+    /// Where in `bytes` the next short one starts.
+    at: usize,
+    /// That of all which have ever been added.
+    pub(super) weight: u64,
+}
+
+enum Entry {
+    Short(usize),
+    Long(Box<Arrived<Request>>),
+}
+
+/// An item, as it came.
+pub(crate) enum Item<'a> {
+    Short(&'a [u8]),
+    Long(Box<Arrived<Request>>),
+}
+
+impl Batch {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Item<'_>> {
+        Some(match self.entries.pop_front()? {
+            Entry::Short(len) => {
+                self.at += len;
+                Item::Short(&self.bytes[self.at - len..self.at])
+            }
+            Entry::Long(item) => Item::Long(item),
+        })
+    }
+
+    /// Reuses the room of the items that have been read, if that is all of them.
+    pub(super) fn rewind(&mut self) {
+        if self.entries.is_empty() {
+            self.at = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(LARGEST_KEPT);
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, header: Header<Request>, inbound: &mut Inbound) -> io::Result<()> {
+        let before = self.bytes.len();
+        if let Some(weight) = header.append_short(inbound, &mut self.bytes) {
+            self.entries.push_back(Entry::Short(self.bytes.len() - before));
+            self.weight += weight;
+            return Ok(());
+        }
+        let item = header.read_body(inbound, &mut [])?;
+        self.weight += item.weight();
+        self.entries.push_back(Entry::Long(Box::new(item)));
+        Ok(())
+    }
+
+    /// Moves all of `later`, of which none has been read, behind these.
+    fn append(&mut self, later: &mut Self) {
+        self.rewind();
+        self.weight += mem::take(&mut later.weight);
+        if self.entries.is_empty() {
+            mem::swap(&mut self.entries, &mut later.entries);
+            mem::swap(&mut self.bytes, &mut later.bytes);
+        } else {
+            self.entries.append(&mut later.entries);
+            self.bytes.append(&mut later.bytes);
+        }
+    }
+}
+
+impl Mail {
+    /// Reads the rest of a letter.
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        letter: Letter,
+        header: Header<Request>,
+        inbound: &mut Inbound,
+    ) -> io::Result<()> {
+        if letter == Letter::Item {
+            return self.items.add(header, inbound);
+        }
+        let message = header.read_body(inbound, &mut [])?;
+        match letter {
+            Letter::Pause => self.is_pausing = true,
+            Letter::End => _ = self.ending.get_or_insert_with(|| Ending::read(&message.misc)),
+            _ => self.requests.push_back(message),
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, later: &mut Self) {
+        self.requests.append(&mut later.requests);
+        self.items.append(&mut later.items);
+        self.is_pausing |= mem::take(&mut later.is_pausing);
+        self.ending = self.ending.take().or(later.ending.take());
+    }
+}
+
+impl Ending {
+    fn read(misc: &[u8]) -> Self {
+        let (&code, text) = misc.split_first().unwrap_or((&u8::MAX, &[]));
+        match Status::from_code(code).unwrap_or(Status::Encoding) {
+            Status::Done => Self::Complete,
+            status => {
+                Self::Failed(Failure::new(status, String::from_utf8_lossy(text).into_owned()))
+            }
+        }
+    }
+}
+
+/// One thread or task at a time looks into it: its *listener*.
+pub struct Mailbox {
+    pub(super) id: u64,
+    /// Set when its call is about to be sent.
+    pub(super) sink: OnceLock<Arc<Sink>>,
+    /// What its call uses of buffers, if anything.
+    pub(super) buffers: OnceLock<Arc<[Extent]>>,
+    /// Set when there is mail, or the listener has been woken.
+    has_news: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    mail: Mail,
+    sleeper: Option<Sleeper>,
+    is_closed: bool,
+}
+
+/// Where the listener is waiting.
+pub(super) enum Sleeper {
+    Here,
+    /// On the channel, which it reads itself.
+    OnChannel,
+    Task(Waker),
+}
+
+impl Mailbox {
+    pub(super) fn new() -> Arc<Self> {
+        let (sink, buffers, has_news, state, changed) = Default::default();
+        Arc::new(Self { id: object::new_id(), sink, buffers, has_news, state, changed })
+    }
+
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news.load(Acquire)
+    }
+
+    /// Takes all of `mail`, unless it is closed. Returns whether a thread was waiting for it here.
+    pub(super) fn deliver(&self, mail: &mut Mail) -> bool {
+        let mut state = self.state.locked();
+        let was_waiting = matches!(state.sleeper, Some(Sleeper::Here));
+        if !state.is_closed {
+            state.mail.append(mail);
+            self.announce(state);
+        }
+        was_waiting
+    }
+
+    /// Takes no more mail, and returns the requests that the listener has not collected.
+    pub(super) fn close(&self) -> VecDeque<Arrived<Request>> {
+        let mut state = self.state.locked();
+        state.is_closed = true;
+        state.mail.ending.get_or_insert(Ending::Cut);
+        let requests = mem::take(&mut state.mail.requests);
+        self.announce(state);
+        requests
+    }
+
+    /// Takes back requests that the listener has collected, unless it is closed.
+    pub(super) fn put_back(&self, requests: &mut VecDeque<Arrived<Request>>) {
+        let mut state = self.state.locked();
+        if !state.is_closed {
+            requests.append(&mut state.mail.requests);
+            state.mail.requests = mem::take(requests);
+            self.has_news.store(true, Relaxed);
+        }
+    }
+
+    /// Moves its mail behind that of the listener.
+    pub(super) fn collect(&self, into: &mut Mail) {
+        let mut state = self.state.locked();
+        self.has_news.store(false, Relaxed);
+        into.append(&mut state.mail);
+    }
+
+    /// Has the next news reach `sleeper`. Returns false if there is some already.
+    pub(super) fn set_sleeper(&self, sleeper: Option<Sleeper>) -> bool {
+        // Dropping a waker runs the user's code, so that comes after the lock.
+        let replaced = mem::replace(&mut self.state.locked().sleeper, sleeper);
+        drop(replaced);
+        !self.has_news()
+    }
+
+    pub(super) fn sleep(&self, limit: Duration) {
+        self.set_sleeper(Some(Sleeper::Here));
+        wait_while(&self.changed, self.state.locked(), limit, |_| !self.has_news()).sleeper = None;
+    }
+
+    fn announce(&self, mut state: MutexGuard<'_, State>) {
+        self.has_news.store(true, SeqCst);
+        let sleeper = state.sleeper.take();
+        drop(state);
+        match (sleeper, self.sink.get()) {
+            (Some(Sleeper::Here), _) => self.changed.notify_one(),
+            (Some(Sleeper::OnChannel), Some(sink)) => sink.link.interrupt_channel(),
+            (Some(Sleeper::Task(waker)), _) => cascade::isolate(|| waker.wake()),
+            _ => {}
+        }
+    }
+}
+
+/// For the end of a call, which the listener also waits for.
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.announce(self.state.locked());
+    }
+}

@@ -1,0 +1,80 @@
+//! `is_cancelled`.
+
+use std::iter;
+use std::time::Duration;
+
+use offload::{Buffer, Pool, UserEvent, is_cancelled, offload};
+use offload_tests::tests;
+
+use super::*;
+use crate::support::*;
+
+fn wait_until_cancelled(started: &UserEvent) {
+    started.signal();
+    while !is_cancelled() {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Returns whether another thread was told too.
+#[offload]
+fn work(started: UserEvent, _ordered: Option<&Buffer<u8>>) -> bool {
+    wait_until_cancelled(&started);
+    thread::spawn(is_cancelled).join().unwrap()
+}
+
+#[offload]
+fn is_told() -> bool {
+    is_cancelled()
+}
+
+tests! {
+    fn a_running_function_is_told_however_it_was_called_and_no_other_is() {
+        let (process, pool) = (process(), Pool::new(&[engine()], 1).unwrap());
+        let buffer = Buffer::zeroed(1).unwrap();
+        for way in 0..5 {
+            let (started, gate) = (UserEvent::new(), UserEvent::new());
+            let call = work_call(started.clone(), (way == 1).then_some(&buffer));
+            let (call, next) = match way {
+                2 => (call.kill_after(SOON).on(&process), is_told_call().on(&process)),
+                3 => (call.on(&pool), is_told_call().on(&pool)),
+                4 => (call.after(&gate.event()).on(&pool), is_told_call().on(&pool)),
+                _ => (call.on(&process), is_told_call().on(&process)),
+            };
+            let call = call.spawn();
+            gate.signal();
+            started.event().wait().unwrap();
+            let next = next.spawn();
+            assert!(!call.cancel());
+            assert!(!call.wait().unwrap() && !next.wait().unwrap());
+        }
+        assert!(!is_cancelled());
+    }
+
+    fn an_iterator_is_told_when_it_is_dropped_and_not_when_it_makes_way() {
+        #[offload]
+        fn watch(started: UserEvent) -> impl Iterator<Item = bool> {
+            let last = iter::once_with(move || Some(wait_until_cancelled(&started)).is_some());
+            let slow = iter::repeat_with(|| thread::sleep(Duration::from_millis(5))).map(|()| is_cancelled());
+            slow.take(20).chain(last)
+        }
+        let started = UserEvent::new();
+        let mut items = watch(started.clone());
+        assert!(!items.next().unwrap() && !is_told());
+        assert!(items.by_ref().take(19).all(|is_told| !is_told));
+        drop(items);
+        assert!(!is_told());
+
+        let started = UserEvent::new();
+        let call = watch_call(started.clone()).spawn();
+        started.event().wait().unwrap();
+        assert!(!call.cancel());
+        assert!(call.wait().unwrap().last().unwrap().unwrap());
+
+        let started = UserEvent::new();
+        let items = watch(started.clone());
+        started.event().wait().unwrap();
+        drop(items);
+        assert_eq!(add(1, 1), 2);
+    }
+}
