@@ -1,6 +1,6 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -57,6 +57,17 @@ struct Progress {
     /// Set while `withdrawn` has a call, or is about to get one.
     any_withdrawn: AtomicBool,
     withdrawn: Mutex<BTreeSet<u64>>,
+    /// For each kind of [`Notice`], one more than the number of the latest call that has had it.
+    notices: [AtomicU64; 2],
+}
+
+/// What the source may tell a call that has started.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    /// Its result is no longer wanted.
+    Cancelled,
+    /// Other calls wait for its lane.
+    LaneWanted,
 }
 
 /// Each side writes its own flag before it reads the other's, so they never both miss each other.
@@ -111,6 +122,13 @@ impl Runner {
     /// For a lane that has had no call yet.
     pub fn new(lane: u32) -> Self {
         Self { lane, calls: 0, progress: progress_of(lane), seat: Seat::take(), refusal: None }
+    }
+
+    /// Tells the functions that run on this thread which lane they are on.
+    pub(crate) fn settle_on_this_thread(&self) {
+        LANE.with(|lane| {
+            _ = lane.set(ThisLane { number: self.lane, progress: self.progress.clone() })
+        });
     }
 
     /// Runs the lane's next call, leaves its reply in `reply`, and flushes what it printed.
@@ -187,7 +205,7 @@ impl Runner {
         reply: &mut Message<'static>,
         call: impl FnOnce(&mut Message<'static>) -> Status,
     ) -> Status {
-        let start = TIMED.load(Relaxed).then(|| begin_timed_call(self.lane));
+        let start = TIMED.load(Relaxed).then(clock);
         let status = output::flushing(
             #[inline(always)]
             || {
@@ -207,9 +225,37 @@ impl Runner {
 
 thread_local! {
     static CURRENT_CALL: Cell<u64> = const { Cell::new(0) };
+    static LANE: OnceCell<ThisLane> = const { OnceCell::new() };
+}
+
+/// The lane that a pipeline's thread serves.
+#[derive(Clone)]
+pub struct ThisLane {
+    /// Its number.
+    pub number: u32,
+    progress: Arc<Progress>,
+}
+
+impl ThisLane {
+    /// `None` on any other thread.
+    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
+        LANE.try_with(|lane| lane.get().map(look)).ok()?
+    }
+
+    /// Whether the running call has had `notice`.
+    #[inline]
+    pub fn has(&self, notice: Notice) -> bool {
+        self.progress.notices[notice as usize].load(Relaxed) == current_call() + 1
+    }
+}
+
+/// Gives a call a notice, whether it has started or not.
+pub fn notify(lane: u32, call: u64, notice: Notice) {
+    progress_of(lane).notices[notice as usize].fetch_max(call + 1, Relaxed);
 }
 
 /// On a pipeline's thread: the number of the running call in its lane.
+#[inline]
 pub fn current_call() -> u64 {
     CURRENT_CALL.get()
 }
@@ -231,21 +277,6 @@ pub fn time_calls() {
 pub fn clock() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}
-
-thread_local! {
-    static TIMED_LANE: Cell<Option<u32>> = const { Cell::new(None) };
-}
-
-#[cold]
-fn begin_timed_call(lane: u32) -> u64 {
-    TIMED_LANE.set(Some(lane));
-    clock()
-}
-
-/// In a sink that [times its calls](time_calls): the lane and the number of this thread's latest call.
-pub fn timed_call() -> Option<(u32, u64)> {
-    TIMED_LANE.get().map(|lane| (lane, current_call()))
 }
 
 #[cold]
@@ -296,6 +327,7 @@ pub fn spawn(
             );
             runner.refusal = Some(Failure::new(Status::Misuse, text));
         }
+        runner.settle_on_this_thread();
         serve(runner);
     };
     hand_over.send(Box::new(work)).expect("the thread waits for its work");

@@ -12,6 +12,7 @@ use super::write_back::{Lent, WriteBack};
 use crate::Result;
 use crate::schedule::arguments::Arguments;
 use crate::schedule::call::Outcome;
+use crate::schedule::descriptors;
 use crate::schedule::place::Destination;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
@@ -45,6 +46,12 @@ impl<'args> Builder<'args> {
     #[inline]
     pub fn kill_after(&mut self, limit: Duration) {
         self.0.kill_after = Some(limit);
+    }
+
+    /// Starts a call to a callback, which its stand-in knows the way to.
+    #[inline]
+    pub fn for_callback() -> Self {
+        Self::new(Some(FunctionId::at(u32::MAX)))
     }
 
     /// Adds a `T`, and gives it back if it is still to be dropped.
@@ -120,6 +127,9 @@ impl<'args> Builder<'args> {
         write_back: W,
     ) -> Prepared<'args, C::Target, W> {
         self.0.refuse_aliases();
+        if C::HAS_DESCRIPTOR {
+            descriptors::require(&mut self.0.objects);
+        }
         let unpack: Unpack<C::Target> =
             |outcome, write_back| unpack(outcome, write_back, C::receive);
         Prepared { arguments: self.0, write_back, unpack }
@@ -140,7 +150,7 @@ impl<'args> Builder<'args> {
 
 /// Decodes a whole reply. Every result that reaches a caller passes through here.
 #[inline]
-fn unpack<R>(
+pub(super) fn unpack<R>(
     outcome: &Outcome,
     write_back: &mut dyn WriteBack,
     receive: impl FnOnce(&mut Response<'_>) -> Result<R>,

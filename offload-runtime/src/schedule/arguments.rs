@@ -15,12 +15,14 @@ use offload_sink::wire::object::{Access, ObjectName};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
 use super::event::Event;
+use super::generator::Tenure;
 use super::hold::Hold;
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::object::{self, Object, Table};
 use super::place::{Destination, Target};
 use super::process::Share;
+use super::route;
 use super::sink::Sink;
 use crate::link::PartWriter;
 use crate::{Error, ErrorKind, Result, trace};
@@ -44,7 +46,7 @@ pub struct Arguments<'args>(ManuallyDrop<Box<Fields<'args>>>);
 pub struct Fields<'args> {
     pub(super) outgoing: Outgoing<'args>,
     /// What the objects of the message's table stand for.
-    pub(super) objects: Table,
+    pub(crate) objects: Table,
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
@@ -54,6 +56,8 @@ pub struct Fields<'args> {
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
     /// For an `async fn`: its part in how busy its pipeline is.
     pub(super) share: Option<Share>,
+    /// For a function that returns an iterator: what takes over its objects when it has returned.
+    pub(super) tenure: Option<Arc<Tenure>>,
 }
 
 /// The settings that few calls have.
@@ -155,6 +159,7 @@ impl Fields<'_> {
             after: Vec::new(),
             foreign: None,
             share: None,
+            tenure: None,
         })
     }
 
@@ -211,6 +216,13 @@ impl Fields<'_> {
         self.failure.get_or_insert(error);
     }
 
+    /// The place that its function's attribute names, unless this thread overrides that.
+    #[inline(always)]
+    pub(super) fn declared_place(&self) -> Option<Target> {
+        let declared = self.options.declared_place.filter(|_| !route::overrides_attributes())?;
+        Some(declared().0)
+    }
+
     /// Whether it has nothing but misc data, and no setting but its place.
     #[inline]
     pub(super) fn is_bare(&self) -> bool {
@@ -235,6 +247,21 @@ impl Fields<'_> {
         !self.objects.is_empty() | self.share.is_some()
     }
 
+    /// Passes its settings, which are now final, on to the iterator that it is to return.
+    #[inline]
+    pub(super) fn seal(&self) {
+        self.tenure.as_ref().inspect(|tenure| tenure.set_limit(self.kill_after));
+    }
+
+    /// Gives up its claims and grants, or hands them on, now that it has ended.
+    #[inline]
+    pub(super) fn release(&mut self, failure: Option<&Error>) {
+        match self.tenure.take() {
+            None => self.objects.release(failure),
+            Some(tenure) => tenure.take_over(&mut self.objects, failure),
+        }
+    }
+
     /// Lets go of all that a call no longer needs once it has been sent.
     #[inline(always)]
     fn shed(&mut self) {
@@ -255,8 +282,13 @@ impl Fields<'_> {
         self.shed();
         self.objects.clear();
         self.options = Options::default();
-        if self.failure.is_some() | self.foreign.is_some() | self.share.is_some() {
-            (self.failure, self.foreign, self.share) = (None, None, None);
+        self.is_exclusive = false;
+        if self.failure.is_some()
+            | self.foreign.is_some()
+            | self.share.is_some()
+            | self.tenure.is_some()
+        {
+            (self.failure, self.foreign, self.share, self.tenure) = Default::default();
         }
     }
 }
@@ -294,7 +326,7 @@ impl Job for Fields<'static> {
 
     fn finish(mut self: Box<Self>, failure: Option<&Error>) {
         self.after.iter().for_each(Event::lose_dependent);
-        self.objects.release(failure);
+        self.release(failure);
         self.clear();
         recycle(self);
     }
@@ -341,7 +373,8 @@ impl Drop for Arguments<'_> {
 }
 
 fn discard(mut fields: Box<Fields<'_>>) {
-    if !(fields.is_bare() & fields.place.is_none() & fields.message.parts.is_empty()) {
+    let Message { parts, objects, .. } = &fields.message;
+    if !(fields.is_bare() & fields.place.is_none() & parts.is_empty() & objects.is_empty()) {
         fields.clear();
     }
     recycle(end_borrows(fields));

@@ -6,6 +6,7 @@ use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 use super::cascade;
@@ -98,6 +99,10 @@ impl Blocker {
     /// One more for the same call.
     pub(super) fn another(&self) -> Self {
         Self { call: self.call.block(), venue: self.venue.clone() }
+    }
+
+    pub(super) fn is_of(&self, call: &Call) -> bool {
+        self.call.is(call)
     }
 
     pub(super) fn remove(self) {
@@ -201,6 +206,25 @@ impl Call {
     #[inline]
     pub(super) fn has_ended(&self) -> bool {
         self.phase() == Phase::Ended
+    }
+
+    /// Its number in its lane, if it is in flight.
+    pub(super) fn number(&self) -> Option<u64> {
+        while let Phase::Sent | Phase::Started = self.phase() {
+            match self.label.number() {
+                // Another thread is copying it to the link.
+                None => thread::yield_now(),
+                number => return number,
+            }
+        }
+        None
+    }
+
+    /// Whether `other` was queued after its event.
+    pub(super) fn holds_up(&self, other: &Self) -> bool {
+        let is_it =
+            |observer: &Observer| matches!(observer, Observer::Dependent(it) if it.is_of(other));
+        self.observe(|all| all.first.iter().chain(&all.rest).any(is_it)) == Some(true)
     }
 
     /// How it ended, if it has. A failure then counts as seen.

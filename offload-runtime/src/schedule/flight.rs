@@ -10,7 +10,7 @@ use std::{iter, mem};
 
 use offload_sink::pipeline::WITHDRAWN;
 use offload_sink::wire::message::{Message, Status};
-use offload_sink::wire::object::ObjectId;
+use offload_sink::wire::object::{ObjectId, ObjectName};
 
 use super::call::{Call, Label, Slot};
 use super::job::{Job, Outgoing};
@@ -63,6 +63,7 @@ pub(super) struct Flight {
     sink: Arc<Sink>,
     /// Gone once the sink is.
     lane: Option<Box<dyn Lane>>,
+    /// How many calls may be in flight: one, while that is exclusive.
     window: usize,
     sent: u64,
     received: u64,
@@ -180,10 +181,10 @@ impl Flight {
         manner: Manner,
         record: Option<Box<Record>>,
     ) -> Result<()> {
-        let Outgoing { function, message, kill_after, .. } = outgoing;
+        let Outgoing { function, message, kill_after, is_exclusive, .. } = outgoing;
         let function = self.sink.index_of(*function)?;
-        let no_arrays = message.parts.is_empty() && returning.is_empty();
-        if let (Some(lane), true) = (&mut self.lane, no_arrays && self.records.is_none())
+        let is_plain = message.parts.is_empty() & returning.is_empty() & !is_exclusive;
+        if let (Some(lane), true) = (&mut self.lane, is_plain && self.records.is_none())
             && lane.send_small(function, message, manner == Manner::Cancellable)
         {
             self.sent += 1;
@@ -222,6 +223,9 @@ impl Flight {
             }
         }
         self.sent += 1;
+        if outgoing.is_exclusive {
+            self.window = 1;
+        }
         self.note_size(message.misc.len(), parts.len() + returning.len());
         if let Some(time) = kill_after {
             let is_large = outgoing.size(returning) > ARRIVES_AT_ONCE;
@@ -260,8 +264,8 @@ impl Flight {
                 _ => return Ok(false),
             }
         }
-        if !self.limited.is_empty() {
-            self.take_limit();
+        if !self.limited.is_empty() | (self.window == 1) {
+            self.lift_restrictions();
         }
         self.received += 1;
         if let Some(records) = &mut self.records {
@@ -269,6 +273,14 @@ impl Flight {
         }
         self.note_size(reply.misc.len(), reply.parts.len());
         Ok(true)
+    }
+
+    #[inline]
+    fn lift_restrictions(&mut self) {
+        self.take_limit();
+        if let (1, Some(lane)) = (self.window, &self.lane) {
+            self.window = lane.window();
+        }
     }
 
     #[inline(never)]
@@ -302,7 +314,10 @@ impl Flight {
             return Err(Error::from_reply(name.text(), reply.status, &reply.misc));
         }
         let allotted = (0..).map(|index| ObjectId::Resident { call: self.received - 1, index });
-        if reply.objects.iter().zip(allotted).all(|(object, id)| object.id == id) {
+        // Whether it may have left an iterator is checked when that is adopted.
+        if matches!(reply.objects[..], [ObjectName { id: ObjectId::Mailbox(_), .. }])
+            || reply.objects.iter().zip(allotted).all(|(object, id)| object.id == id)
+        {
             return Ok(());
         }
         let text = "its reply names an object that it may not";

@@ -13,13 +13,18 @@ pub(super) struct Label<V: ?Sized> {
     pub(super) name: Name,
     /// Whether it goes only to an empty lane, so that it starts when it is sent.
     pub(super) goes_alone: bool,
+    /// Whether it serves an iterator. It then overtakes calls that are held up, as those may wait for that
+    /// iterator, and makes way for calls that are ready.
+    pub(super) serves_iterator: bool,
+    /// Whether it has been asked to make way.
+    pub(super) is_asked_to_yield: AtomicBool,
     pub(super) kill_on_drop: bool,
     /// Whether its pool's `kill_on_drop` does not hold for it.
     is_detached: AtomicBool,
     /// How many calls a pool's lane may hold with this one. It is above one only for those of a `map`.
     lead: AtomicU16,
     /// Its number in its lane.
-    position: AtomicU64,
+    number: AtomicU64,
     /// The process of a pool that has taken it.
     member: AtomicU64,
     retries: Option<Box<(AtomicU32, Arc<V>)>>,
@@ -28,14 +33,16 @@ pub(super) struct Label<V: ?Sized> {
 impl<V: ?Sized> Label<V> {
     #[inline]
     pub(super) fn new(name: Name, goes_alone: bool) -> Self {
-        let [position, member] = [NOWHERE; 2].map(AtomicU64::new);
+        let [number, member] = [NOWHERE; 2].map(AtomicU64::new);
         Self {
             name,
             goes_alone,
+            serves_iterator: false,
+            is_asked_to_yield: AtomicBool::new(false),
             kill_on_drop: false,
             is_detached: AtomicBool::new(false),
             lead: AtomicU16::new(1),
-            position,
+            number,
             member,
             retries: None,
         }
@@ -51,13 +58,13 @@ impl<V: ?Sized> Label<V> {
     }
 
     #[inline]
-    pub(super) fn position(&self) -> Option<u64> {
-        Some(self.position.load(Acquire)).filter(|&position| position != NOWHERE)
+    pub(super) fn number(&self) -> Option<u64> {
+        Some(self.number.load(Acquire)).filter(|&number| number != NOWHERE)
     }
 
     #[inline]
-    pub(super) fn set_position(&self, position: u64) {
-        self.position.store(position, Release);
+    pub(super) fn set_number(&self, number: u64) {
+        self.number.store(number, Release);
     }
 
     #[inline]
@@ -72,7 +79,7 @@ impl<V: ?Sized> Label<V> {
 
     /// For a call that has been taken back.
     pub(super) fn clear_place(&self) {
-        self.position.store(NOWHERE, Release);
+        self.number.store(NOWHERE, Release);
         self.member.store(NOWHERE, Release);
     }
 

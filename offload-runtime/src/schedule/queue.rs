@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use offload_sink::pipeline::ThreadSpec;
+use offload_sink::pipeline::{Notice, ThreadSpec};
 use offload_sink::wire::object::ObjectName;
 
 use super::attention::{Attention, Plan};
@@ -24,6 +24,7 @@ use super::flight::{Flight, InFlight, Manner};
 use super::intake::{Engagement, Intake, Turn};
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
+use super::notice;
 use super::pace::Recall;
 use super::retry;
 use super::sink::{Sink, Verdict};
@@ -132,6 +133,18 @@ impl CallQueue {
             self.attention.need();
             self.notify();
         }
+    }
+
+    /// Gives `call` a notice, if it is in flight.
+    pub(super) fn tell(self: &Arc<Self>, call: &Call, notice: Notice) {
+        if let Some(number) = call.number() {
+            notice::send(&self.sink, (self.lane, number), notice, self.clone());
+        }
+    }
+
+    /// The call that is first in its backlog.
+    pub(super) fn first_waiting(&self) -> Option<Call> {
+        self.backlog.locked().front().cloned()
     }
 
     /// What `look` sees of the lane, if no call is queued or running.
@@ -381,31 +394,46 @@ impl CallQueue {
     }
 
     /// A call that is ready and for which the lane has room, or one that has ended.
-    fn next_ready(&self, flight: &Flight) -> Option<Call> {
+    fn next_ready(self: &Arc<Self>, flight: &Flight) -> Option<Call> {
         let (intake, mut first) = (self.intake(), None);
         if self.backlogged.load(Acquire) {
             self.attention.need();
-            let may_go = |call: &Call| {
+            let mut may_go = |call: &Call| {
                 first = intake.map(|_| call.clone());
                 call.phase() >= Phase::Ending
                     || (intake.is_none()
                         && call.is_ready()
                         && flight.has_room(call.label.goes_alone))
             };
-            if let Some(call) = self.pop_if(may_go) {
-                return Some(call);
+            let mut is_lane_wanted = false;
+            let next = self.change_backlog(|all| match (all.front()?, may_go(all.front()?)) {
+                (_, true) => all.pop_front(),
+                // In a pool, it must wait for its turn.
+                (first, _) if first.is_ready() && flight.is_empty() => None,
+                _ if flight.has_room(true) => all.pop_overtaker(),
+                (first, _) => {
+                    is_lane_wanted = first.is_ready() || all.has_overtaker();
+                    None
+                }
+            });
+            if let Some(running) = flight.oldest().filter(|it| it.label.serves_iterator)
+                && is_lane_wanted
+                && !running.label.is_asked_to_yield.swap(true, Relaxed)
+            {
+                self.tell(running, Notice::LaneWanted);
+            }
+            if next.is_some() {
+                return next;
             }
         }
         let intake = intake?;
         match intake.turn(flight, self.is_fit(intake, flight), first.as_ref()) {
             Turn::Pool(call) => Some(call),
-            Turn::First => self.pop_if(|call| first.is_some_and(|first| first.is(call))),
+            Turn::First => {
+                self.change_backlog(|all| all.front()?.is(&first?).then(|| all.pop_front())?)
+            }
             Turn::Nobody => None,
         }
-    }
-
-    fn pop_if(&self, goes: impl FnOnce(&Call) -> bool) -> Option<Call> {
-        self.change_backlog(|all| all.front().is_some_and(goes).then(|| all.pop_front())?)
     }
 
     fn send(&self, flight: &mut Flight, permit: Permit, mut job: Box<dyn Job>) {
@@ -422,9 +450,7 @@ impl CallQueue {
         match flight.send((name, outgoing, &returning), manner, record) {
             Ok(()) => {
                 // Only now, since the next call gets the number of one that could not be sent.
-                if cancellable {
-                    call.label.set_position(flight.sent() - 1);
-                }
+                call.label.set_number(flight.sent() - 1);
                 let job = if call.label.may_move() { Some(job) } else { job.after_sending() };
                 flight.push(call, job);
             }
@@ -616,7 +642,7 @@ impl HeldLane<'_> {
     ) -> Call {
         let (flight, cancellable) = (&mut self.flight, manner == Manner::Cancellable);
         let slot = flight.take_slot(name, !cancellable);
-        slot.label.set_position(flight.sent() - 1);
+        slot.label.set_number(flight.sent() - 1);
         let [call, in_flight] = slot.share(cancellable);
         flight.push(in_flight, job);
         if urgent {

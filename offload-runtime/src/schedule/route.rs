@@ -12,12 +12,13 @@ use offload_sink::process::{Role, role};
 use super::call::Call;
 use super::event::Event;
 use super::hold::Hold;
+use super::mapping::Mapping;
 use super::name::Name;
 use super::place::{Route, Target};
 use super::process::Process;
 use super::queue::CallQueue;
 use super::workers::UNLIMITED;
-use super::{context, launch};
+use super::{context, enclosing, launch};
 use crate::link::{Launch, engines};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
@@ -115,6 +116,15 @@ impl Cached {
     }
 }
 
+/// Runs `body`, whose calls must find their route afresh. It must not unwind.
+#[inline]
+pub(super) fn afresh<T>(body: impl FnOnce() -> T) -> T {
+    let outer = CACHED.try_with(Cell::take).ok().flatten();
+    let result = body();
+    let _inner = CACHED.try_with(|cached| cached.replace(outer));
+    result
+}
+
 /// The place of this thread's calls that name none. It starts the default process if need be.
 pub(super) fn implicit_target() -> Result<Target> {
     running_target().map_or_else(start_default, Ok)
@@ -130,6 +140,15 @@ pub(super) fn running_target() -> Option<Target> {
 /// Whether this thread's calls go where it says, whatever place their attribute names.
 pub(super) fn overrides_attributes() -> bool {
     INSTALLED.with(|installed| installed.borrow().as_ref().is_some_and(|it| it.overrides))
+}
+
+/// Runs `note` on the map whose closure this thread is in, if any.
+pub(super) fn with_mapping(note: impl FnOnce(&Mapping)) {
+    INSTALLED.with(|installed| {
+        if let Some(Installed { target: Target::Map(mapping), .. }) = &*installed.borrow() {
+            note(mapping);
+        }
+    });
 }
 
 /// Whether this thread's calls that name no place go to the process that starts by itself.
@@ -215,7 +234,11 @@ pub(super) fn at(target: &Target) -> Result<Route> {
 fn borrow_queue(process: &Arc<Process>) -> Result<Arc<CallQueue>> {
     let find = |borrowed: &Borrowed| {
         let mut borrowed = borrowed.0.borrow_mut();
-        if let Some((_, queue)) = borrowed.iter().find(|(lender, _)| Arc::ptr_eq(lender, process)) {
+        // A call inside a callback gets another, as the first is running the function that waits for it.
+        let is_usable = |(lender, queue): &&(Arc<Process>, Arc<CallQueue>)| {
+            Arc::ptr_eq(lender, process) && !enclosing::occupies(&queue.sink, queue.lane)
+        };
+        if let Some((_, queue)) = borrowed.iter().find(is_usable) {
             return Ok(queue.clone());
         }
         borrowed.retain(|(lender, _)| !lender.sink.is_dead());

@@ -419,6 +419,22 @@ mod loom_tests {
     }
 
     #[test]
+    fn a_call_that_is_marked_killed_is_not_taken_back_and_whoever_ends_it_sees_the_mark() {
+        loom::model(|| {
+            let [call, sent] = Slot::<Counted>::new(Arc::new(())).share(true);
+            let killer = thread::spawn(move || call.mark_killed());
+            let is_taken_back = sent.take_back().is_ok();
+            assert_ne!(killer.join().unwrap(), is_taken_back);
+        });
+        loom::model(|| {
+            let [call, sent] = Slot::<Counted>::new(Arc::new(())).share(true);
+            let killer = thread::spawn(move || call.mark_killed());
+            sent.end(Phase::Started, Ok(None));
+            assert_eq!(sent.is_killed(), killer.join().unwrap());
+        });
+    }
+
+    #[test]
     fn only_the_last_blocker_makes_a_call_ready() {
         loom::model(|| {
             let call = waiting();

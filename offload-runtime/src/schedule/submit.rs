@@ -14,7 +14,7 @@ use super::pool::seats::Seats;
 use super::queue::{CallQueue, HeldLane};
 use super::sink::Sink;
 use super::succession::Succession;
-use super::{blame, route};
+use super::{blame, enclosing, route};
 use crate::{Error, Result};
 
 /// Makes a call, and waits for it.
@@ -35,7 +35,7 @@ pub(crate) fn run(
                     admit(&lane, fields, true)?;
                     let result = lane.call((fields.name(), fields, returning), outcome);
                     if !fields.objects.is_empty() {
-                        fields.objects.release(result.as_ref().err());
+                        fields.release(result.as_ref().err());
                     }
                     Some(result)
                 },
@@ -87,7 +87,7 @@ pub(crate) fn spawn_unordered<'args>(
     returning: &[&[u8]],
 ) -> Result<Pending, Arguments<'args>> {
     if may_call() && arguments.failure.is_none() && matches!(arguments.objects.home(), Ok(None)) {
-        let target = declared_target(&arguments).or_else(route::running_target);
+        let target = arguments.declared_place().or_else(route::running_target);
         let Some(target) = target else { return Err(arguments) };
         if let Target::Process(hold) = &target {
             match hold.0.share_queue() {
@@ -119,7 +119,10 @@ fn with_route<'args, T>(
         {
             return None;
         }
-        false => named_route(arguments).map_err(|error| arguments.fail(error)).ok()?,
+        false => {
+            arguments.seal();
+            named_route(arguments).map_err(|error| arguments.fail(error)).ok()?
+        }
     };
     let mut cached = None;
     let route = match &named {
@@ -151,15 +154,8 @@ fn named_route(fields: &Fields<'_>) -> Result<Option<Route>> {
         }
         (_, Some(place), _) => route::at(place).map(Some),
         (_, None, Some((_, home))) => route::at(&Target::Process(home.clone())).map(Some),
-        (_, None, None) => declared_target(fields).as_ref().map(route::at).transpose(),
+        (_, None, None) => fields.declared_place().as_ref().map(route::at).transpose(),
     }
-}
-
-/// The place that the function's attribute names, if that decides.
-#[inline(always)]
-fn declared_target(fields: &Fields<'_>) -> Option<Target> {
-    let declared = fields.options.declared_place.filter(|_| !route::overrides_attributes())?;
-    Some(declared().0)
 }
 
 /// Tries `send` on the route's queue, or on that of a free process of its pool, which it is told.
@@ -266,6 +262,9 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         blocker.another().fail(blame::not_run(&queue.sink, call.name(), None));
         context::stall_during_exit();
     }
+    if let Some(cause) = enclosing::is_inside().then(|| deadlock(&arguments, &route)).flatten() {
+        blocker.another().fail(enclosing::refusal(cause).in_call(call.name()));
+    }
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
     permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
     blocker.remove_first();
@@ -275,7 +274,12 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
 fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label {
     let lead = match route {
         Route::Map(mapping) => mapping.note_call(fields, returning, fields.objects.is_ordered()),
-        _ => 1,
+        Route::Pool(_) => 1,
+        _ => {
+            // A call that goes to a `Resident` counts towards the bound of its map too.
+            route::with_mapping(|mapping| _ = mapping.note_call(fields, returning, true));
+            1
+        }
     };
     let is_fixed = matches!(route, Route::Queue(_));
     let mut label = Label::new(fields.name(), lead == 1 && (!is_fixed || fields.goes_alone()));
@@ -291,10 +295,33 @@ fn may_retry(fields: &Fields<'_>) -> bool {
     fields.options.retries > 0 && fields.objects.allows_retry()
 }
 
+/// Why a call that has taken its claims could only wait for one that this thread is answering.
+#[cold]
+fn deadlock(fields: &Fields<'_>, route: &Route) -> Option<&'static str> {
+    let shares_buffer = || enclosing::extents(&fields.message.objects).iter().any(enclosing::uses);
+    match route {
+        Route::Queue(queue) if enclosing::occupies(&queue.sink, queue.lane) => {
+            Some("its pipeline, or that of its `Resident`, is running the call")
+        }
+        _ if route
+            .pool()
+            .is_some_and(|pool| pool.is_all(|it| enclosing::occupies(&it.sink, it.lane))) =>
+        {
+            Some("its pool has no other process than that of the call")
+        }
+        _ if fields.objects.must_wait() && shares_buffer() => {
+            Some("its `Buffer` is in use by the call")
+        }
+        _ if fields.after.iter().any(Event::is_behind_enclosing) => Some("it is behind the call"),
+        _ => None,
+    }
+}
+
 fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result<Route> {
     check_may_call("a call")?;
     context::stall_during_exit();
     arguments.failure.take().map_or(Ok(()), Err)?;
+    arguments.seal();
     let named = named_route(arguments)?;
     let is_implicit = named.is_none();
     let mut route = match named {

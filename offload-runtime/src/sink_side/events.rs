@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use offload_sink::channel::{self, Request};
+use offload_sink::channel::{self, Body, Request};
 use offload_sink::function::Incoming;
-use offload_sink::pipeline;
+use offload_sink::pipeline::{self, ThisLane};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::message::Message;
 use tracing::span::{Attributes, Id, Record};
@@ -49,8 +49,9 @@ impl Subscriber for Forwarder {
 
     /// It waits for the source, so that an event is not lost to a crash, or overtaken by its call's reply.
     fn event(&self, event: &Event<'_>) {
-        let answer =
-            channel::ask(Request::Event, &event::encode(event, pipeline::timed_call()), &[], &[]);
+        let origin = ThisLane::with(|lane| (lane.number, pipeline::current_call()));
+        let asked = channel::ask(Request::Event, &Body::of(&event::encode(event, origin)));
+        let answer = asked.and_then(|id| channel::receive(&[id], &mut []));
         if answer.is_ok_and(|answer| matches!(take(&mut &answer.misc[..]), Ok(false))) {
             self.unwanted.locked().insert(event.metadata().callsite());
         }

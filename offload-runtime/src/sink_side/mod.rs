@@ -4,9 +4,11 @@
 pub(crate) mod control;
 #[cfg(feature = "tracing")]
 pub(crate) mod events;
+pub(crate) mod generators;
 pub(crate) mod hooks;
 pub(crate) mod libraries;
 pub(crate) mod residents;
 pub(crate) mod reverse;
 pub(crate) mod shared;
+pub(crate) mod stand_in;
 pub(crate) mod thread_bound;

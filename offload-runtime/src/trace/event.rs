@@ -3,6 +3,7 @@
 use std::array;
 use std::fmt::Debug;
 
+use offload_sink::wire::message::Message;
 use tracing::field::{self, Field, Value, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, dispatcher};
@@ -33,12 +34,12 @@ pub(crate) fn wanted_level() -> Option<u8> {
     LevelFilter::current().into_level().map(callsites::number_of)
 }
 
-/// In a sink: the misc data of the request that forwards `event`.
-pub(crate) fn encode(event: &tracing::Event<'_>, origin: Option<Origin>) -> Vec<u8> {
+/// In a sink: the request that forwards `event`.
+pub(crate) fn encode(event: &tracing::Event<'_>, origin: Option<Origin>) -> Message<'static> {
     let mut values = Recorder(Vec::new());
     event.record(&mut values);
     let callsite = builtin::message(&callsites::describe(event.metadata()));
-    builtin::message(&(origin, &callsite.misc[..], values.0)).misc.to_vec()
+    builtin::message(&(origin, &callsite.misc[..], values.0))
 }
 
 struct Recorder(Vec<Recorded>);

@@ -28,6 +28,10 @@ impl Probe {
         pid()
     }
 
+    fn relayed(input: impl Iterator<Item = u32>) -> impl Iterator<Item = u32> {
+        input.map(|_| pid())
+    }
+
     fn beside(_: &Resident<()>) -> u32 {
         pid()
     }
@@ -37,6 +41,7 @@ tests! {
     fn every_kind_of_call_goes_to_the_place_in_the_attribute() {
         let pids = [home_pid(), home_pid_call().spawn().wait().unwrap(), Probe::generic(1), pollster::block_on(Probe::awaited())];
         assert_eq!(pids, [HOME.id(); 4]);
+        assert!(Probe::relayed(0..2).eq([HOME.id(); 2]));
         assert_ne!(pid(), HOME.id());
     }
 
@@ -51,7 +56,7 @@ tests! {
         assert_eq!(Probe::beside(&other.install(make)), other.id());
         let member = pool.install(pid);
         assert!(pool.map(0..50, |_| home_pid_call()).chain(pool.broadcast(home_pid_call)).all(|pid| pid.unwrap() == member));
-        let prepared = pool_of(1).prepare(|| Ok(assert_ne!(home_pid(), HOME.id())));
+        let prepared = pool_of(1).prepare(|| home_pid_call().run().map(|pid| assert_ne!(pid, HOME.id())));
         prepared.build().unwrap();
     }
 
@@ -68,11 +73,13 @@ tests! {
         static POOL: LazyLock<Pool> = LazyLock::new(|| pool_of(1).lazy());
         #[offload(kill_after = A_WHILE, on = POOL)]
         fn nap(times: u32) -> offload::Result<()> {
-            Ok(std::thread::sleep(times * A_WHILE))
+            std::thread::sleep(times * A_WHILE);
+            Ok(())
         }
         #[offload(on = POOL, kill_after = A_WHILE)]
         async fn stall() -> offload::Result<()> {
-            Ok(hang())
+            hang();
+            Ok(())
         }
         fails(nap(u32::MAX), ErrorKind::TimedOut, &["nap", "100ms"]);
         fails(pollster::block_on(stall()), ErrorKind::TimedOut, &["stall", "100ms"]);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
-use offload::{Buffer, ErrorKind, Place, Process, Shared, offload};
+use offload::{Buffer, ErrorKind, Place, Process, Resident, Shared, offload};
 use offload_tests::{eventually, source, succeed, tests};
 
 use crate::support::*;
@@ -79,8 +79,23 @@ tests! {
         }
         let (pool, offsets) = (pool(2), Buffer::from_slice(&[0]).unwrap());
         let tables = [0, 1, 2].map(|n| Shared::new(vec![n; 300]).unwrap());
-        let call = |n: usize| look_up_call(&tables[n / 300], (n % 50 == 0).then_some(&offsets), n % 300);
+        let call = |n: usize| look_up_call(&tables[n / 300], n.is_multiple_of(50).then_some(&offsets), n % 300);
         assert!(pool.map(0..900, call).map(Result::unwrap).eq((0..900).map(|n| n / 300)));
+    }
+
+    fn its_calls_may_take_callbacks_and_return_iterators() {
+        #[offload]
+        fn apply(n: u64, f: impl Fn(u64) -> u64) -> u64 {
+            f(n)
+        }
+        #[offload]
+        fn upto(n: u64) -> impl Iterator<Item = u64> {
+            0..n
+        }
+        let pool = pool(2);
+        assert!(pool.map(0..100, |n| apply_call(n, |n| n + 1)).map(Result::unwrap).eq(1..101));
+        let counts = pool.map(0..100, upto_call).map(|items| items.unwrap().map(Result::unwrap).count());
+        assert!(counts.eq(0..100));
     }
 
     fn inputs_are_taken_lazily_and_memory_is_bounded() {
@@ -98,6 +113,21 @@ tests! {
                 assert_eq!(results.next().unwrap().unwrap().len(), returned);
                 assert!(taken.get() - given <= 2 + 32 / 4, "{} inputs for {given} results", taken.get());
             }
+        }
+    }
+
+    fn the_bound_holds_for_calls_that_go_to_a_resident() {
+        #[offload]
+        fn make() -> Resident<()> {
+            Resident::new(())
+        }
+        #[offload]
+        fn store(_: &Resident<()>, _: &[u8]) {}
+        let (pool, taken, bytes) = (pool(1), Cell::new(0), vec![1; 16 << 20]);
+        let home = pool.install(make);
+        let inputs = (0..6).inspect(|_| taken.set(taken.get() + 1));
+        for (given, result) in (1..).zip(pool.map(inputs, |_| store_call(&home, &bytes))) {
+            assert!(result.is_ok() && taken.get() - given <= 1, "{} inputs for {given} results", taken.get());
         }
     }
 

@@ -197,7 +197,10 @@ tests! {
             SETTING.load(SeqCst)
         }
         let next = AtomicU32::new(1);
-        let prepare = move || Ok(drop(set_call(next.fetch_add(1, SeqCst)).spawn()));
+        let prepare = move || {
+            drop(set_call(next.fetch_add(1, SeqCst)).spawn());
+            Ok(())
+        };
         // The calls of `prepare` do not count.
         let pool = pool_of(2).prepare(prepare).max_calls(1).build().unwrap();
         let settings: BTreeSet<_> = (0..6).map(|_| pool.install(setting)).collect();

@@ -21,10 +21,11 @@ tests! {
         fn fail(runs: Runs, how: u64, gate: Gate) -> Result<(), String> {
             runs.note(how);
             match how {
-                0 => Err("no".into()),
+                0 => return Err("no".into()),
                 1 => std::panic::resume_unwind(Box::new(())),
-                _ => Ok(gate.pass()),
+                _ => gate.pass(),
             }
+            Ok(())
         }
         let (pool, runs, gate) = (pool(1), Runs::new(), Gate::new());
         let call = |how| fail_call(runs, how, gate).on(&pool).retries(3);
@@ -69,6 +70,22 @@ tests! {
         let (pool, runs, mut buffer) = (pool(1), Runs::new(), Buffer::zeroed(1).unwrap());
         fails(write_call(runs, &mut buffer).on(&pool).retries(3).run(), ErrorKind::ProcessDied, &[]);
         fails(read_call(runs, &pool.install(make)).on(&pool).retries(3).run(), ErrorKind::ProcessDied, &[]);
+        assert_eq!(runs.all(), [(0, 1), (1, 1)]);
+    }
+
+    fn nor_is_one_that_takes_a_callback_or_returns_an_iterator() {
+        #[offload]
+        fn call_back(runs: Runs, callback: impl Fn()) {
+            callback();
+            flaky(runs, 0, 1);
+        }
+        #[offload]
+        fn count(runs: Runs) -> impl Iterator<Item = u64> {
+            0..flaky(runs, 1, 1)
+        }
+        let (pool, runs) = (pool(1), Runs::new());
+        fails(call_back_call(runs, || ()).on(&pool).retries(3).run(), ErrorKind::ProcessDied, &[]);
+        fails(count_call(runs).on(&pool).retries(3).run(), ErrorKind::ProcessDied, &[]);
         assert_eq!(runs.all(), [(0, 1), (1, 1)]);
     }
 

@@ -54,6 +54,28 @@ tests! {
         assert_eq!(pool.install(|| add(1, 1)), 2);
     }
 
+    fn a_call_inside_a_callback_needs_another_process() {
+        #[offload]
+        fn apply(f: impl FnOnce() -> bool) -> bool {
+            f()
+        }
+        let (one, two) = (pool(1), pool(2));
+        assert!(two.install(|| apply(|| two.map(0..9, |n| add_call(n, n)).all(|sum| sum.is_ok()))));
+        let is_refused = |sum| fails(sum, ErrorKind::Misuse, &["no other process"]).exit_status().is_none();
+        assert!(one.install(|| apply(|| is_refused(add_call(1, 1).run()) && one.map(0..9, |n| add_call(n, n)).all(is_refused))));
+    }
+
+    fn a_pools_time_limit_counts_for_each_item_of_an_iterator() {
+        #[offload]
+        fn slowly() -> impl Iterator<Item = u32> {
+            (0..).inspect(|&n| if n < 15 { thread::sleep(A_WHILE) } else { hang() })
+        }
+        let pool = pool_of(1).kill_after(10 * A_WHILE).build().unwrap();
+        let mut items = slowly_call().on(&pool).run().unwrap();
+        assert!(items.by_ref().take(15).map(Result::unwrap).eq(0..15));
+        fails(items.next().unwrap(), ErrorKind::TimedOut, &[]);
+    }
+
     fn a_pools_time_limit_is_for_the_calls_that_set_none() {
         #[offload]
         fn nap(time: Duration) {

@@ -108,6 +108,13 @@ impl Seats {
             .then(|| state.choose(lead, Engagement::ForCaller))?
     }
 
+    /// Whether it has all its processes, and `test` holds for the queue of each.
+    pub(in crate::schedule) fn is_all(&self, test: impl Fn(&CallQueue) -> bool) -> bool {
+        let roster = &self.state().roster;
+        roster.members().len() >= roster.size().max(1)
+            && roster.members().all(|it| test(it.queue()))
+    }
+
     /// The queue that has taken `call`, if one has.
     pub(in crate::schedule) fn queue_of(&self, call: &Call) -> Option<Arc<CallQueue>> {
         let tenure = Tenure::from_bits(call.label.member()?);
