@@ -15,6 +15,7 @@ pages! {
     engines: "docs/engines.md",
     failure: "docs/failure.md",
     guide: "docs/guide.md",
+    pools: "docs/pools.md",
     remote: "docs/remote.md",
     serde: "docs/serde.md",
     signatures: "docs/signatures.md",

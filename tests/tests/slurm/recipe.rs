@@ -14,8 +14,7 @@ fn main() -> offload::Result<()> {
         }
     }
     let pool = pool.build()?;
-    let calls: Vec<_> = (0..100).map(|seed| simulate_call(seed).on(&pool).spawn()).collect();
-    let total: offload::Result<u64> = calls.into_iter().map(|call| call.wait()).sum();
+    let total: offload::Result<u64> = pool.map(0..100, simulate_call).sum();
     println!("{}", total?);
     Ok(())
 }
