@@ -48,6 +48,7 @@ tests! {
             // The pool's own retries are over by then.
             thread::sleep(Duration::from_secs(1));
             sink_id_call().on(&pool).run().unwrap();
+            assert_eq!(pool.stats().starting, 0, "it has given the refused ones up");
         });
         let scratch = Scratch::new();
         scratch.script("ssh", r#"case "$*" in *"-l known "*) exec sh ;; esac

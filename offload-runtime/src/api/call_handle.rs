@@ -96,8 +96,8 @@ impl<'out, R> CallHandle<'out, R> {
         self.pending.kill();
     }
 
-    /// Like [`wait`](Self::wait), if that needs no more than a nap, and with the bytes of the reply. After that, it
-    /// is only to be dropped.
+    /// Like [`wait`](Self::wait), if that needs no more than a nap, and with the bytes of the reply.
+    /// After that, it is only to be dropped.
     #[inline]
     pub(super) fn try_wait(&mut self) -> Option<(Result<R>, usize)> {
         let (name, mut outcome) = (self.pending.name(), Outcome::default());

@@ -120,6 +120,12 @@ impl Intake {
         self.engagement.load(Acquire) == engagement as u8
     }
 
+    /// For a caller who could not make its own call after all.
+    pub(super) fn release_caller(&self) {
+        let [from, to] = [Engagement::ForCaller, Engagement::ForBacklog].map(|it| it as u8);
+        let _ = self.engagement.compare_exchange(from, to, Release, Relaxed);
+    }
+
     /// Whether it has no call, or is about to ask for the next.
     pub(super) fn is_idle(&self) -> bool {
         self.is(Engagement::Free) || self.is(Engagement::ForBacklog)

@@ -174,7 +174,7 @@ fn with_queue<T>(
     };
     let sent = send(queue, in_pool);
     if in_pool && sent.is_none() {
-        queue.notify();
+        queue.disengage();
     }
     sent
 }
@@ -229,7 +229,7 @@ fn send_ahead(seats: &Seats, lead: u16, arguments: &mut Arguments<'_>) -> Option
         Some(call)
     };
     let Some(call) = try_send() else {
-        queue.notify();
+        queue.disengage();
         return None;
     };
     Some(Sent(call, queue))

@@ -100,7 +100,7 @@ impl Seats {
     }
 
     /// The queue for a call with this lead, if the call is ahead of none. The caller must make its call
-    /// there, or else notify the queue.
+    /// there, or else disengage the queue.
     #[inline]
     pub(in crate::schedule) fn engage(&self, lead: u16) -> Option<Arc<CallQueue>> {
         let mut state = self.state();

@@ -4,13 +4,14 @@
 //! lock, which leaves the work to its holder. A holder that waits for a reply delays nobody by that, since
 //! calls run one at a time anyway.
 
+mod pooled;
+
 use std::any::Any;
+use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use offload_sink::pipeline::{Notice, ThreadSpec};
 use offload_sink::wire::object::ObjectName;
@@ -26,7 +27,6 @@ use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::notice;
 use super::pace::Recall;
-use super::retry;
 use super::sink::{Sink, Verdict};
 use super::slot::Phase;
 use crate::Result;
@@ -36,12 +36,6 @@ use crate::sync::Lock;
 /// How many replies a thread that must not linger reads on the way to the one that it wants. More than
 /// one, so that a backlog of quick calls shrinks as calls are added.
 const HURRIED: usize = 2;
-
-const YIELDS_TO_A_HOLDER: usize = 64;
-
-/// A `map` whose calls have such a lead sleeps on their lane, but only for so long.
-const QUICK_LEAD: u16 = 32;
-const NAP: Duration = Duration::from_micros(200);
 
 /// Makes the handles on the objects that a call has left in the sink.
 pub(super) type Adopt =
@@ -90,25 +84,6 @@ impl CallQueue {
             intake: OnceLock::new(),
             adopt,
         }))
-    }
-
-    /// Makes it one of a pool's. It takes none of the pool's calls until it is engaged.
-    pub(super) fn set_intake(self: &Arc<Self>, intake: Intake) {
-        self.intake.get_or_init(|| intake);
-        self.notify();
-    }
-
-    #[inline]
-    pub(super) fn intake(&self) -> Option<&Intake> {
-        self.intake.get()
-    }
-
-    /// Whether it may take more of its pool's calls. `max_calls` waits for its other holders to go.
-    #[inline]
-    fn is_fit(&self, intake: &Intake, flight: &Flight) -> bool {
-        (flight.sent() < intake.last_call || self.holders.load(Relaxed) > 1)
-            && self.sink.is_open()
-            && !self.sink.is_doomed()
     }
 
     /// The lane, unless another thread has it.
@@ -181,38 +156,6 @@ impl CallQueue {
             Err((call, _)) => announce(&call, &result, job),
         }
         Ok(result)
-    }
-
-    /// Like [`collect`](Self::collect), with no more than a nap. It also waits a little for another holder, who is
-    /// most likely the driver, and soon done.
-    #[inline]
-    pub(super) fn collect_soon(
-        self: &Arc<Self>,
-        call: Call,
-        outcome: &mut Outcome,
-    ) -> Result<Result<()>, Call> {
-        for _ in 0..YIELDS_TO_A_HOLDER {
-            if call.has_ended() || !self.state.is_held() {
-                break;
-            }
-            thread::yield_now();
-        }
-        self.collect(call, outcome, Wait::Spin)
-            .or_else(|call| self.collect_after_nap(call, outcome))
-    }
-
-    /// A sink that shares this thread's CPU cannot answer while it spins. To leave quick calls to the
-    /// driver then would take the other CPU, and so keep them together.
-    #[inline(never)]
-    fn collect_after_nap(
-        self: &Arc<Self>,
-        call: Call,
-        outcome: &mut Outcome,
-    ) -> Result<Result<()>, Call> {
-        match call.label.lead() {
-            ..QUICK_LEAD => Err(call),
-            _ => self.collect(call, outcome, Wait::Sleep(Some(Instant::now() + NAP))),
-        }
     }
 
     /// Like [`collect`](Self::collect), for a future: it spins only for a moment.
@@ -348,19 +291,6 @@ impl CallQueue {
     }
 
     #[cold]
-    fn take_back_oldest(&self, flight: &mut Flight) {
-        let InFlight { call, job } = flight.pop();
-        self.give_back(Vec::from_iter(retry::take_back(call, job, Call::cancelled)));
-    }
-
-    /// Returns calls to the pool that had sent them ahead.
-    fn give_back(&self, calls: Vec<Call>) {
-        if let (Some(intake), false) = (self.intake(), calls.is_empty()) {
-            intake.pool.clone().take_back(calls);
-        }
-    }
-
-    #[cold]
     fn lose_all(&self, flight: &mut Flight) {
         // First, so that a caller who learns of the death finds the pool over it.
         self.intake().inspect(|intake| intake.retire(flight));
@@ -438,7 +368,9 @@ impl CallQueue {
 
     fn send(&self, flight: &mut Flight, permit: Permit, mut job: Box<dyn Job>) {
         let label = &permit.call().label;
-        let (name, cancellable) = (label.name, !label.goes_alone);
+        // In a pool, only a follower goes to a lane that is not empty.
+        let may_wait_in_lane = self.intake().is_none() || label.may_follow();
+        let (name, cancellable) = (label.name, may_wait_in_lane && !label.goes_alone);
         let call = match permit.commit(cancellable) {
             Ok(call) => call,
             Err(cancelled) => return cancelled.abandon(job),
@@ -478,19 +410,6 @@ impl CallQueue {
             }
             queue.notify();
         });
-    }
-
-    /// Most calls of a quick `map` change nothing but the lane's depth.
-    #[inline(never)]
-    fn move_on_unless_steady(self: &Arc<Self>, state: &mut State) {
-        let is_steady = self.intake().is_some_and(|intake| {
-            self.attention.is_settled(&state.plan, &state.flight)
-                && !self.backlogged.load(Acquire)
-                && intake.publish_progress(&state.flight)
-        });
-        if !is_steady {
-            self.move_on(state);
-        }
     }
 
     #[inline(never)]
@@ -595,14 +514,6 @@ impl HeldLane<'_> {
                 .is_none_or(|it| it.admits(&self.flight, 1) && queue.is_fit(it, &self.flight))
     }
 
-    /// Likewise for a call of a `map`, which has this lead.
-    #[inline]
-    pub(super) fn admits_ahead(&self, lead: u16) -> bool {
-        let (queue, flight) = (self.work(), &self.flight);
-        !queue.backlogged.load(Acquire)
-            && queue.intake().is_some_and(|it| it.admits(flight, lead) && queue.is_fit(it, flight))
-    }
-
     /// Makes a whole call on this thread. The lane must be empty.
     #[inline(always)]
     pub(super) fn call(&mut self, request: Lent<'_>, outcome: &mut Outcome) -> Result<()> {
@@ -622,13 +533,6 @@ impl HeldLane<'_> {
     #[inline(always)]
     pub(super) fn send(&mut self, request: Lent<'_>, manner: Manner) -> Result<()> {
         self.flight.send(request, manner, None)
-    }
-
-    /// Likewise for a call of a `map`, whose request borrows nothing.
-    #[inline]
-    pub(super) fn send_ahead(&mut self, name: Name, outgoing: &mut Outgoing<'_>) -> Result<()> {
-        let record = outgoing.take_record(true);
-        self.flight.send((name, outgoing, &[]), Manner::Cancellable, record)
     }
 
     /// Gives the call that was just sent its slot. If it is `urgent`, its reply is read as soon as it

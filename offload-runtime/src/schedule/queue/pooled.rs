@@ -1,0 +1,129 @@
+//! What a queue does only as one of a pool's.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{CallQueue, HeldLane, State};
+use crate::Result;
+use crate::link::Wait;
+use crate::schedule::call::{Call, Outcome};
+use crate::schedule::flight::{Flight, InFlight, Manner};
+use crate::schedule::intake::Intake;
+use crate::schedule::job::Outgoing;
+use crate::schedule::name::Name;
+use crate::schedule::retry;
+
+const YIELDS_TO_A_HOLDER: usize = 64;
+
+/// A `map` whose calls have such a lead sleeps on their lane, but only for so long.
+const QUICK_LEAD: u16 = 32;
+const NAP: Duration = Duration::from_micros(200);
+
+impl CallQueue {
+    /// Makes it one of a pool's. It takes none of the pool's calls until it is engaged.
+    pub(in crate::schedule) fn set_intake(self: &Arc<Self>, intake: Intake) {
+        self.intake.get_or_init(|| intake);
+        self.notify();
+    }
+
+    #[inline]
+    pub(in crate::schedule) fn intake(&self) -> Option<&Intake> {
+        self.intake.get()
+    }
+
+    /// For a caller who has had it engaged, and has made no call here. That call then finds room in the pool.
+    #[cold]
+    pub(in crate::schedule) fn disengage(self: &Arc<Self>) {
+        self.intake().inspect(|intake| intake.release_caller());
+        self.notify();
+    }
+
+    /// Whether it may take more of its pool's calls. `max_calls` waits for its other holders to go.
+    #[inline]
+    pub(super) fn is_fit(&self, intake: &Intake, flight: &Flight) -> bool {
+        (flight.sent() < intake.last_call || self.holders.load(Relaxed) > 1)
+            && self.sink.is_open()
+            && !self.sink.is_doomed()
+    }
+
+    #[cold]
+    pub(super) fn take_back_oldest(&self, flight: &mut Flight) {
+        let InFlight { call, job } = flight.pop();
+        self.give_back(Vec::from_iter(retry::take_back(call, job, Call::cancelled)));
+    }
+
+    /// Returns calls to the pool that had sent them ahead.
+    pub(super) fn give_back(&self, calls: Vec<Call>) {
+        if let (Some(intake), false) = (self.intake(), calls.is_empty()) {
+            intake.pool.clone().take_back(calls);
+        }
+    }
+
+    /// Most calls of a quick `map` change nothing but the lane's depth.
+    #[inline(never)]
+    pub(super) fn move_on_unless_steady(self: &Arc<Self>, state: &mut State) {
+        let is_steady = self.intake().is_some_and(|intake| {
+            self.attention.is_settled(&state.plan, &state.flight)
+                && !self.backlogged.load(Acquire)
+                && intake.publish_progress(&state.flight)
+        });
+        if !is_steady {
+            self.move_on(state);
+        }
+    }
+
+    /// Like [`collect`](Self::collect), with no more than a nap. It also waits a little for another holder, who is
+    /// most likely the driver, and soon done.
+    #[inline]
+    pub(in crate::schedule) fn collect_soon(
+        self: &Arc<Self>,
+        call: Call,
+        outcome: &mut Outcome,
+    ) -> Result<Result<()>, Call> {
+        for _ in 0..YIELDS_TO_A_HOLDER {
+            if call.has_ended() || !self.state.is_held() {
+                break;
+            }
+            thread::yield_now();
+        }
+        self.collect(call, outcome, Wait::Spin)
+            .or_else(|call| self.collect_after_nap(call, outcome))
+    }
+
+    /// A sink that shares this thread's CPU cannot answer while it spins. To leave quick calls to the
+    /// driver then would take the other CPU, and so keep them together.
+    #[inline(never)]
+    fn collect_after_nap(
+        self: &Arc<Self>,
+        call: Call,
+        outcome: &mut Outcome,
+    ) -> Result<Result<()>, Call> {
+        match call.label.lead() {
+            ..QUICK_LEAD => Err(call),
+            _ => self.collect(call, outcome, Wait::Sleep(Some(Instant::now() + NAP))),
+        }
+    }
+}
+
+impl HeldLane<'_> {
+    /// Like [`admits`](Self::admits), for a call of a `map` that has this lead.
+    #[inline]
+    pub(in crate::schedule) fn admits_ahead(&self, lead: u16) -> bool {
+        let (queue, flight) = (self.work(), &self.flight);
+        !queue.backlogged.load(Acquire)
+            && queue.intake().is_some_and(|it| it.admits(flight, lead) && queue.is_fit(it, flight))
+    }
+
+    /// Like [`send`](Self::send), for such a call, whose request borrows nothing.
+    #[inline]
+    pub(in crate::schedule) fn send_ahead(
+        &mut self,
+        name: Name,
+        outgoing: &mut Outgoing<'_>,
+    ) -> Result<()> {
+        let record = outgoing.take_record(true);
+        self.flight.send((name, outgoing, &[]), Manner::Cancellable, record)
+    }
+}
