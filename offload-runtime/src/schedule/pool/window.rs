@@ -113,7 +113,7 @@ impl Window {
 
     #[inline]
     fn expected(&self, charge: usize) -> usize {
-        charge.max(self.result_size + OVERHEAD)
+        charge + self.result_size
     }
 }
 
