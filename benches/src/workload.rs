@@ -16,6 +16,8 @@ pub enum Workload {
     Resident,
     Rich,
     Value(Value),
+    Items,
+    Reader,
     Start,
     OneCore,
     Hogs,
@@ -41,6 +43,7 @@ pub enum Way {
     Awaited,
     Service,
     Reverse,
+    Callback,
 }
 
 impl Way {
@@ -55,6 +58,7 @@ impl Way {
             Self::Awaited => "awaited",
             Self::Service => "service",
             Self::Reverse => "reverse",
+            Self::Callback => "callback",
         }
     }
 
@@ -63,7 +67,7 @@ impl Way {
         match self {
             Self::Limited | Self::WithResident => 1.5,
             Self::WithBuffer | Self::Pooled | Self::PoolQueue | Self::Chained => 2.0,
-            Self::Awaited | Self::Reverse => 3.0,
+            Self::Awaited | Self::Reverse | Self::Callback => 3.0,
             Self::Service => 4.0,
         }
     }
@@ -111,7 +115,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 31] = [
+    pub const ALL: [Self; 34] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -123,6 +127,7 @@ impl Workload {
         Self::Way(Way::Awaited),
         Self::Way(Way::Service),
         Self::Way(Way::Reverse),
+        Self::Way(Way::Callback),
         Self::Poll,
         Self::Slices,
         Self::Resident,
@@ -132,6 +137,8 @@ impl Workload {
         Self::Value(Value::Sparse),
         Self::Value(Value::ByElement),
         Self::Value(Value::View),
+        Self::Items,
+        Self::Reader,
         Self::Start,
         Self::OneCore,
         Self::Hogs,
@@ -159,6 +166,8 @@ impl Workload {
             Self::Value(Value::Sparse) => "sparse",
             Self::Value(Value::ByElement) => "by-element",
             Self::Value(Value::View) => "view",
+            Self::Items => "items",
+            Self::Reader => "reader",
             Self::Start => "start",
             Self::OneCore => "one-core",
             Self::Hogs => "hogs",
@@ -188,7 +197,7 @@ impl Workload {
     /// Whether it mostly moves cache lines between two cores. On a virtual machine, that has a fast
     /// and a slow speed, by where the host has put the virtual CPUs.
     pub fn has_two_speeds(self) -> bool {
-        matches!(self, Self::Call | Self::Queue | Self::Way(_))
+        matches!(self, Self::Call | Self::Queue | Self::Way(_) | Self::Items)
     }
 
     /// How many CPUs all of a trial's processes are confined to.
@@ -242,6 +251,8 @@ impl Workload {
             Self::Value(Value::Sparse) => vec![time("sparse", 3.5)],
             Self::Value(Value::ByElement) => vec![time("by element", 6.0)],
             Self::Value(Value::View) => vec![time("view", 1.15)],
+            Self::Items => vec![row("items", CallsPerSecond, least(0.5, Contender::Floor))],
+            Self::Reader => vec![row("reader", BytesPerSecond, least(1.0, Contender::Floor))],
             Self::Start => vec![time("start", 1.2)],
             Self::OneCore => vec![time("one core", 2.0)],
             Self::Hogs => vec![time("beside CPU hogs", 2.0)],

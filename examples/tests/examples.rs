@@ -54,6 +54,19 @@ fn hello_world() {
 }
 
 #[test]
+fn archive() {
+    let printed = run!("archive");
+    let expected = [
+        "10 note.txt",
+        "3145728 data/zeros",
+        "0% note.txt",
+        "100% data/zeros",
+        "the note says: it arrived",
+    ];
+    assert_eq!(Vec::from_iter(printed.iter().map(|line| line.trim())), expected);
+}
+
+#[test]
 fn coi_simple() {
     assert_eq!(run!("coi_simple"), ["the sink got: Hello COI", "the source got back: Hello COI"]);
 }

@@ -35,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Message<'_>>, &[u8])| {
     let mut stream = Vec::new();
     for (kind, argument, misc, parts, returning) in messages {
         let counts =
-            u64::from(kind % 6) | (parts.len() as u64) << 16 | u64::from(returning % 4) << 32;
+            u64::from(kind % 23) | (parts.len() as u64) << 16 | u64::from(returning % 4) << 32;
         let header = [0, misc.len() as u64, argument.into(), counts];
         let lengths = parts.iter().map(|part| part.len() as u64);
         stream.extend(header.into_iter().chain(lengths).flat_map(u64::to_le_bytes));
@@ -51,6 +51,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Message<'_>>, &[u8])| {
                 registry::functions().get(index as usize).is_some_and(|it| it.side == Side::Source)
             }
             Request::Keep(id) | Request::Release(id) | Request::Signal(id) => id == 0,
+            Request::Mail(..) => false,
         };
         assert!(
             status != Status::Panicked && (is_allowed || status == Status::Misuse),

@@ -19,4 +19,5 @@ pages! {
     serde: "docs/serde.md",
     signatures: "docs/signatures.md",
     slurm: "docs/slurm.md",
+    streams: "docs/streams.md",
 }

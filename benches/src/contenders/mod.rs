@@ -59,7 +59,7 @@ impl Contender {
             _ if matches!(workload, Way(_) | Poll) => false,
             Self::Floor => !matches!(workload, Idle | Memory | Sweep),
             _ => {
-                !matches!(workload, Resident | Value(_) | RemoteCall | RemoteBulk | Memory | Build)
+                !matches!(workload, Resident | Value(_) | Items | Reader | Memory | Build) && !workload.is_remote()
             }
         }
     }

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod data;
 pub mod footprint;
 pub mod remote;
+pub mod streams;
 pub mod ways;
 
 use std::time::{Duration, Instant};

@@ -30,6 +30,7 @@ use offload_sink::process::{Role, role};
 ///
 /// # Options
 ///
+/// - Closures, iterators and readers stay in the source, and a returned `impl Iterator` stays in the sink.
 /// - `#[offload(source)]` reverses the direction: called in a sink, the function runs in the source.
 ///   It gets no sibling.
 /// - `#[offload(crate = path)]` names this crate, for code that reaches it through a re-export.

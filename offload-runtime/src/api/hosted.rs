@@ -171,18 +171,29 @@ impl<B: Iterator, K: Hosts> Iterator for Returned<B, K> {
     fn next(&mut self) -> Option<B::Item> {
         match &mut self.0 {
             Side::Sink(body) => body.next(),
-            Side::Source { items, hosts, lift } => match items.next_with(hosts) {
-                Some(Ok(item)) => Some(item),
-                ended => {
-                    items.cursor().resume_panic();
-                    ended?.err().map(lift)
-                }
-            },
+            Side::Source { items, hosts, lift } => {
+                items.next_short().or_else(|| next_in_source(items, hosts, *lift))
+            }
             Side::Failed(error, lift) => error.take().map(lift),
         }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
         if let Side::Sink(body) = &self.0 { body.size_hint() } else { (0, None) }
+    }
+}
+
+#[inline(never)]
+fn next_in_source<T>(
+    items: &mut Items<T>,
+    hosts: &mut dyn Hosts,
+    lift: fn(Error) -> T,
+) -> Option<T> {
+    match items.next_with(hosts) {
+        Some(Ok(item)) => Some(item),
+        ended => {
+            items.cursor().resume_panic();
+            ended?.err().map(lift)
+        }
     }
 }

@@ -8,9 +8,12 @@ use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_core::{FusedStream, Stream};
+use offload_sink::channel::{Arrived, Request};
 
 use crate::Result;
-use crate::codec::{Answer, Choice, Encoding, Response, Returned, malformed, receive_item};
+use crate::codec::{
+    Answer, Choice, Encoding, Response, Returned, malformed, receive_short, receive_single,
+};
 use crate::schedule::cursor::Cursor;
 use crate::schedule::hosting::Hosts;
 
@@ -39,7 +42,8 @@ use crate::schedule::hosting::Hosts;
 pub struct Items<T> {
     /// Never locked: the mutex only makes this `Sync`.
     cursor: Mutex<Cursor>,
-    receive: fn(&mut Response<'_>) -> Result<T>,
+    next_short: fn(&mut Cursor) -> Option<T>,
+    receive_single: fn(Arrived<Request>) -> Result<T>,
     has_ended: bool,
 }
 
@@ -49,15 +53,25 @@ impl<T> Items<T> {
         self.cursor.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The next item. It answers with `hosts` while it waits, and with a `task` it does not.
-    #[inline]
+    /// The next item, if it has been collected, and is short and sound, as nearly all are.
+    #[inline(always)]
+    pub(super) fn next_short(&mut self) -> Option<T> {
+        (self.next_short)(self.cursor())
+    }
+
+    /// The next item in any other case. It answers with `hosts` while it waits, and with a `task` it does not.
+    #[inline(never)]
     fn poll(&mut self, hosts: &mut dyn Hosts, task: Option<&Waker>) -> Poll<Option<Result<T>>> {
-        let receive = self.receive;
+        let receive = self.receive_single;
         loop {
+            if let Some(item) = self.next_short() {
+                return Poll::Ready(Some(Ok(item)));
+            }
             let cursor = self.cursor();
-            if let Some(item) = cursor.pop() {
-                let item = receive_item(item, receive);
-                return Poll::Ready(Some(item.map_err(|error| cursor.fail(&error))));
+            match cursor.pop_single().map(receive) {
+                Some(Ok(item)) => return Poll::Ready(Some(Ok(item))),
+                Some(Err(error)) => cursor.fail(&error),
+                None => {}
             }
             match ready!(cursor.refill(hosts, task)) {
                 Ok(true) => {}
@@ -69,7 +83,6 @@ impl<T> Items<T> {
         }
     }
 
-    #[inline]
     pub(super) fn next_with(&mut self, hosts: &mut dyn Hosts) -> Option<Result<T>> {
         match self.poll(hosts, None) {
             Poll::Ready(item) => item,
@@ -83,7 +96,7 @@ impl<T> Iterator for Items<T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        self.next_with(&mut ())
+        self.next_short().map(Ok).or_else(|| self.next_with(&mut ()))
     }
 }
 
@@ -131,7 +144,11 @@ impl<C: Returned> Returned for Opened<C> {
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target> {
         let cursor = from.outcome().and_then(Cursor::of).ok_or_else(malformed)?;
-        Ok(Items { cursor: Mutex::new(cursor), receive: C::receive, has_ended: false })
+        let next_short = |cursor: &mut Cursor| {
+            receive_short::<C>(cursor.pop_short()?).map_err(|error| cursor.fail(&error)).ok()
+        };
+        let (cursor, receive_single) = (Mutex::new(cursor), receive_single::<C>);
+        Ok(Items { cursor, next_short, receive_single, has_ended: false })
     }
 }
 

@@ -163,11 +163,17 @@ impl<S: Shape + ?Sized> ByMut for InPlace<S> {
 }
 
 impl<S: Shape<Target: Pod>> Returned for InPlace<S> {
+    #[inline]
     fn send(value: S::Target, to: &mut Answer<'_>) -> Result<()> {
-        raw::answer(S::elements(&value).into(), to)
+        raw::answer_fixed(S::elements(&value), to)
     }
 
+    #[inline]
     fn receive(from: &mut Response<'_>) -> Result<S::Target> {
+        if size_of::<S::Target>() <= raw::LARGEST_BARE {
+            let bytes = from.misc.split_off(..size_of::<S::Target>()).ok_or_else(malformed)?;
+            return Ok(bytemuck::pod_read_unaligned(bytes));
+        }
         let array = Replied::take::<S::Element>(from, false)?;
         if Some(array.count()) != S::COUNT {
             return Err(malformed());

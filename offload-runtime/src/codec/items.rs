@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use offload_sink::channel::{Arrived, Request};
 use offload_sink::wire::message::Failure;
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
@@ -11,7 +12,6 @@ use super::request::Answer;
 use super::response::Response;
 use crate::link::Reply;
 use crate::schedule::call::Outcome;
-use crate::schedule::mailbox::Item;
 use crate::sink_side::generators::{Outlet, pause};
 use crate::{Error, ErrorKind, Result};
 
@@ -76,25 +76,20 @@ fn resident_in_item() -> Failure {
     Error::misuse("an item cannot hold a `Resident`; return those in a `Vec`").into()
 }
 
+/// Decodes an item that is only misc data.
 #[inline]
-pub(crate) fn receive_item<T>(
-    item: Item<'_>,
-    receive: fn(&mut Response<'_>) -> Result<T>,
-) -> Result<T> {
-    let long = match item {
-        Item::Short(misc) => {
-            let mut from = Response::of_misc(misc);
-            return receive(&mut from).and_then(|item| from.finish().map(|()| item));
-        }
-        Item::Long(long) if long.is_whole => *long,
-        Item::Long(_) => return Err(no_room()),
-    };
-    let mut outcome = Outcome::default();
-    *outcome.reply = Reply::of(long.misc, long.parts, long.descriptors);
-    unpack(&outcome, &mut (), receive)
+pub(crate) fn receive_short<C: Returned>(misc: &[u8]) -> Result<C::Target> {
+    let mut from = Response::of_misc(misc);
+    let item = C::receive(&mut from)?;
+    from.finish().map(|()| item)
 }
 
-#[cold]
-fn no_room() -> Error {
-    Error::new(ErrorKind::Limit, "the source has no memory or descriptor for it")
+/// Decodes any item.
+pub(crate) fn receive_single<C: Returned>(item: Arrived<Request>) -> Result<C::Target> {
+    if !item.is_whole {
+        return Err(Error::new(ErrorKind::Limit, "the source has no memory or descriptor for it"));
+    }
+    let mut outcome = Outcome::default();
+    *outcome.reply = Reply::of(item.misc, item.parts, item.descriptors);
+    unpack(&outcome, &mut (), C::receive)
 }

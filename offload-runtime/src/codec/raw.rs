@@ -21,6 +21,9 @@ use crate::link::PartWriter;
 /// Below this many bytes, copying an array through misc data is cheaper than giving it a part.
 const SMALLEST_PART: usize = 4096;
 
+/// A result of a fixed size up to this lies bare in misc data, with no place and no count.
+pub(super) const LARGEST_BARE: usize = 256;
+
 /// Further arrays go in misc data, so that a long list of slices costs no more than its bytes.
 const MOST_PARTS: usize = 64;
 
@@ -118,6 +121,7 @@ pub(super) fn put_mutable<T: Pod>(elements: &[T], to: &mut Message<'_>) -> Resul
 }
 
 /// The size in bytes of `count` elements in `layout`.
+#[inline]
 fn size_of_array<T: Pod>(count: usize, layout: Layout) -> Result<usize> {
     let native = layout == Layout::NATIVE;
     let size = if native { size_of::<T>() } else { Element::of::<T>().size_in(layout)? };
@@ -241,13 +245,37 @@ pub(super) fn answer<T: Pod>(elements: Cow<'_, [T]>, to: &mut Answer<'_>) -> Res
     if to.caller == Layout::NATIVE {
         return put_owned(elements, to.message);
     }
-    let size = size_of_array::<T>(elements.len(), to.caller)?;
-    let mut bytes = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| out_of_memory(size))?;
-    Element::of::<T>().convert((cast_slice(&elements), Layout::NATIVE), (&mut bytes, to.caller))?;
+    let bytes = convert(&elements, to.caller)?;
     if put_unless_large(elements.len(), &bytes, to.message)? {
         to.message.parts.push(Part::Owned(Box::new(bytes)));
     }
     Ok(())
+}
+
+/// Likewise for one whose type fixes its length.
+#[inline]
+pub(super) fn answer_fixed<T: Pod>(elements: &[T], to: &mut Answer<'_>) -> Result<()> {
+    if size_of_array::<T>(elements.len(), to.caller)? > LARGEST_BARE {
+        return answer(elements.into(), to);
+    }
+    match to.caller {
+        // One by one, as a wider read of what has just been written stalls the CPU.
+        Layout::NATIVE if elements.len() <= 8 => {
+            elements
+                .iter()
+                .for_each(|it| to.message.misc.extend_from_slice(bytemuck::bytes_of(it)));
+        }
+        Layout::NATIVE => to.message.misc.extend_from_slice(cast_slice(elements)),
+        other => to.message.misc.extend(convert(elements, other)?),
+    }
+    Ok(())
+}
+
+fn convert<T: Pod>(elements: &[T], to: Layout) -> Result<Vec<u8>> {
+    let size = size_of_array::<T>(elements.len(), to)?;
+    let mut bytes = bytemuck::try_zeroed_vec::<u8>(size).map_err(|()| out_of_memory(size))?;
+    Element::of::<T>().convert((cast_slice(elements), Layout::NATIVE), (&mut bytes, to))?;
+    Ok(bytes)
 }
 
 /// An array in a reply.

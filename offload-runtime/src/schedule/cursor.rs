@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use offload_sink::channel::{self, Answer, Body};
+use offload_sink::channel::{self, Answer, Arrived, Body, Request};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::shm::spin;
 
@@ -13,14 +13,16 @@ use super::event::Event;
 use super::generator::{Owner, WINDOW};
 use super::hosting::{Hosting, Hosts};
 use super::listener::Patience;
-use super::mailbox::{Ending, Item};
+use super::mailbox::Ending;
 use super::sink::Sink;
 use super::{check_may_call, enclosing};
 use crate::{Error, Result};
 
-/// A reader that finds fewer items than this has caught up. It then gives the sink a start, as each look slows
+/// A reader that finds fewer bytes than this has caught up. It then gives the sink a start, as each look slows
 /// that down.
-const SHORT_BATCH: usize = 128;
+const SHORT_BATCH: usize = 8 << 10;
+
+const READING: &str = "reading an offloaded iterator";
 
 /// How soon to try again to send what had no credit on the channel.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
@@ -35,6 +37,8 @@ pub(crate) struct Cursor {
     has_caught_up: bool,
     /// Set once the end or a failure has been given.
     is_spent: bool,
+    /// That of an item which could not be read, until it has been given.
+    failure: Option<Error>,
 }
 
 impl Cursor {
@@ -50,6 +54,7 @@ impl Cursor {
             pump: None,
             has_caught_up: false,
             is_spent: false,
+            failure: None,
         })
     }
 
@@ -64,25 +69,24 @@ impl Cursor {
         self.owner.0.name()
     }
 
-    /// The next of the items that have been collected.
+    /// The misc data of the next of the items that have been collected, if that is short.
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<Item<'_>> {
-        self.hosting.listener.mail.items.pop()
+    pub(crate) fn pop_short(&mut self) -> Option<&[u8]> {
+        self.hosting.listener.mail.items.pop_short()
     }
 
-    /// How many those are.
-    fn len(&self) -> usize {
-        self.hosting.listener.mail.items.len()
+    /// The next of them, if it is not.
+    pub(crate) fn pop_single(&mut self) -> Option<Arrived<Request>> {
+        self.hosting.listener.mail.items.pop_single()
     }
 
     /// Ends it with an item that cannot be read.
     #[cold]
-    pub(crate) fn fail(&mut self, error: &Error) -> Error {
+    pub(crate) fn fail(&mut self, error: &Error) {
         let error = error.context("cannot receive an item").in_call(self.name());
         self.hosting.listener.mail.items = Default::default();
         self.owner.0.stop(Some(error.clone()));
-        self.finish();
-        error
+        self.failure = Some(error);
     }
 
     /// Goes on with the panic of a host, if there has been one.
@@ -100,7 +104,7 @@ impl Cursor {
         if self.is_spent {
             return Poll::Ready(Ok(false));
         }
-        let refilled = match check_may_call("reading an offloaded iterator") {
+        let refilled = match self.failure.take().map_or_else(|| check_may_call(READING), Err) {
             Ok(()) => std::task::ready!(self.collect(hosts, task)),
             Err(refusal) => Err(refusal),
         };
@@ -128,7 +132,8 @@ impl Cursor {
             if self.hosting.take_pause() && task.is_none() {
                 self.pump.as_ref().inspect(|pump| pump.spin());
             }
-            if let found @ 1.. = self.len() {
+            if !self.hosting.listener.mail.items.is_empty() {
+                let found = self.hosting.listener.mail.items.run_bytes();
                 self.hosting.listener.set_requests_aside();
                 if self.window > 1 {
                     self.keep_pumping();

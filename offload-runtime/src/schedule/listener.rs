@@ -176,7 +176,6 @@ fn read(
     (ours, mail): (u64, &mut Mail),
     inbound: &mut Inbound,
 ) -> io::Result<()> {
-    mail.items.rewind();
     for _ in 0..MOST_AT_ONCE {
         let header = Header::<Request>::read(inbound)?;
         match header.head {

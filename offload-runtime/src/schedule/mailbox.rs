@@ -11,8 +11,8 @@ use std::{io, mem};
 use offload_sink::channel::{Arrived, Header, Letter, Request};
 use offload_sink::wire::channel::Inbound;
 use offload_sink::wire::message::{Failure, Status};
-use offload_sink::wire::scratch::LARGEST_KEPT;
 
+use super::batch::Batch;
 use super::enclosing::Extent;
 use super::sink::Sink;
 use super::{cascade, object};
@@ -38,82 +38,6 @@ pub(super) enum Ending {
     Cut,
 }
 
-/// Items, in order. Most are short, and lie side by side.
-#[derive(Default)]
-pub(super) struct Batch {
-    entries: VecDeque<Entry>,
-    bytes: Vec<u8>,
-    /// Where in `bytes` the next short one starts.
-    at: usize,
-    /// That of all which have ever been added.
-    pub(super) weight: u64,
-}
-
-enum Entry {
-    Short(usize),
-    Long(Box<Arrived<Request>>),
-}
-
-/// An item, as it came.
-pub(crate) enum Item<'a> {
-    Short(&'a [u8]),
-    Long(Box<Arrived<Request>>),
-}
-
-impl Batch {
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<Item<'_>> {
-        Some(match self.entries.pop_front()? {
-            Entry::Short(len) => {
-                self.at += len;
-                Item::Short(&self.bytes[self.at - len..self.at])
-            }
-            Entry::Long(item) => Item::Long(item),
-        })
-    }
-
-    /// Reuses the room of the items that have been read, if that is all of them.
-    pub(super) fn rewind(&mut self) {
-        if self.entries.is_empty() {
-            self.at = 0;
-            self.bytes.clear();
-            self.bytes.shrink_to(LARGEST_KEPT);
-        }
-    }
-
-    #[inline]
-    fn add(&mut self, header: Header<Request>, inbound: &mut Inbound) -> io::Result<()> {
-        let before = self.bytes.len();
-        if let Some(weight) = header.append_short(inbound, &mut self.bytes) {
-            self.entries.push_back(Entry::Short(self.bytes.len() - before));
-            self.weight += weight;
-            return Ok(());
-        }
-        let item = header.read_body(inbound, &mut [])?;
-        self.weight += item.weight();
-        self.entries.push_back(Entry::Long(Box::new(item)));
-        Ok(())
-    }
-
-    /// Moves all of `later`, of which none has been read, behind these.
-    fn append(&mut self, later: &mut Self) {
-        self.rewind();
-        self.weight += mem::take(&mut later.weight);
-        if self.entries.is_empty() {
-            mem::swap(&mut self.entries, &mut later.entries);
-            mem::swap(&mut self.bytes, &mut later.bytes);
-        } else {
-            self.entries.append(&mut later.entries);
-            self.bytes.append(&mut later.bytes);
-        }
-    }
-}
-
 impl Mail {
     /// Reads the rest of a letter.
     #[inline]
@@ -123,14 +47,15 @@ impl Mail {
         header: Header<Request>,
         inbound: &mut Inbound,
     ) -> io::Result<()> {
-        if letter == Letter::Item {
-            return self.items.add(header, inbound);
-        }
         let message = header.read_body(inbound, &mut [])?;
         match letter {
+            Letter::Item => self.items.push(message),
             Letter::Pause => self.is_pausing = true,
             Letter::End => _ = self.ending.get_or_insert_with(|| Ending::read(&message.misc)),
             _ => self.requests.push_back(message),
+        }
+        if let Request::Mail(id, Letter::Item) = header.head {
+            self.items.take_run(id, inbound);
         }
         Ok(())
     }

@@ -49,6 +49,7 @@ pub(crate) mod event;
 pub(crate) mod pending;
 
 // Objects, and what a sink asks of the source.
+mod batch;
 pub(crate) mod buffer;
 pub(crate) mod descriptors;
 mod dispatch;

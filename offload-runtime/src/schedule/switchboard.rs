@@ -263,7 +263,7 @@ impl Switchboard {
         if let Some((generator, ending)) = addressee.generator.zip(ending) {
             generator.end(&ending);
         }
-        if !mail.requests.is_empty() || mail.items.len() > 0 || mail.ending.is_some() {
+        if !mail.requests.is_empty() || !mail.items.is_empty() || mail.ending.is_some() {
             std::mem::take(mail).requests.into_iter().for_each(|request| self.refuse(request));
         }
         was_waiting

@@ -100,7 +100,7 @@ impl<'a> Body<'a> {
         if self.count() > 0 {
             return self.write_with_parts(to, header);
         }
-        to.send_short([header.map(u64::to_le_bytes).as_flattened(), self.misc, self.trailer])
+        to.send_short(&header, self.misc, self.trailer)
     }
 
     #[inline(never)]
@@ -177,14 +177,14 @@ impl<H: Head> Header<H> {
         }
     }
 
-    /// If the body is only misc data that has come already, appends it to `into`, and returns its weight.
+    /// If the body is only misc data that has come already, appends it to `into`.
     #[inline]
-    pub fn append_short(&self, from: &mut Inbound, into: &mut Vec<u8>) -> Option<u64> {
+    fn append_short(&self, from: &mut Inbound, into: &mut Vec<u8>) -> Option<()> {
         let misc = from.buffer().get(..usize::try_from(self.misc_len).ok()?)?;
         let len = (self.parts == 0).then_some(misc.len())?;
         into.extend_from_slice(misc);
         from.consume(len);
-        Some(weight(len, 0))
+        Some(())
     }
 
     /// Reads the rest. Memory is taken only as its bytes arrive. A lone part that fits goes to `landing`.
@@ -229,6 +229,30 @@ impl<H: Head> Header<H> {
         }
         Ok(())
     }
+}
+
+/// Moves the messages that come next to `into`, headers and all, while they have this `head`, are only misc
+/// data, and have come already. Returns their weight as items.
+#[inline]
+pub fn take_run(from: &mut Inbound, head: impl Head, into: &mut Vec<u8>) -> u64 {
+    let ((kind, argument), mut rest, mut total) = (head.to_words(), from.buffer(), 0);
+    while let Some(header) = rest.first_chunk::<HEADER>()
+        && header.as_chunks().0[2..] == [argument, kind.into()].map(u64::to_le_bytes)
+        && let Some((misc, later)) = split_run(rest)
+    {
+        (rest, total) = (later, total + weight(misc.len(), 0));
+    }
+    let len = from.buffer().len() - rest.len();
+    into.extend_from_slice(&from.buffer()[..len]);
+    from.consume(len);
+    total
+}
+
+/// The misc data of the first message of such a run, and the messages after it.
+#[inline]
+pub fn split_run(run: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (header, rest) = run.split_first_chunk::<HEADER>()?;
+    rest.split_at_checked(u64::from_le_bytes(header.as_chunks().0[1]).try_into().ok()?)
 }
 
 #[inline]

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use self::head::{Answer, Head, Letter, Request, ReturnAddress};
-pub use self::message::{Arrived, Body, Header};
+pub use self::message::{Arrived, Body, Header, split_run, take_run};
 use crate::wire::channel::{self, Inbound, Receiver, Sender};
 
 /// Marks the id of a [`Subscription`]. Messages for one that has ended are dropped.

@@ -70,16 +70,26 @@ pub trait Outlet: Write + Send {
     /// How many bytes, at least, it takes without waiting for the other side to read.
     fn credit(&mut self) -> usize;
 
-    /// Writes these pieces, and flushes.
-    fn send_short(&mut self, pieces: [&[u8]; 3]) -> io::Result<()> {
-        pieces.iter().try_for_each(|piece| self.write_all(piece))?;
-        self.flush()
+    /// Writes the words, little-endian, and the two pieces, and flushes.
+    fn send_short(&mut self, words: &[u64; 4], first: &[u8], second: &[u8]) -> io::Result<()> {
+        send_in_pieces(self, words, [first, second])
     }
 
     /// Passes the descriptors of the message that is about to be written.
     fn send_descriptors(&mut self, _descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         Err(courier::unsupported())
     }
+}
+
+#[inline(never)]
+pub(super) fn send_in_pieces(
+    to: &mut (impl Write + ?Sized),
+    words: &[u64; 4],
+    pieces: [&[u8]; 2],
+) -> io::Result<()> {
+    to.write_all(words.map(u64::to_le_bytes).as_flattened())?;
+    pieces.iter().try_for_each(|piece| to.write_all(piece))?;
+    to.flush()
 }
 
 impl<W: Outlet> Outlet for BufWriter<W> {

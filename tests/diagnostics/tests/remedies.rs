@@ -93,3 +93,36 @@ fn a_type_that_never_borrows() {
     assert_eq!(replace_call(&mut label, "new").run().unwrap().0, "old");
     assert_eq!((label.0, trim(" a ")), ("new".into(), "a".into()));
 }
+
+#[test]
+fn a_boxed_iterator_as_an_opaque_one_with_owned_items() {
+    #[offload]
+    fn words(text: &str, is_reversed: bool) -> impl Iterator<Item = String> {
+        let words = text.split(' ').map(str::to_owned);
+        let boxed: Box<dyn Iterator<Item = _>> = if is_reversed {
+            Box::new(Vec::from_iter(words).into_iter().rev())
+        } else {
+            Box::new(words)
+        };
+        boxed
+    }
+
+    assert!(words("a b", true).eq(["b", "a"]));
+}
+
+#[test]
+fn a_resident_in_the_place_of_a_plain_mut() {
+    #[offload]
+    fn keep(values: Vec<u8>) -> offload::Resident<Vec<u8>> {
+        offload::Resident::new(values)
+    }
+
+    #[offload]
+    fn drain(values: &mut offload::Resident<Vec<u8>>) -> impl Iterator<Item = u8> {
+        values.get_mut().drain(..)
+    }
+
+    let mut values = keep(vec![1, 2]);
+    assert!(drain(&mut values).eq([1, 2]));
+    assert_eq!(drain(&mut values).count(), 0);
+}

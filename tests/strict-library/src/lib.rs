@@ -56,6 +56,34 @@ mod saxpy {
 
 pub use saxpy::saxpy;
 
+/// The bytes of `from` that `keep` wants, each plus one of `steps`.
+///
+/// # Errors
+/// That of `from`.
+#[offload]
+pub fn sift(
+    from: &mut dyn std::io::Read,
+    steps: impl IntoIterator<Item = u8>,
+    keep: impl Fn(&u8) -> bool + Send,
+) -> std::io::Result<impl Iterator<Item = u8>> {
+    let mut bytes = Vec::new();
+    let _count = from.read_to_end(&mut bytes)?;
+    Ok(bytes.into_iter().filter(keep).zip(steps).map(|(byte, step)| byte + step))
+}
+
+/// A count.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Count(u8);
+
+#[offload]
+impl Count {
+    /// The numbers below it, after a call of `start`.
+    pub fn below<F: FnOnce()>(&self, start: F) -> impl Iterator<Item = u8> + use<F> {
+        start();
+        0..self.0
+    }
+}
+
 #[offload]
 fn only_stub_used((a, b): (u32, u32), _unused: u8) -> u32 {
     a + b

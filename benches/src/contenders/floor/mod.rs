@@ -6,9 +6,9 @@ mod memory;
 mod ring;
 mod ssh;
 
-use std::env;
+use std::{env, thread};
 use std::hint::black_box;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::line::Wait;
 use crate::helper::Helper;
 use crate::measure::data::{self, FLOATS, RECORDS_BYTES, Record};
-use crate::measure::{build, calls};
+use crate::measure::{build, calls, streams};
 use crate::trial::{Figures, Trial};
 use crate::workload::Workload;
 
@@ -43,13 +43,14 @@ pub fn run(trial: &Trial) -> Result<Figures> {
     match trial.workload {
         Call => calls::blocking(trial, || line::connect(Wait::SpinFirst)),
         OneCore | Hogs | Threads | Silence => calls::blocking(trial, || line::connect(Wait::Sleep)),
-        Queue => ring::run(trial),
+        Queue | Items => ring::run(trial),
         Slices => copy_in_and_out(trial),
         Resident => data::slices(trial, |a, x, y| {
             data::saxpy(a, x, y);
             Ok(())
         }),
         Rich => postcard_twice(trial),
+        Reader => streams::reader(trial, through_a_pipe),
         Start => first_byte(trial),
         RemoteCall => ssh::echo(trial),
         RemoteBulk => ssh::discard(trial),
@@ -88,6 +89,21 @@ fn postcard_twice(trial: &Trial) -> Result<Figures> {
         anyhow::Ok(postcard::from_bytes(black_box(encoded))?)
     };
     data::rich(trial, |records| hop(records).and_then(&mut hop))
+}
+
+/// A thread reads each chunk, and writes it to a pipe.
+fn through_a_pipe(mut from: streams::Chunks) -> Result<u64> {
+    let (reader, mut writer) = io::pipe()?;
+    let feeder = thread::spawn(move || {
+        let mut chunk = vec![0; streams::CHUNK];
+        while let count @ 1.. = from.read(&mut chunk)? {
+            writer.write_all(&chunk[..count])?;
+        }
+        io::Result::Ok(())
+    });
+    let sum = streams::drain(reader)?;
+    feeder.join().expect("it does not panic")?;
+    Ok(sum)
 }
 
 /// With glibc, `Command` uses `posix_spawn`.

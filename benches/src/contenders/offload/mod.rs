@@ -3,13 +3,14 @@
 mod values;
 mod ways;
 
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use offload::{Buffer, Engine, Process, offload};
 
 use crate::measure::data::{self, Record};
-use crate::measure::{build, calls, footprint, remote};
+use crate::measure::{build, calls, footprint, remote, streams};
 use crate::trial::{Figures, Trial};
 use crate::workload::Workload;
 
@@ -41,6 +42,16 @@ fn increment(bytes: &mut [u8]) {
 #[offload]
 fn checksum(words: &[u64], stride: usize) -> u64 {
     remote::checksum(words, stride)
+}
+
+#[offload]
+fn items() -> impl Iterator<Item = streams::Item> {
+    (0..).map(streams::item)
+}
+
+#[offload]
+fn drain(from: impl Read) -> io::Result<u64> {
+    streams::drain(from)
 }
 
 #[offload]
@@ -86,6 +97,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         }
         Rich => data::rich(trial, |records| Ok(echo(records))),
         Value(value) => values::run(trial, value, process_id()),
+        Items => streams::items(trial, items()),
+        Reader => streams::reader(trial, |from| Ok(drain(from)?)),
         Start => calls::start(trial, launch, stop),
         RemoteBulk => remote_bulk(trial),
         Idle => footprint::idle(trial, process_id(), plain_add),

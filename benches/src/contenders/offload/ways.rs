@@ -42,6 +42,12 @@ fn call_back(calls: u64) -> bool {
     (0..calls).all(|a| add_in_source(a, ADDEND) == a + ADDEND)
 }
 
+/// Likewise.
+#[offload]
+fn call_closure(calls: u64, mut add: impl FnMut(u64, u64) -> u64) -> bool {
+    (0..calls).all(|a| add(a, ADDEND) == a + ADDEND)
+}
+
 #[offload]
 fn keep(b: u64) -> Resident<u64> {
     Resident::new(b)
@@ -99,6 +105,10 @@ pub fn run(trial: &Trial, way: Way) -> Result<Figures> {
         }
         Way::Reverse => time(trial, |calls| {
             ensure!(call_back(calls), "a reverse call gave a wrong result");
+            Ok(())
+        }),
+        Way::Callback => time(trial, |calls| {
+            ensure!(call_closure(calls, |a, b| a + b), "a callback gave a wrong result");
             Ok(())
         }),
     }

@@ -59,7 +59,7 @@ pub(super) fn install() {
 /// Takes bytes from the source, and returns the credit that it has left.
 pub(super) fn push(bytes: &[u8]) -> Option<usize> {
     let far = FAR_END.get()?;
-    far.sender.send(|to| to.send_short([bytes, &[], &[]])).ok()?;
+    far.sender.send(|to| to.write_all(bytes).and_then(|()| to.flush())).ok()?;
     Some(far.endpoint.credit())
 }
 

@@ -6,6 +6,7 @@
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,14 @@ use super::courier::{CHANNEL, Courier};
 use super::ring::{Doorbell, Slot};
 use super::sleep::Futex;
 use super::spin::Spinner;
-use crate::wire::channel::{Outlet, Receiver, Sender};
+use crate::wire::channel::{Outlet, Receiver, Sender, send_in_pieces};
 use crate::wire::stream::malformed;
 
 const WINDOW: u32 = 64 << 10;
+
+/// How many bytes ahead of a short message its writer fetches the ring.
+const PREFETCH_DISTANCE: u32 = 16 * LINE;
+const LINE: u32 = size_of::<Slot>() as u32;
 
 /// The two counts, each on a cache line of its own, and then the ring.
 const RING_AT: usize = 2 * size_of::<Slot>();
@@ -130,6 +135,27 @@ impl<P: Peer> End<P> {
     }
 }
 
+/// Copies a few bytes that have just been written. A wider read of them would stall the CPU.
+///
+/// # Safety
+/// `to` is valid for writing so many.
+#[inline(always)]
+unsafe fn copy_by_words(from: &[u8], to: *mut u8) {
+    #[repr(C, packed)]
+    struct Unaligned(u64);
+    // SAFETY: each word lies within `from`, and the caller promises the rest.
+    unsafe {
+        if from.len() > LINE as usize || !from.len().is_multiple_of(size_of::<u64>()) {
+            return ptr::copy_nonoverlapping(from.as_ptr(), to, from.len());
+        }
+        for at in (0..from.len()).step_by(size_of::<u64>()) {
+            to.add(at)
+                .cast::<Unaligned>()
+                .write(from.as_ptr().add(at).cast::<Unaligned>().read_volatile());
+        }
+    }
+}
+
 fn overdrawn() -> io::Error {
     malformed("the channel's counts were overwritten")
 }
@@ -152,6 +178,7 @@ impl<P: Peer> Write for End<P> {
         }
     }
 
+    #[inline]
     fn flush(&mut self) -> io::Result<()> {
         if self.published != self.done && self.publish(WRITTEN) {
             self.doorbell.ring();
@@ -184,6 +211,32 @@ impl<P: Peer> Outlet for End<P> {
     fn credit(&mut self) -> usize {
         self.theirs = futex(&self.doorbell, self.at, CONSUMED).stamp();
         WINDOW.saturating_sub(distance(self.theirs, self.done)) as usize
+    }
+
+    fn send_short(&mut self, words: &[u64; 4], first: &[u8], second: &[u8]) -> io::Result<()> {
+        let (start, len) = (self.done % WINDOW, size_of_val(words) + first.len() + second.len());
+        let credit = WINDOW.saturating_sub(distance(self.theirs, self.done));
+        if len > credit.min(WINDOW - start) as usize {
+            return send_in_pieces(self, words, [first, second]);
+        }
+        let (at, _) = self.advance(len, credit);
+        let ring = &self.doorbell.0;
+        let mut to = ring.range(at..at + len).cast::<u8>();
+        // SAFETY: the three fill that range, and in this process only this end touches this ring.
+        unsafe {
+            for word in words {
+                to.cast::<u64>().write_unaligned(ptr::read_volatile(word).to_le());
+                to = to.add(size_of::<u64>());
+            }
+            copy_by_words(first, to);
+            copy_by_words(second, to.add(first.len()));
+        }
+        // Publishing waits for the writes, and so would wait for their cache lines every time.
+        if credit > 2 * PREFETCH_DISTANCE {
+            let ahead = (start + PREFETCH_DISTANCE) % WINDOW / LINE * LINE;
+            ring.atomics::<Slot>(self.at + RING_AT + ahead as usize).prefetch();
+        }
+        self.flush()
     }
 
     fn send_descriptors(&mut self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {

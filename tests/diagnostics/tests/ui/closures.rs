@@ -1,28 +1,46 @@
+use std::io::{BufRead, Read};
+
 use offload::offload;
 
 #[offload]
-fn opaque(f: impl Fn(u32) -> u32) -> u32 {
-    f(1)
+fn cloned(f: impl Fn(u32) -> u32 + Clone) -> u32 {
+    f.clone()(1)
 }
 
 #[offload]
-fn bounded<F>(f: &mut F)
-where
-    F: FnMut(),
-{
-    f()
+fn used_twice<F: FnMut()>(_one: &mut F, _count: u8) -> Option<F> {
+    None
 }
 
 #[offload]
-fn boxed(_f: Box<dyn FnOnce()>) {}
+fn optional(_f: Option<&mut dyn FnMut()>) {}
 
 #[offload]
 fn pointer(_f: fn()) {}
 
+#[offload]
+fn lasting<'a>(text: &'a str, f: impl Fn(&'a str)) {
+    f(text)
+}
+
+#[offload]
+fn lending(_f: impl Fn(&str) -> &str) {}
+
+#[offload]
+fn nested(_f: impl Fn(&mut dyn Read)) {}
+
+#[offload(source)]
+fn in_the_source(_f: impl Fn()) {}
+
+#[offload]
+fn buffered(_from: impl BufRead) {}
+
+#[offload]
+fn formatted(_to: impl std::fmt::Write) {}
+
 fn main() {
-    opaque(|n| n + 1);
-    opaque_call(|n| n + 1).run().unwrap();
-    bounded(&mut || ());
-    boxed(Box::new(|| ()));
+    cloned(|n| n + 1);
+    cloned_call(|n| n + 1).run().unwrap();
+    optional(None);
     pointer(main);
 }
