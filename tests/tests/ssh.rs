@@ -2,6 +2,8 @@
 
 #[path = "ssh/logins.rs"]
 mod current_on_sshd;
+#[path = "ssh/large.rs"]
+mod large_on_sshd;
 mod remote;
 
 use std::time::{Duration, Instant};

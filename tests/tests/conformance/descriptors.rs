@@ -50,6 +50,21 @@ macro_rules! local_tests {
     };
 }
 
+tests! {
+    #[ignore = "slow"]
+    fn none_leaks_over_a_million_calls() {
+        alone(|| {
+            let mut file = echo(zeros());
+            let (here, there) = (Census::take(), census());
+            for _ in 0..500_000 {
+                file = echo(file);
+                read_two(&file).unwrap();
+            }
+            assert_eq!((Census::take().descriptors, census().descriptors), (here.descriptors, there.descriptors));
+        });
+    }
+}
+
 fn is_refused() {
     fails(read_two_call(&zeros()).run(), ErrorKind::Misuse, &["read_two", "`impl Read`"]);
     fails(echo_call(zeros()).spawn().wait(), ErrorKind::Misuse, &["`impl Read`"]);
