@@ -52,6 +52,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Message<'_>>, &[u8])| {
             }
             Request::Keep(id) | Request::Release(id) | Request::Signal(id) => id == 0,
             Request::Mail(..) => false,
+            Request::Event => true,
         };
         assert!(
             status != Status::Panicked && (is_allowed || status == Status::Misuse),

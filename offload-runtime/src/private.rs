@@ -7,6 +7,7 @@ pub use offload_sink::wire::message::Message;
 pub use crate::api::call::{run, run_async, run_in_source};
 pub use crate::api::hosted::{in_sink, open, open_async, run_hosting, run_hosting_async};
 pub use crate::api::items::opened;
+pub use crate::api::place::Declared;
 pub use crate::codec::hosts::{callback, hosted, input, io, once};
 pub use crate::codec::{
     Builder, Request, Room, argument, block_on, diverge, handle_argument, item, mutable_argument,

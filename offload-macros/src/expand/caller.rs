@@ -12,7 +12,7 @@ impl Expansion<'_> {
     /// An expression that consumes the parameters and gives a `Prepared`. If it `keeps` the spent
     /// arguments, it gives them too, in a pair; otherwise it drops them.
     pub(super) fn prepare(&self, keeps: bool) -> TokenStream {
-        let private = &self.private;
+        let Self { private, settings, .. } = self;
         let parameters = || {
             let all = self.function.parameters.iter().enumerate();
             all.filter(|(_, parameter)| parameter.stand_in.is_none())
@@ -37,6 +37,7 @@ impl Expansion<'_> {
             {
                 #(#witnesses)*
                 let mut __call = #builder;
+                #settings
                 let __write_back = ();
                 #spent
                 #(#arguments)*

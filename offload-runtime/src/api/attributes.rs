@@ -26,11 +26,15 @@ use offload_sink::process::{Role, role};
 ///
 /// The attribute goes on a free function, on a method of an inherent `impl`, or on a whole `impl`
 /// block, which is the form for trait impls. Functions may be generic, `async` or `unsafe`.
-/// `docs/signatures.md` lists the types that can cross.
+/// `docs/signatures.md` lists the types that can cross. Closures, iterators and readers stay in the
+/// source, and a returned `impl Iterator` stays in the sink.
 ///
 /// # Options
 ///
-/// - Closures, iterators and readers stay in the source, and a returned `impl Iterator` stays in the sink.
+/// - `#[offload(on = PLACE)]` names a static [`Place`](crate::Place), or one that derefs to a place, as a
+///   `LazyLock` does. It comes after a `Resident` and [`Call::on`](crate::Call::on), and before `install`.
+/// - `#[offload(kill_after = LIMIT)]` gives each call a [time limit](crate::Call::kill_after), unless it
+///   sets another.
 /// - `#[offload(source)]` reverses the direction: called in a sink, the function runs in the source.
 ///   It gets no sibling.
 /// - `#[offload(crate = path)]` names this crate, for code that reaches it through a re-export.

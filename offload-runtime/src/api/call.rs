@@ -75,6 +75,23 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
         self
     }
 
+    /// Makes the call again, up to `count` times, if it fails with
+    /// [`ProcessDied`](crate::ErrorKind::ProcessDied). The function may then run more than once.
+    ///
+    /// It takes a place that replaces its processes: a [`Pool`](crate::Pool), or the default process. A call
+    /// that writes a [`Buffer`](crate::Buffer) is never retried. Nor is one that takes a
+    /// [`Resident`](crate::Resident), a callback, an iterator, a reader or a file, or returns an iterator.
+    pub fn retries(mut self, count: u32) -> Self {
+        self.arguments.options.retries = count;
+        self
+    }
+
+    /// Has dropping the call's handle [kill](CallHandle::kill) it.
+    pub fn kill_on_drop(mut self) -> Self {
+        self.arguments.options.kill_on_drop = true;
+        self
+    }
+
     /// Makes the call, waits for it, and writes its `&mut` arguments back.
     ///
     /// # Errors
@@ -114,7 +131,9 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
         }
         let generator = self.write_back.get().generator().cloned();
         let kept = generator.map_or_else(|| Boxed::new(()), Boxed::new);
-        CallHandle::new(submit::spawn(self.arguments, &[], false), kept, self.unpack)
+        let pending = submit::spawn(self.arguments, &[], false);
+        pending.detach();
+        CallHandle::new(pending, kept, self.unpack)
     }
 }
 

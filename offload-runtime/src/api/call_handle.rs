@@ -23,8 +23,8 @@ use crate::{Error, Result};
 /// A call that has been queued, by [`Call::spawn`](crate::Call::spawn) or
 /// [`Call::enqueue`](crate::Call::enqueue). It is also a [`Future`], for any executor.
 ///
-/// Dropping it neither blocks nor stops the call, and writes nothing back. A failure that nobody
-/// looks at is reported on stderr.
+/// Dropping it writes nothing back, and neither blocks nor stops the call, unless that has
+/// [`kill_on_drop`](crate::Call::kill_on_drop). A failure that nobody looks at is reported on stderr.
 ///
 /// ```
 /// use offload::offload;
@@ -40,7 +40,7 @@ use crate::{Error, Result};
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub struct CallHandle<'out, R> {
-    pending: Pending,
+    pub(super) pending: Pending,
     /// The mutex makes the handle `Sync`.
     write_back: Option<Box<Mutex<Boxed<'out>>>>,
     unpack: Unpack<R>,
@@ -84,6 +84,26 @@ impl<'out, R> CallHandle<'out, R> {
     pub fn cancel(&self) -> bool {
         self.generator().inspect(|generator| generator.cancel());
         self.pending.cancel()
+    }
+
+    /// Cancels the call, or kills its process if it runs. Unless it has ended, it fails with
+    /// [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// In a [`Pool`](crate::Pool), that costs no other call. Elsewhere, the other calls in the process
+    /// fail with [`ProcessDied`](crate::ErrorKind::ProcessDied).
+    pub fn kill(&self) {
+        self.generator().inspect(|generator| generator.cancel());
+        self.pending.kill();
+    }
+
+    /// Like [`wait`](Self::wait), if that needs no more than a nap, and with the bytes of the reply.
+    /// After that, it is only to be dropped.
+    #[inline]
+    pub(super) fn try_wait(&mut self) -> Option<(Result<R>, usize)> {
+        let (name, mut outcome) = (self.pending.name(), Outcome::default());
+        let ended = self.pending.try_wait(&mut outcome)?;
+        let decode = |()| unpack(name, &mut outcome, unlocked(&mut self.write_back), self.unpack);
+        Some((ended.and_then(decode), outcome.reply.size()))
     }
 
     fn generator(&self) -> Option<Arc<Generator>> {

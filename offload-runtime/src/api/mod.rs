@@ -10,6 +10,7 @@ pub(crate) mod event;
 mod hardware;
 pub(crate) mod hosted;
 pub(crate) mod items;
+pub(crate) mod map;
 pub(crate) mod pipeline;
 pub(crate) mod place;
 pub(crate) mod pool;

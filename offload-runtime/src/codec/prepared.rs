@@ -1,6 +1,7 @@
 //! A call whose arguments are encoded: where the typed half meets the scheduler.
 
 use std::ops::DerefMut;
+use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
 
@@ -12,6 +13,7 @@ use crate::Result;
 use crate::schedule::arguments::Arguments;
 use crate::schedule::call::Outcome;
 use crate::schedule::descriptors;
+use crate::schedule::place::Destination;
 
 /// Decodes a reply whose status is `Done`, and then, only if all of it decodes, writes back.
 pub(crate) type Unpack<R> = fn(&Outcome, &mut dyn WriteBack) -> Result<R>;
@@ -32,6 +34,18 @@ impl<'args> Builder<'args> {
     #[inline]
     pub fn new(function: Option<FunctionId>) -> Self {
         Self(Arguments::new(function))
+    }
+
+    /// The attribute's `on`.
+    #[inline]
+    pub fn on(&mut self, place: fn() -> Destination) {
+        self.0.options.declared_place = Some(place);
+    }
+
+    /// The attribute's `kill_after`.
+    #[inline]
+    pub fn kill_after(&mut self, limit: Duration) {
+        self.0.kill_after = Some(limit);
     }
 
     /// Starts a call to a callback, which its stand-in knows the way to.

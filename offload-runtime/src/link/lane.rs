@@ -112,6 +112,12 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    /// The bytes of its misc data and its parts.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.misc.len + self.parts.iter().map(|part| Received::len(&**part)).sum::<usize>()
+    }
+
     /// One that has come on the channel, and is no failure.
     #[inline]
     pub(crate) fn of(

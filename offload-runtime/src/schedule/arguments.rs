@@ -20,8 +20,9 @@ use super::hold::Hold;
 use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::object::{self, Object, Table};
-use super::place::Target;
+use super::place::{Destination, Target};
 use super::process::Share;
+use super::route;
 use super::sink::Sink;
 use crate::link::PartWriter;
 use crate::{Error, ErrorKind, Result, trace};
@@ -35,6 +36,8 @@ const KEPT_ROOM: usize = 64;
 
 thread_local! {
     static SPARE: Cell<Option<Box<Fields<'static>>>> = const { Cell::new(None) };
+    /// A thread whose calls keep their jobs needs one more, to leave in their stead.
+    static SECOND_SPARE: Cell<Option<Box<Fields<'static>>>> = const { Cell::new(None) };
 }
 
 /// The arguments of one call. They borrow its large shared slices for `'args`.
@@ -47,6 +50,7 @@ pub struct Fields<'args> {
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
+    pub(crate) options: Options,
     pub(crate) after: Vec<Event>,
     /// For a function of a C library: its name, and the only process that has it.
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
@@ -56,11 +60,28 @@ pub struct Fields<'args> {
     pub(super) tenure: Option<Arc<Tenure>>,
 }
 
+/// The settings that few calls have.
+#[derive(Default)]
+pub(crate) struct Options {
+    /// Gives the place that the function's attribute names, which may have to be started for that.
+    pub(crate) declared_place: Option<fn() -> Destination>,
+    pub(crate) retries: u32,
+    pub(crate) kill_on_drop: bool,
+}
+
+impl Options {
+    /// Whether the call needs a slot from the start.
+    #[inline]
+    pub(super) fn need_slot(&self) -> bool {
+        (self.retries > 0) | self.kill_on_drop
+    }
+}
+
 impl<'args> Arguments<'args> {
     /// Starts a call to `function`, which is `None` if it is not registered.
     #[inline]
     pub(crate) fn new(function: Option<FunctionId>) -> Self {
-        let mut fields = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::empty);
+        let mut fields = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::another);
         match function {
             Some(function) => fields.function = function,
             None => fields.refuse_unregistered(),
@@ -122,6 +143,11 @@ fn end_borrows(mut fields: Box<Fields<'_>>) -> Box<Fields<'static>> {
 impl Fields<'_> {
     const UNREGISTERED: FunctionId = FunctionId::at(u32::MAX);
 
+    #[inline(never)]
+    fn another() -> Box<Self> {
+        SECOND_SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Fields::empty)
+    }
+
     #[cold]
     fn empty() -> Box<Self> {
         Box::new(Self {
@@ -129,6 +155,7 @@ impl Fields<'_> {
             objects: Table::default(),
             failure: None,
             place: None,
+            options: Options::default(),
             after: Vec::new(),
             foreign: None,
             share: None,
@@ -189,6 +216,13 @@ impl Fields<'_> {
         self.failure.get_or_insert(error);
     }
 
+    /// The place that its function's attribute names, unless this thread overrides that.
+    #[inline(always)]
+    pub(super) fn declared_place(&self) -> Option<Target> {
+        let declared = self.options.declared_place.filter(|_| !route::overrides_attributes())?;
+        Some(declared().0)
+    }
+
     /// Whether it has nothing but misc data, and no setting but its place.
     #[inline]
     pub(super) fn is_bare(&self) -> bool {
@@ -196,12 +230,15 @@ impl Fields<'_> {
             & self.after.is_empty()
             & self.failure.is_none()
             & self.foreign.is_none()
+            & self.options.declared_place.is_none()
+            & !self.options.need_slot()
     }
 
-    /// Whether it must start when it is sent: to count its time, or not to sit on its claims.
+    /// Whether it must start when it is sent: to count its time, not to sit on its claims, or so that its
+    /// sink need not be asked whether it has.
     #[inline]
     pub(super) fn goes_alone(&self) -> bool {
-        self.kill_after.is_some() | self.objects.is_ordered()
+        self.kill_after.is_some() | self.objects.is_ordered() | self.options.need_slot()
     }
 
     /// Whether it holds anything that must last until it has ended.
@@ -244,6 +281,7 @@ impl Fields<'_> {
     fn clear(&mut self) {
         self.shed();
         self.objects.clear();
+        self.options = Options::default();
         self.is_exclusive = false;
         if self.failure.is_some()
             | self.foreign.is_some()
@@ -351,7 +389,14 @@ fn recycle(mut fields: Box<Fields<'static>>) {
         let mut fields = Some(fields);
         let _ = SPARE.try_with(|spare| fields = spare.replace(fields.take()));
         if let Some(replaced) = fields {
-            drop(replaced);
+            keep_second(replaced);
         }
+    }
+}
+
+#[inline(never)]
+fn keep_second(fields: Box<Fields<'static>>) {
+    if fields.message.misc.capacity() <= SPARE_MISC {
+        let _ = SECOND_SPARE.try_with(|spare| spare.set(Some(fields)));
     }
 }

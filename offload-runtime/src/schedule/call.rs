@@ -5,14 +5,13 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
 use super::cascade;
 use super::job::Job;
+use super::label;
 use super::name::Name;
 use super::slot::{self, Contents, Phase, Ref, Remains};
 use super::watcher::Watcher;
@@ -21,6 +20,7 @@ use crate::link::Reply;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Call = Ref<OfCall>;
+pub(super) type Label = label::Label<dyn Venue>;
 pub(super) type Slot = slot::Slot<OfCall>;
 pub(super) type Permit = slot::Permit<OfCall>;
 
@@ -42,47 +42,6 @@ impl Contents for OfCall {
 // Each transition is one atomic step, so a panic leaves no slot half changed.
 impl UnwindSafe for Call {}
 impl RefUnwindSafe for Call {}
-
-pub(super) struct Label {
-    pub(super) name: Name,
-    /// Whether it goes only to an empty lane, so that it starts when it is sent.
-    pub(super) goes_alone: bool,
-    /// Whether it serves an iterator. It then overtakes calls that are held up, as those may wait for that
-    /// iterator, and makes way for calls that are ready.
-    pub(super) serves_iterator: bool,
-    /// Whether it has been asked to make way.
-    pub(super) is_asked_to_yield: AtomicBool,
-    /// In a pool, the number of its process.
-    position: AtomicU64,
-    /// Its number in its lane.
-    number: AtomicU64,
-}
-
-impl Label {
-    const NOWHERE: u64 = u64::MAX;
-
-    #[inline]
-    pub(super) fn new(name: Name, goes_alone: bool) -> Self {
-        let [position, number] = [Self::NOWHERE; 2].map(AtomicU64::new);
-        let (serves_iterator, is_asked_to_yield) = Default::default();
-        Self { name, goes_alone, serves_iterator, is_asked_to_yield, position, number }
-    }
-
-    #[inline]
-    pub(super) fn set_number(&self, number: u64) {
-        self.number.store(number, Release);
-    }
-
-    #[inline]
-    pub(super) fn position(&self) -> Option<u64> {
-        Some(self.position.load(Acquire)).filter(|&position| position != Self::NOWHERE)
-    }
-
-    #[inline]
-    pub(super) fn set_position(&self, position: u64) {
-        self.position.store(position, Release);
-    }
-}
 
 /// The reply of a call that succeeded.
 #[derive(Default)]
@@ -107,12 +66,22 @@ impl Drop for Outcome {
 }
 
 /// Where calls wait for their turn.
-pub(super) trait Venue: Send + Sync {
+pub(super) trait Venue: Any + Send + Sync {
     /// Nothing blocks `call` any more.
     fn take_ready(self: Arc<Self>, call: Call);
 
+    /// Likewise for a call that has just been made, and so may yet be refused.
+    fn take_new(self: Arc<Self>, call: Call) {
+        self.take_ready(call);
+    }
+
     /// One of its calls has ended while it waited.
     fn note_dropout(self: Arc<Self>);
+
+    /// These calls wait again, as the sink that had them will not answer them.
+    fn take_back(self: Arc<Self>, calls: Vec<Call>) {
+        calls.into_iter().for_each(|call| self.clone().take_ready(call));
+    }
 }
 
 /// One reason for a call to wait.
@@ -139,6 +108,13 @@ impl Blocker {
     pub(super) fn remove(self) {
         if self.call.unblock() {
             self.venue.take_ready(self.call);
+        }
+    }
+
+    /// Removes the [first](Self::first).
+    pub(super) fn remove_first(self) {
+        if self.call.unblock() {
+            self.venue.take_new(self.call);
         }
     }
 
@@ -235,10 +211,10 @@ impl Call {
     /// Its number in its lane, if it is in flight.
     pub(super) fn number(&self) -> Option<u64> {
         while let Phase::Sent | Phase::Started = self.phase() {
-            match self.label.number.load(Acquire) {
+            match self.label.number() {
                 // Another thread is copying it to the link.
-                Label::NOWHERE => thread::yield_now(),
-                number => return Some(number),
+                None => thread::yield_now(),
+                number => return number,
             }
         }
         None

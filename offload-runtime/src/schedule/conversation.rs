@@ -82,7 +82,8 @@ pub(crate) fn isolate(arguments: &mut Arguments<'_>) -> Result<bool> {
     {
         return Ok(false);
     }
-    let target = arguments.place.clone().map_or_else(route::implicit_target, Ok)?;
+    let target = arguments.place.clone().or_else(|| arguments.declared_place());
+    let target = target.map_or_else(route::implicit_target, Ok)?;
     let (Target::Process(hold), Route::Queue(earlier)) = (&target, route::at(&target)?) else {
         return Ok(false);
     };

@@ -56,8 +56,9 @@ impl Tenure {
         self.limit.get_or_init(|| limit);
     }
 
-    fn limit(&self) -> Option<Duration> {
-        self.limit.get().copied().flatten()
+    /// For the calls that serve it on `queue`, whose pool may have a default.
+    fn limit(&self, queue: &CallQueue) -> Option<Duration> {
+        self.limit.get().copied().flatten().or_else(|| queue.intake()?.defaults.kill_after)
     }
 
     /// For the call itself, which has returned.
@@ -183,7 +184,7 @@ impl Generator {
             return Some(event(pump));
         }
         drop(state);
-        let slice = tenure.limit().map(|limit| limit / SLICES);
+        let slice = tenure.limit(&home.queue).map(|limit| limit / SLICES);
         let turn = TURNS[usize::from(home.queue.sink.link.memory().is_some())];
         let order = Pump { mailbox: self.mailbox.id, credit, turn, slice, is_cancelled: false };
         let pump = self.call(&home.queue, tenure.clone(), Some(order));
@@ -249,7 +250,7 @@ impl Generator {
                 (&STOP, Message { objects, ..builtin::message(&self.mailbox.id) })
             }
         };
-        let kill_after = tenure.limit().map(|limit| limit.saturating_add(limit / SLICES));
+        let kill_after = tenure.limit(queue).map(|limit| limit.saturating_add(limit / SLICES));
         let function = function.id().expect("the iterator's own function has been called");
         let outgoing =
             Outgoing { kill_after, is_exclusive: true, ..Outgoing::new(function, message) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
-use offload_sink::wire::message::Message;
+use offload_sink::wire::message::{Message, Part};
 
 use super::sink::Sink;
 use crate::trace::Record;
@@ -26,6 +26,21 @@ impl<'args> Outgoing<'args> {
     pub(super) fn new(function: FunctionId, message: Message<'args>) -> Self {
         let (kill_after, is_exclusive, returning, record) = Default::default();
         Self { function, message, kill_after, is_exclusive, returning, record }
+    }
+
+    /// Its record, for one sending. One that `may_move` keeps what a later sending needs.
+    #[inline]
+    pub(super) fn take_record(&mut self, may_move: bool) -> Option<Box<Record>> {
+        let record = self.record.take()?;
+        self.record = may_move.then(|| Box::new(record.for_resending()));
+        Some(record)
+    }
+
+    /// The bytes of its request, with the arrays that come back changed.
+    #[inline]
+    pub(super) fn size(&self, returning: &[&[u8]]) -> usize {
+        let arrays = self.message.parts.iter().map(Part::bytes).chain(returning.iter().copied());
+        self.message.misc.len() + arrays.map(<[u8]>::len).sum::<usize>()
     }
 }
 

@@ -7,6 +7,7 @@
 mod cascade;
 mod combining;
 mod context;
+mod label;
 pub(crate) mod name;
 mod pace;
 mod primitives;
@@ -17,6 +18,8 @@ mod workers;
 
 // A sink.
 mod driver;
+#[cfg(feature = "tracing")]
+mod events;
 mod functions;
 mod grants;
 mod notice;
@@ -29,20 +32,24 @@ pub(crate) mod call;
 mod enclosing;
 mod job;
 mod records;
+mod retry;
 
 // A pipeline's queue.
 mod attention;
 pub(crate) mod builtins;
 mod flight;
+pub(crate) mod intake;
 mod queue;
 
 // Processes, and the places that are made of them.
 pub(crate) mod closing;
 mod exit;
 pub(crate) mod hold;
+pub(crate) mod mapping;
 pub(crate) mod place;
 pub(crate) mod pool;
 mod process;
+mod succession;
 
 // Waiting.
 pub(crate) mod event;

@@ -108,8 +108,8 @@ pub(crate) struct Table {
     has_two_homes: bool,
     /// Whether any lies inside a value.
     pub(super) has_nested: bool,
-    /// Whether the sink has all that they stand for.
-    is_staged: bool,
+    /// The number of the sink that has all that they stand for.
+    staged_in: Option<u64>,
 }
 
 impl Table {
@@ -137,6 +137,16 @@ impl Table {
     #[inline]
     pub(super) fn is_ordered(&self) -> bool {
         self.is_ordered
+    }
+
+    /// Whether a call that may have run in part would find them as they were, in another sink.
+    pub(super) fn allows_retry(&self) -> bool {
+        // Of those whose users are ordered, only a buffer that is read is not used up.
+        let is_reusable = |Entry { object, access, .. }: &Entry| {
+            !object.is_ordered()
+                || matches!((object.id(), access), (ObjectId::Buffer { .. }, Access::Read))
+        };
+        self.homed.is_none() && self.entries.iter().all(is_reusable)
     }
 
     /// The pipeline on which the call must run, if any.
@@ -202,7 +212,7 @@ impl Table {
 
     /// Gives `sink` what it lacks. Returns false if that would block, and may not.
     pub(super) fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
-        if self.is_staged || !self.needs_staging {
+        if self.staged_in == Some(sink.number) || !self.needs_staging {
             return Ok(true);
         }
         // Before any is marked as written there, as the call may yet fail. The first checks itself.
@@ -213,7 +223,7 @@ impl Table {
             }
         }
         self.entries.iter_mut().for_each(|entry| entry.grant = entry.object.grant(sink));
-        self.is_staged = true;
+        self.staged_in = Some(sink.number);
         Ok(true)
     }
 
@@ -226,7 +236,7 @@ impl Table {
     }
 
     fn release_each(&mut self, failure: Option<&Error>) {
-        self.is_staged = false;
+        self.staged_in = None;
         for entry in &mut self.entries {
             entry.grant = None;
             if let Some(claim) = entry.claim.take() {
@@ -242,7 +252,7 @@ impl Table {
         if self.is_ordered && self.entries.iter().any(|entry| entry.claim.is_some()) {
             self.release(Some(&Error::misuse("its caller panicked")));
         }
-        (self.is_ordered, self.needs_staging, self.is_staged) = (false, false, false);
+        (self.is_ordered, self.needs_staging, self.staged_in) = (false, false, None);
         (self.homed, self.has_two_homes, self.has_nested) = (None, false, false);
         self.entries.clear();
         if self.entries.capacity() > KEPT_ROOM {

@@ -291,7 +291,13 @@ impl Switchboard {
     fn run(&self, request: &mut Arrived<Request>, reply: &mut Message<'static>) -> Status {
         let sink = &*self.sink;
         let function_at = |index| sink.function_at(index);
-        let asker = Asker { layout: sink.layout, grants: &sink.grants, function_at };
+        let asker = Asker {
+            layout: sink.layout,
+            grants: &sink.grants,
+            #[cfg(feature = "tracing")]
+            events: &sink.events,
+            function_at,
+        };
         let start = sink.is_traced().then(clock);
         let status = dispatch::answer(asker, request, reply);
         if let (Some(start), Request::Call(index)) = (start, request.head)

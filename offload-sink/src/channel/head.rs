@@ -22,6 +22,8 @@ pub enum Request {
     Release(u64),
     /// Fire this user event.
     Signal(u64),
+    /// Give the `tracing` event in the misc data to the subscriber.
+    Event,
     /// For the caller whose mailbox has this id.
     Mail(u64, Letter),
 }
@@ -56,6 +58,7 @@ impl Head for Request {
             Self::Keep(id) => (2, id),
             Self::Release(id) => (3, id),
             Self::Signal(id) => (4, id),
+            Self::Event => (7, 0),
             Self::Mail(id, letter) => (FIRST_LETTER + letter as u16, id),
         }
     }
@@ -67,6 +70,7 @@ impl Head for Request {
             2 => Self::Keep(argument),
             3 => Self::Release(argument),
             4 => Self::Signal(argument),
+            7 => Self::Event,
             _ => Self::Mail(argument, *LETTERS.get(usize::from(kind.checked_sub(FIRST_LETTER)?))?),
         })
     }

@@ -20,15 +20,24 @@ pub fn indices(suspects: Suspects) -> Vec<u32> {
     suspects.into_iter().filter_map(|suspect| suspect.checked_sub(1)).collect()
 }
 
-/// A function's index plus one, or zero, on a cache line of its own.
+/// A function's index plus one, or zero, and its pipeline's part in [`Board::started`], on a cache line of
+/// their own.
 #[repr(C, align(64))]
-struct Entry(AtomicU32);
+struct Entry(AtomicU32, AtomicU64);
+
+/// What is known of the thread on which a fatal signal was raised.
+#[repr(C, align(64))]
+struct Culprit {
+    /// As in an [`Entry`].
+    function: AtomicU32,
+    /// Not zero if the memory limit had just refused it an allocation.
+    is_out_of_memory: AtomicU32,
+}
 
 /// All zeros is a valid one.
 #[repr(C)]
 pub struct Board {
-    /// The function on whose own thread a fatal signal was raised.
-    culprit: Entry,
+    culprit: Culprit,
     /// What each pipeline is running. Any further ones are left out.
     running: [Entry; 63],
 }
@@ -39,12 +48,22 @@ unsafe impl Atomics for Board {}
 impl Board {
     /// The culprit if that is known, and otherwise the functions that were running.
     pub fn suspects(&self) -> Suspects {
-        let load = |entry: &Entry| Some(entry.0.load(Relaxed)).filter(|&function| function != 0);
-        let mut all: Vec<_> = self.running.iter().filter_map(load).collect();
+        let load = |entry: &AtomicU32| Some(entry.load(Relaxed)).filter(|&function| function != 0);
+        let mut all: Vec<_> = self.running.iter().filter_map(|entry| load(&entry.0)).collect();
         all.sort_unstable();
         all.dedup();
-        let all = load(&self.culprit).map_or(all, |culprit| vec![culprit]);
+        let all = load(&self.culprit.function).map_or(all, |culprit| vec![culprit]);
         std::array::from_fn(|index| all.get(index).copied().unwrap_or(0))
+    }
+
+    /// Whether the sink crashed because of its memory limit.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.culprit.is_out_of_memory.load(Relaxed) != 0
+    }
+
+    /// In no lane has a cancellable call with this number, or a higher one, started.
+    pub fn started(&self) -> u64 {
+        self.running.iter().fold(0, |most, entry| entry.1.load(Relaxed).max(most))
     }
 }
 
@@ -65,9 +84,10 @@ pub(crate) fn install(board: &'static Board) {
 }
 
 /// Blames the function that this thread runs, if any. It is async-signal-safe.
-pub(super) fn blame_this_thread() {
+pub(super) fn blame_this_thread(is_out_of_memory: bool) {
     if let Some(&(board, _)) = BOARD.get().filter(|(_, sink)| *sink == std::process::id()) {
-        let _ = board.culprit.0.compare_exchange(0, CURRENT.get(), Relaxed, Relaxed);
+        let _ = board.culprit.function.compare_exchange(0, CURRENT.get(), Relaxed, Relaxed);
+        board.culprit.is_out_of_memory.fetch_or(is_out_of_memory.into(), Relaxed);
     }
 }
 
@@ -79,7 +99,7 @@ pub(crate) struct Seat {
 
 impl Seat {
     pub(crate) fn take() -> Self {
-        static NOWHERE: Entry = Entry(AtomicU32::new(0));
+        static NOWHERE: Entry = Entry(AtomicU32::new(0), AtomicU64::new(0));
         let lowest_free = |taken: u64| (taken != u64::MAX >> 1).then(|| taken | (taken + 1));
         match (BOARD.get(), TAKEN.fetch_update(Relaxed, Relaxed, lowest_free)) {
             (Some((board, _)), Ok(taken)) => {
@@ -88,6 +108,12 @@ impl Seat {
             }
             _ => Self { entry: &NOWHERE, bit: 0 },
         }
+    }
+
+    /// Shows that the cancellable call with this number starts.
+    #[inline(always)]
+    pub(crate) fn start(&self, call: u64) {
+        self.entry.1.store(call + 1, Relaxed);
     }
 
     /// Shows `function` as running while `call` does.

@@ -1,19 +1,20 @@
-//! Mixed calls from eight threads, while sinks are killed and stopped and links are cut.
+//! Mixed calls from eight threads, while sinks are killed and stopped, links are cut and engines fail.
 //!
-//! Every call must end, with the right value or an error, and nothing may be left over. For the long
-//! form, and another seed:
+//! Every call must end, with the right value or an error, no function may run more often than it was
+//! allowed to, and nothing may be left over. For the long form, and another seed:
 //!
 //! ```sh
 //! OFFLOAD_SOAK_CALLS=1000000 OFFLOAD_SOAK_SEED=7 cargo test --release --test soak -- --nocapture
 //! ```
 
+mod pools;
 mod saboteur;
 mod stage;
 mod worker;
 
 use std::os::unix::process::parent_id;
 use std::time::{Duration, Instant};
-use std::{env, process, thread};
+use std::{env, panic, process, thread};
 
 use fastrand::Rng;
 use offload_tests::{Census, Heap, descendants, proc_field, source};
@@ -64,6 +65,11 @@ fn every_call_ends_and_nothing_is_left_over() {
 fn warm_up_and_soak() {
     let (calls, seed) = (setting("OFFLOAD_SOAK_CALLS", 10_000), setting("OFFLOAD_SOAK_SEED", 1));
     println!("seed {seed}");
+    // A thread of the runtime that panicked might otherwise go unnoticed.
+    panic::set_hook(Box::new(|panic| {
+        eprintln!("{:?} {panic}", thread::current().name());
+        process::exit(1)
+    }));
     let mut random = Rng::with_seed(seed);
     let threads = Census::take().threads;
 
@@ -75,6 +81,7 @@ fn warm_up_and_soak() {
     let start = Instant::now();
     let (tally, saboteur) = soak(calls, &mut random);
     println!("in {:.1?}: {tally}\n{saboteur}", start.elapsed());
+    println!("{}", pools::Runs::totals());
     let (ended, right) = (tally.ended(), tally.right());
     assert!(right > ended / 2 && right < ended, "too many or too few calls failed");
     drop((tally, saboteur));
@@ -117,6 +124,7 @@ fn soak(calls: u64, random: &mut Rng) -> (Tally, Saboteur) {
             }
         }
     });
+    pools::await_health(&stage.service, PATIENCE);
     (stage.end(), saboteur)
 }
 

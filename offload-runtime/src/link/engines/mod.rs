@@ -12,7 +12,7 @@ use offload_sink::process::descriptors;
 pub(crate) use list::{from_env, parse_list};
 
 use super::{Connection, Launch};
-use crate::Result;
+use crate::{Error, Result};
 
 /// One item of an engine list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// Starts a sink, and returns once it has answered the handshake.
     pub(crate) fn launch(&self, launch: &Launch) -> Result<Connection> {
-        launch.check_memory_limit()?;
+        launch.check()?;
         remote::environment::check(launch)?;
         // Images stay open, and so do the descriptors of COI's library.
         descriptors::fill_standard();
@@ -42,6 +42,11 @@ impl Kind {
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
         };
         outcome.map_err(|error| oversize::explain(error, launch))
+    }
+
+    /// Whether a launch failed as its login was refused. More tries could get the user locked out.
+    pub(crate) fn refused_login(&self, error: &Error) -> bool {
+        matches!(self, Self::Remote(transport) if remote::refused_login(transport, error))
     }
 }
 

@@ -63,7 +63,7 @@ impl Keeper {
 
         let death = self.explain(was_killed, transport_status);
         let Self { link, wires, mut transport, .. } = self;
-        transport.trailer.iter().for_each(|trailer| _ = link.suspects.set(trailer.ending.suspects));
+        transport.trailer.iter().for_each(|trailer| _ = link.ending.set(trailer.ending));
         let mut last_output = transport.trailer.take().map_or(Vec::new(), |trailer| trailer.output);
         drop((wires, transport));
         last_output.retain(|&(_, number, _)| !link.output.has_seen(number));
@@ -130,9 +130,7 @@ impl Keeper {
                 self.link_timeout,
                 printed()
             ),
-            (_, Some(ending)) if ending.over_memory_limit => {
-                "the sink was killed for passing its memory limit".to_owned()
-            }
+            (_, Some(ending)) if ending.over_memory_limit => return Death::out_of_memory(status),
             (_, Some(_)) => return Death { status, reason: None },
             _ if was_killed => {
                 return Death { status: Some(ExitStatus::from_raw(libc::SIGKILL)), reason: None };
