@@ -4,6 +4,7 @@ use std::env;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
@@ -15,6 +16,12 @@ pub const FLAG: &str = "--relay";
 
 /// Half of what it adds to a round trip.
 const DELAY: Duration = Duration::from_millis(5);
+
+/// The engine that starts its sinks behind a relay, and keeps their executable in `cache`.
+pub fn engine(cache: &Path) -> Result<String> {
+    let program = env::current_exe()?;
+    Ok(format!("exec:env 'OFFLOAD_CACHE={}' '{}' {FLAG}", cache.display(), program.display()))
+}
 
 /// The `main` of a relay. It ends with the command, and that ends with its input.
 pub fn serve() -> Result<()> {

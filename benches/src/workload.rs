@@ -25,6 +25,7 @@ pub enum Workload {
     Silence,
     RemoteCall,
     RemoteBulk,
+    FarItems,
     FarMap,
     Recovery,
     Idle,
@@ -117,10 +118,11 @@ pub enum Target {
     AtMostTimes(f64, Contender),
     AtLeastTimes(f64, Contender),
     Below(f64),
+    Above(f64),
 }
 
 impl Workload {
-    pub const ALL: [Self; 34] = [
+    pub const ALL: [Self; 35] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -152,6 +154,7 @@ impl Workload {
         Self::Silence,
         Self::RemoteCall,
         Self::RemoteBulk,
+        Self::FarItems,
         Self::FarMap,
         Self::Recovery,
         Self::Idle,
@@ -183,6 +186,7 @@ impl Workload {
             Self::Silence => "silence",
             Self::RemoteCall => "remote-call",
             Self::RemoteBulk => "remote-bulk",
+            Self::FarItems => "far-items",
             Self::FarMap => "far-map",
             Self::Recovery => "recovery",
             Self::Idle => "idle",
@@ -277,6 +281,9 @@ impl Workload {
             Self::RemoteBulk => {
                 vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
             }
+            Self::FarItems => ["far items, returned", "far items, passed"]
+                .map(|label| row(label, CallsPerSecond, Some(Target::Above(1e5))))
+                .into(),
             Self::FarMap => vec![row("far map", CallsPerSecond, least(0.5, Contender::Floor))],
             Self::Recovery => vec![time("recovery", 0.5)],
             Self::Idle => vec![

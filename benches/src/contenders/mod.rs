@@ -56,7 +56,7 @@ impl Contender {
         use Workload::*;
         match self {
             Self::Offload | Self::OtherBuild => true,
-            _ if matches!(workload, Way(_) | Poll) => false,
+            _ if matches!(workload, Way(_) | Poll | FarItems) => false,
             Self::Floor => !matches!(workload, Idle | Memory | Sweep),
             _ if workload.is_its_own_floor() || workload.is_remote() => false,
             _ => !matches!(workload, Resident | Items | Reader | Memory | Build),

@@ -17,6 +17,11 @@ pub fn item(index: u64) -> Item {
     [index, 1, 2, !index]
 }
 
+/// How many are the [`item`] of their position.
+pub fn count_right(items: impl Iterator<Item = Item>) -> u64 {
+    (0..).zip(items).map(|(index, it)| u64::from(it == item(index))).sum()
+}
+
 /// Items a second, of an iterator that gives each [`item`] in turn.
 pub fn items(trial: &Trial, mut items: impl Iterator<Item = Item>) -> Result<Figures> {
     const STEP: u64 = 1024;

@@ -118,6 +118,7 @@ fn describe(target: Target, unit: Unit) -> String {
         Target::AtMostTimes(times, other) => format!("≤ {times}× {}", other.name()),
         Target::AtLeastTimes(times, other) => format!("≥ {times}× {}", other.name()),
         Target::Below(limit) => format!("< {}", round_figure(limit, unit)),
+        Target::Above(limit) => format!("> {}", round_figure(limit, unit)),
     }
 }
 
@@ -127,6 +128,7 @@ fn verdict(target: Target, series: Series) -> String {
         Target::AtMostTimes(times, other) => series.ratio(other).map(|ratio| ratio <= times),
         Target::AtLeastTimes(times, other) => series.ratio(other).map(|ratio| ratio >= times),
         Target::Below(limit) => Some(ours < limit),
+        Target::Above(limit) => Some(ours > limit),
     };
     met.map_or("needs the peers", met_or_missed).into()
 }

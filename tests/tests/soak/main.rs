@@ -10,6 +10,7 @@
 mod pools;
 mod saboteur;
 mod stage;
+mod streams;
 mod worker;
 
 use std::os::unix::process::parent_id;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fmt, process};
 
 use fastrand::Rng;
-use offload::{Call, Engine, ErrorKind, Pipeline, Pool, Process, Result, offload};
+use offload::{Call, Engine, ErrorKind, Pipeline, Place, Pool, Process, Result, offload};
 
 /// This machine's target, whose `emulate` engine is a stream with no emulator.
 pub fn triple() -> String {
@@ -37,6 +37,16 @@ impl Spot {
             Self::Process(process) => call.on(process),
             Self::Pipeline(pipeline) => call.on(pipeline),
             Self::Pool(pool) => call.on(pool),
+        }
+    }
+
+    /// Makes it the place of the plain calls in `calls`.
+    pub fn install<R>(&self, calls: impl FnOnce() -> R) -> R {
+        match self {
+            Self::Default => calls(),
+            Self::Process(process) => process.install(calls),
+            Self::Pipeline(pipeline) => pipeline.install(calls),
+            Self::Pool(pool) => pool.install(calls),
         }
     }
 }

@@ -11,14 +11,14 @@ use offload::ErrorKind::{self, Cancelled, Launch, Panicked, ProcessDied, TimedOu
 use offload::{Buffer, Resident, Result, Shared, UserEvent, as_completed, offload};
 
 use crate::stage::{Spot, Stage};
-use crate::{THREADS, pools};
+use crate::{THREADS, pools, streams};
 
-fn scrambled(x: u64) -> u64 {
+pub fn scrambled(x: u64) -> u64 {
     Rng::with_seed(x).u64(..)
 }
 
 #[offload]
-fn scramble(x: u64) -> u64 {
+pub fn scramble(x: u64) -> u64 {
     scrambled(x)
 }
 
@@ -102,7 +102,8 @@ impl<'s> Worker<'s> {
             let (spot, x) = (self.stage.spot(&mut self.random), self.random.u64(..));
             match self.random.usize(..1000) {
                 0..160 => self.use_service(),
-                160..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
+                160..300 => streams::any(&mut self, &spot, x),
+                300..400 => self.check(spot.take(scramble_call(x)).run(), scrambled(x), &[]),
                 400..450 => self.check(pollster::block_on(scramble_async(x)), scrambled(x), &[]),
                 450..500 => self.burst(&spot, x),
                 500..600 => self.slices(&spot),
@@ -140,7 +141,12 @@ impl<'s> Worker<'s> {
     }
 
     #[track_caller]
-    fn check<T: PartialEq + Debug>(&mut self, outcome: Result<T>, right: T, also: &[ErrorKind]) {
+    pub fn check<T: PartialEq + Debug>(
+        &mut self,
+        outcome: Result<T>,
+        right: T,
+        also: &[ErrorKind],
+    ) {
         if let Some(value) = self.note(outcome, also) {
             assert_eq!(value, right);
         }

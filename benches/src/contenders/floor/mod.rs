@@ -6,10 +6,10 @@ mod memory;
 mod ring;
 mod ssh;
 
-use std::{env, thread};
 use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -55,7 +55,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         RemoteCall => ssh::echo(trial),
         RemoteBulk => ssh::discard(trial),
         Build => build::cold(DEPENDENCIES, ONE_FUNCTION),
-        Way(_) | Value(_) | FarMap | Recovery | Poll | Idle | Memory | Sweep => {
+        Way(_) | Value(_) | FarItems | FarMap | Recovery | Poll | Idle | Memory | Sweep => {
             super::not_entered(trial)
         }
     }

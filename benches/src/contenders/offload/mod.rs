@@ -11,7 +11,8 @@ use anyhow::{Result, ensure};
 use offload::{Buffer, Engine, Process, offload};
 
 use crate::measure::data::{self, Record};
-use crate::measure::{build, calls, footprint, remote, streams};
+use crate::measure::{build, calls, footprint, remote, streams, time};
+use crate::relay;
 use crate::trial::{Figures, Trial};
 use crate::workload::Workload;
 
@@ -48,6 +49,11 @@ fn checksum(words: &[u64], stride: usize) -> u64 {
 #[offload]
 fn items() -> impl Iterator<Item = streams::Item> {
     (0..).map(streams::item)
+}
+
+#[offload]
+fn count_right(items: impl Iterator<Item = streams::Item>) -> u64 {
+    streams::count_right(items)
 }
 
 #[offload]
@@ -102,6 +108,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         Reader => streams::reader(trial, |from| Ok(drain(from)?)),
         Start => calls::start(trial, launch, stop),
         RemoteBulk => remote_bulk(trial),
+        FarItems => far_items(trial),
         FarMap => pools::far_map(trial),
         Recovery => pools::recovery(trial),
         Idle => footprint::idle(trial, process_id(), plain_add),
@@ -124,6 +131,24 @@ fn stop(process: Process) -> Result<()> {
     let status = process.shutdown(Duration::from_secs(10))?;
     ensure!(status.success(), "the sink ended with {status}");
     Ok(())
+}
+
+/// Items a second behind a relay, from the sink and to it. The time includes the call.
+fn far_items(trial: &Trial) -> Result<Figures> {
+    let cache = tempfile::tempdir()?;
+    offload::set_default(Process::new(&Engine::parse_list(&relay::engine(cache.path())?)?[0])?)?;
+    let count = trial.scaled(200_000, 1_000);
+    let rate = |pass: &dyn Fn() -> u64| {
+        let seconds = time(|| {
+            ensure!(pass() == count, "an item is wrong or missing");
+            Ok(())
+        });
+        seconds.map(|seconds| count as f64 / seconds)
+    };
+    Ok(vec![
+        rate(&|| streams::count_right(items().take(count as usize)))?,
+        rate(&|| count_right((0..count).map(streams::item)))?,
+    ])
 }
 
 fn remote_bulk(trial: &Trial) -> Result<Figures> {

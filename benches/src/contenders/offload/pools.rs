@@ -1,7 +1,7 @@
 //! Pools over a long link, and after a crash. The floor of each is offload without the feature.
 
 use std::time::Duration;
-use std::{env, process, thread};
+use std::{process, thread};
 
 use anyhow::{Result, ensure};
 use offload::{Engine, ErrorKind, Pool, Process, offload};
@@ -25,10 +25,8 @@ fn crash() {
 
 /// Calls a second, on two processes behind a relay.
 pub fn far_map(trial: &Trial) -> Result<Figures> {
-    let (cache, program) = (tempfile::tempdir()?, env::current_exe()?);
-    let (folder, program) = (cache.path().display(), program.display());
-    let list = format!("exec:env 'OFFLOAD_CACHE={folder}' '{program}' {}", relay::FLAG);
-    let engines = Engine::parse_list(&list)?;
+    let cache = tempfile::tempdir()?;
+    let engines = Engine::parse_list(&relay::engine(cache.path())?)?;
     if trial.contender == Contender::Floor {
         let both = [Process::new(&engines[0])?, Process::new(&engines[0])?];
         let spawn = |a, _: Option<&_>| add_call(a, ADDEND).on(&both[a as usize % 2]).spawn();
