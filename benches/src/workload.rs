@@ -16,6 +16,8 @@ pub enum Workload {
     Resident,
     Rich,
     Value(Value),
+    Items,
+    Reader,
     Start,
     OneCore,
     Hogs,
@@ -23,6 +25,7 @@ pub enum Workload {
     Silence,
     RemoteCall,
     RemoteBulk,
+    FarItems,
     FarMap,
     Recovery,
     Idle,
@@ -44,6 +47,7 @@ pub enum Way {
     Awaited,
     Service,
     Reverse,
+    Callback,
 }
 
 impl Way {
@@ -59,6 +63,7 @@ impl Way {
             Self::Awaited => "awaited",
             Self::Service => "service",
             Self::Reverse => "reverse",
+            Self::Callback => "callback",
         }
     }
 
@@ -68,7 +73,7 @@ impl Way {
             Self::Map => 1.0,
             Self::Limited | Self::WithResident => 1.5,
             Self::WithBuffer | Self::Pooled | Self::PoolQueue | Self::Chained => 2.0,
-            Self::Awaited | Self::Reverse => 3.0,
+            Self::Awaited | Self::Reverse | Self::Callback => 3.0,
             Self::Service => 4.0,
         }
     }
@@ -113,10 +118,11 @@ pub enum Target {
     AtMostTimes(f64, Contender),
     AtLeastTimes(f64, Contender),
     Below(f64),
+    Above(f64),
 }
 
 impl Workload {
-    pub const ALL: [Self; 34] = [
+    pub const ALL: [Self; 35] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -129,6 +135,7 @@ impl Workload {
         Self::Way(Way::Awaited),
         Self::Way(Way::Service),
         Self::Way(Way::Reverse),
+        Self::Way(Way::Callback),
         Self::Poll,
         Self::Slices,
         Self::Resident,
@@ -138,6 +145,8 @@ impl Workload {
         Self::Value(Value::Sparse),
         Self::Value(Value::ByElement),
         Self::Value(Value::View),
+        Self::Items,
+        Self::Reader,
         Self::Start,
         Self::OneCore,
         Self::Hogs,
@@ -145,6 +154,7 @@ impl Workload {
         Self::Silence,
         Self::RemoteCall,
         Self::RemoteBulk,
+        Self::FarItems,
         Self::FarMap,
         Self::Recovery,
         Self::Idle,
@@ -167,6 +177,8 @@ impl Workload {
             Self::Value(Value::Sparse) => "sparse",
             Self::Value(Value::ByElement) => "by-element",
             Self::Value(Value::View) => "view",
+            Self::Items => "items",
+            Self::Reader => "reader",
             Self::Start => "start",
             Self::OneCore => "one-core",
             Self::Hogs => "hogs",
@@ -174,6 +186,7 @@ impl Workload {
             Self::Silence => "silence",
             Self::RemoteCall => "remote-call",
             Self::RemoteBulk => "remote-bulk",
+            Self::FarItems => "far-items",
             Self::FarMap => "far-map",
             Self::Recovery => "recovery",
             Self::Idle => "idle",
@@ -203,7 +216,7 @@ impl Workload {
     /// Whether it mostly moves cache lines between two cores. On a virtual machine, that has a fast
     /// and a slow speed, by where the host has put the virtual CPUs.
     pub fn has_two_speeds(self) -> bool {
-        matches!(self, Self::Call | Self::Queue | Self::Way(_))
+        matches!(self, Self::Call | Self::Queue | Self::Way(_) | Self::Items)
     }
 
     /// How many CPUs all of a trial's processes are confined to.
@@ -257,6 +270,8 @@ impl Workload {
             Self::Value(Value::Sparse) => vec![time("sparse", 3.5)],
             Self::Value(Value::ByElement) => vec![time("by element", 6.0)],
             Self::Value(Value::View) => vec![time("view", 1.15)],
+            Self::Items => vec![row("items", CallsPerSecond, least(0.5, Contender::Floor))],
+            Self::Reader => vec![row("reader", BytesPerSecond, least(1.0, Contender::Floor))],
             Self::Start => vec![time("start", 1.2)],
             Self::OneCore => vec![time("one core", 2.0)],
             Self::Hogs => vec![time("beside CPU hogs", 2.0)],
@@ -266,6 +281,9 @@ impl Workload {
             Self::RemoteBulk => {
                 vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
             }
+            Self::FarItems => ["far items, returned", "far items, passed"]
+                .map(|label| row(label, CallsPerSecond, Some(Target::Above(1e5))))
+                .into(),
             Self::FarMap => vec![row("far map", CallsPerSecond, least(0.5, Contender::Floor))],
             Self::Recovery => vec![time("recovery", 0.5)],
             Self::Idle => vec![

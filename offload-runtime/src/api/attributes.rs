@@ -26,7 +26,8 @@ use offload_sink::process::{Role, role};
 ///
 /// The attribute goes on a free function, on a method of an inherent `impl`, or on a whole `impl`
 /// block, which is the form for trait impls. Functions may be generic, `async` or `unsafe`.
-/// `docs/signatures.md` lists the types that can cross.
+/// `docs/signatures.md` lists the types that can cross. Closures, iterators and readers stay in the
+/// source, and a returned `impl Iterator` stays in the sink.
 ///
 /// # Options
 ///

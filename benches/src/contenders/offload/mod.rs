@@ -4,13 +4,15 @@ mod pools;
 mod values;
 mod ways;
 
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use offload::{Buffer, Engine, Process, offload};
 
 use crate::measure::data::{self, Record};
-use crate::measure::{build, calls, footprint, remote};
+use crate::measure::{build, calls, footprint, remote, streams, time};
+use crate::relay;
 use crate::trial::{Figures, Trial};
 use crate::workload::Workload;
 
@@ -42,6 +44,21 @@ fn increment(bytes: &mut [u8]) {
 #[offload]
 fn checksum(words: &[u64], stride: usize) -> u64 {
     remote::checksum(words, stride)
+}
+
+#[offload]
+fn items() -> impl Iterator<Item = streams::Item> {
+    (0..).map(streams::item)
+}
+
+#[offload]
+fn count_right(items: impl Iterator<Item = streams::Item>) -> u64 {
+    streams::count_right(items)
+}
+
+#[offload]
+fn drain(from: impl Read) -> io::Result<u64> {
+    streams::drain(from)
 }
 
 #[offload]
@@ -87,8 +104,11 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         }
         Rich => data::rich(trial, |records| Ok(echo(records))),
         Value(value) => values::run(trial, value, process_id()),
+        Items => streams::items(trial, items()),
+        Reader => streams::reader(trial, |from| Ok(drain(from)?)),
         Start => calls::start(trial, launch, stop),
         RemoteBulk => remote_bulk(trial),
+        FarItems => far_items(trial),
         FarMap => pools::far_map(trial),
         Recovery => pools::recovery(trial),
         Idle => footprint::idle(trial, process_id(), plain_add),
@@ -111,6 +131,24 @@ fn stop(process: Process) -> Result<()> {
     let status = process.shutdown(Duration::from_secs(10))?;
     ensure!(status.success(), "the sink ended with {status}");
     Ok(())
+}
+
+/// Items a second behind a relay, from the sink and to it. The time includes the call.
+fn far_items(trial: &Trial) -> Result<Figures> {
+    let cache = tempfile::tempdir()?;
+    offload::set_default(Process::new(&Engine::parse_list(&relay::engine(cache.path())?)?[0])?)?;
+    let count = trial.scaled(200_000, 1_000);
+    let rate = |pass: &dyn Fn() -> u64| {
+        let seconds = time(|| {
+            ensure!(pass() == count, "an item is wrong or missing");
+            Ok(())
+        });
+        seconds.map(|seconds| count as f64 / seconds)
+    };
+    Ok(vec![
+        rate(&|| streams::count_right(items().take(count as usize)))?,
+        rate(&|| count_right((0..count).map(streams::item)))?,
+    ])
 }
 
 fn remote_bulk(trial: &Trial) -> Result<Figures> {
