@@ -122,7 +122,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 35] = [
+    pub const ALL: [Self; 38] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),

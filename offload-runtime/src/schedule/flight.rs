@@ -1,12 +1,12 @@
 //! The source's end of a pipeline's lane: sending requests, and matching replies to the calls in flight.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{iter, mem};
 
 use offload_sink::pipeline::WITHDRAWN;
 use offload_sink::wire::message::{Message, Status};
@@ -148,10 +148,11 @@ impl Flight {
         self.calls.front().map(|oldest| &oldest.call)
     }
 
-    #[inline(always)]
+    /// Not inlined, so that `push_back` is. The entry then goes from registers to its place, with no copy
+    /// that would stall.
+    #[inline(never)]
     pub(super) fn push(&mut self, call: Call, job: Option<Box<dyn Job>>) {
-        // Unlike `push_back`, this makes the entry in its place, and so spares a copy that would stall.
-        self.calls.extend(iter::once_with(|| InFlight { call, job }));
+        self.calls.push_back(InFlight { call, job });
     }
 
     #[inline]

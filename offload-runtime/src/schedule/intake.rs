@@ -160,7 +160,12 @@ impl Intake {
     /// `is_fit` is whether the process may take more of the pool's calls, and `first` the first call in
     /// the queue's own backlog.
     #[inline]
-    pub(super) fn turn(&self, flight: &Flight, is_fit: bool, first: Option<&Call>) -> Turn {
+    pub(super) fn turn(
+        &self,
+        flight: &Flight,
+        is_fit: impl Fn() -> bool,
+        first: Option<&Call>,
+    ) -> Turn {
         // The pool gave it that one, which had to be staged.
         if let Some(taken) = first.filter(|call| call.label.member().is_some()) {
             let has_room = flight.has_room(true) || self.takes_followers(flight);
@@ -171,13 +176,13 @@ impl Intake {
         if !flight.is_empty() {
             self.occupy();
             let asks = self.has_calls.load(Relaxed)
-                && is_fit
+                && self.takes_followers(flight)
                 && !guest_waits
-                && self.takes_followers(flight);
+                && is_fit();
             return asks.then(next).flatten().unwrap_or(Turn::Nobody);
         }
         let defers = || self.is_pools_turn.load(Relaxed) && self.has_calls.load(Relaxed);
-        if !is_fit {
+        if !is_fit() {
             self.retire(flight);
         } else if !self.is(Engagement::Free)
             && (!guest_waits || defers())
@@ -219,11 +224,11 @@ impl Intake {
 
     /// Shows other threads the state of the lane.
     #[inline]
-    pub(super) fn publish(&self, flight: &Flight, is_fit: bool) {
-        let is_open = is_fit && self.takes_followers(flight);
+    pub(super) fn publish(&self, flight: &Flight, is_fit: impl FnOnce() -> bool) {
+        let is_followed = flight.oldest().is_some_and(|oldest| oldest.label.may_follow());
+        let is_open = is_followed && self.takes_followers(flight) && is_fit();
         self.depth.store(if is_open { flight.len() } else { usize::MAX }, Relaxed);
         let start = (flight.received() + 1).max(self.recalled.load(Relaxed));
-        let is_followed = flight.oldest().is_some_and(|oldest| oldest.label.may_follow());
         let end = if is_followed { flight.sent() } else { 0 };
         self.followers.0.store(start, Relaxed);
         self.followers.1.store(end, Release);

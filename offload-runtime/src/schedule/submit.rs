@@ -242,7 +242,8 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         Ok(route) => route,
         Err(error) => return refuse(arguments, &error),
     };
-    let label = make_label(&route, &arguments, returning);
+    let mut slot = Slot::new(Label::new(arguments.name(), true));
+    fill_in(&mut slot.label, &route, &arguments, returning);
     let first;
     let queue = match &route {
         Route::Queue(queue) => Some(queue),
@@ -252,7 +253,7 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         }
         Route::Pool(_) | Route::Map(_) => None,
     };
-    let (call, permit) = Call::staging(Slot::new(label));
+    let (call, permit) = Call::staging(slot);
     let blocker = Blocker::first(call.clone(), route.venue());
     let take_place = || queue.into_iter().for_each(|queue| queue.push(call.clone()));
     arguments.objects.claim(Some(&blocker), take_place);
@@ -271,7 +272,8 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
     Pending::new(call, route)
 }
 
-fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label {
+/// In its place, since a copy of it would stall.
+fn fill_in(label: &mut Label, route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) {
     let lead = match route {
         Route::Map(mapping) => mapping.note_call(fields, returning, fields.objects.is_ordered()),
         Route::Pool(_) => 1,
@@ -282,13 +284,12 @@ fn make_label(route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) -> Label 
         }
     };
     let is_fixed = matches!(route, Route::Queue(_));
-    let mut label = Label::new(fields.name(), lead == 1 && (!is_fixed || fields.goes_alone()));
+    label.goes_alone = lead == 1 && (!is_fixed || fields.goes_alone());
     label.set_lead(lead);
     label.kill_on_drop = fields.options.kill_on_drop;
     if !is_fixed && may_retry(fields) {
         label.allow_retries(fields.options.retries, route.venue());
     }
-    label
 }
 
 fn may_retry(fields: &Fields<'_>) -> bool {

@@ -103,6 +103,9 @@ impl Seats {
     /// there, or else disengage the queue.
     #[inline]
     pub(in crate::schedule) fn engage(&self, lead: u16) -> Option<Arc<CallQueue>> {
+        if self.has_calls.load(Relaxed) {
+            return None;
+        }
         let mut state = self.state();
         (state.ready.is_empty() && !state.roster.has_dormant())
             .then(|| state.choose(lead, Engagement::ForCaller))?
@@ -124,6 +127,13 @@ impl Seats {
     /// Adds a call to the backlog, unless `most` wait there.
     fn push(self: &Arc<Self>, call: Call, most: usize) {
         let mut state = self.state();
+        // Calls wait already and no process is to be had, so one more changes nothing else.
+        if (1..most).contains(&state.ready.len())
+            && !call.label.may_follow()
+            && state.roster.is_busy()
+        {
+            return state.ready.push_back(call);
+        }
         let roused = state.roster.rouse();
         let refused = match state.is_full(most) {
             true => Some(call),

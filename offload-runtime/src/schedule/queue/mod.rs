@@ -357,7 +357,7 @@ impl CallQueue {
             }
         }
         let intake = intake?;
-        match intake.turn(flight, self.is_fit(intake, flight), first.as_ref()) {
+        match intake.turn(flight, || self.is_fit(intake, flight), first.as_ref()) {
             Turn::Pool(call) => Some(call),
             Turn::First => {
                 self.change_backlog(|all| all.front()?.is(&first?).then(|| all.pop_front())?)
@@ -416,7 +416,7 @@ impl CallQueue {
     fn move_on(self: &Arc<Self>, State { flight, plan, .. }: &mut State) {
         self.send_ready(flight);
         if let Some(intake) = self.intake() {
-            intake.publish(flight, self.is_fit(intake, flight));
+            intake.publish(flight, || self.is_fit(intake, flight));
             self.attention.need();
         }
         self.attention.arrange((plan, flight), &self.sink.driver, self);

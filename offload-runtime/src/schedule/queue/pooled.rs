@@ -17,8 +17,7 @@ use crate::schedule::retry;
 
 const YIELDS_TO_A_HOLDER: usize = 64;
 
-/// A `map` whose calls have such a lead sleeps on their lane, but only for so long.
-const QUICK_LEAD: u16 = 32;
+/// For so long, a `map` sleeps on the lane of its oldest call. Its other lanes have work for longer.
 const NAP: Duration = Duration::from_micros(200);
 
 impl CallQueue {
@@ -100,10 +99,10 @@ impl CallQueue {
         call: Call,
         outcome: &mut Outcome,
     ) -> Result<Result<()>, Call> {
-        match call.label.lead() {
-            ..QUICK_LEAD => Err(call),
-            _ => self.collect(call, outcome, Wait::Sleep(Some(Instant::now() + NAP))),
+        if !call.label.may_follow() {
+            return Err(call);
         }
+        self.collect(call, outcome, Wait::Sleep(Some(Instant::now() + NAP)))
     }
 }
 

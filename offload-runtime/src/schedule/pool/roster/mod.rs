@@ -350,6 +350,12 @@ impl<M> Roster<M> {
         !self.dormant.is_empty()
     }
 
+    /// Whether it has processes, of which none is free, and none to start.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        !self.serving.is_empty() && !self.has_free() && !self.has_dormant()
+    }
+
     /// Whether there is no process, and none that a call should wait for.
     pub(super) fn is_hopeless(&self) -> bool {
         self.serving.is_empty() && !self.seats.iter().any(Seat::is_awaited)
