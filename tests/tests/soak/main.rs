@@ -91,7 +91,7 @@ fn warm_up_and_soak() {
     let after = (Census::take().descriptors, shared_memory(), HEAP.used());
     println!("descriptors, shared bytes and heap bytes: {before:?} before, {after:?} after");
     assert_eq!(after.0, before.0, "descriptors are left over");
-    assert!(after.1 <= before.1, "shared memory is left over");
+    assert_eq!(after.1, before.1, "shared memory is left over");
     assert!(after.2 <= before.2 + HEAP_SLACK, "heap memory is left over");
 }
 

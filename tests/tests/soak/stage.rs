@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, fmt, process};
+use std::{env, fmt, process, thread};
 
 use fastrand::Rng;
 use offload::{Call, Engine, ErrorKind, Pipeline, Place, Pool, Process, Result, offload};
@@ -112,8 +112,15 @@ impl Stage {
     }
 
     pub fn end(self) -> Tally {
-        // Nothing else ends the default process. The first try may find it dying of a last blow.
-        while quit_call().run().unwrap_err().exit_status().is_none_or(|status| !status.success()) {}
+        let quit = || quit_call().run().unwrap_err().exit_status().is_some_and(|it| it.success());
+        // Nothing else ends the default process. The first try may find it dying of a last blow. The
+        // default place and a thread keep the rings of their last process until their next call, so the
+        // last is always one that has done nothing else, on a thread that ends.
+        let ending = thread::spawn(move || {
+            while !quit() {}
+            assert!(quit());
+        });
+        ending.join().unwrap();
         self.tally
     }
 }
