@@ -3,13 +3,14 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use offload_sink::wire::object::{ObjectId, ObjectName, bytes_in_use};
 
 use super::call::Call;
 use super::sink::Sink;
+use crate::sync::Lock;
 use crate::{Error, Result};
 
 /// How long another thread has to show that it has taken over an iterator.
@@ -89,6 +90,21 @@ pub(super) fn mailbox_on(sink: &Arc<Sink>, lane: u32) -> Option<u64> {
 
 pub(super) fn occupies(sink: &Arc<Sink>, lane: u32) -> bool {
     mailbox_on(sink, lane).is_some()
+}
+
+/// Notes that the enclosing calls may not end before `call` does, which waits in the pool at this address.
+/// Returns a test of whether a pipeline's call is held up in that way, by this thread or another.
+pub(super) fn hold_up_for_pool(pool: usize, call: &Call) -> impl Fn(&Arc<Sink>, u32) -> bool {
+    static HELD_UP: Mutex<Vec<(usize, (usize, u32), Call)>> = Mutex::new(Vec::new());
+    let mut held_up = HELD_UP.locked();
+    let ended = Vec::from_iter(held_up.extract_if(.., |(.., call)| call.has_ended()));
+    find::<()>(|frame| {
+        held_up.push((pool, frame.pipeline, call.clone()));
+        None
+    });
+    let pipelines = Vec::from_iter(held_up.iter().filter(|it| it.0 == pool).map(|it| it.1));
+    drop((held_up, ended));
+    move |sink, lane| pipelines.contains(&(Arc::as_ptr(sink).addr(), lane))
 }
 
 /// Whether an enclosing call has any of `extent`.

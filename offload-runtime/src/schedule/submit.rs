@@ -1,6 +1,7 @@
 //! How a call enters the scheduler. It goes out at once if nothing holds it up, and otherwise waits in a
 //! slot.
 
+use std::ptr;
 use std::sync::Arc;
 
 use super::arguments::{Arguments, Fields};
@@ -262,7 +263,9 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         blocker.another().fail(blame::not_run(&queue.sink, call.name(), None));
         context::stall_during_exit();
     }
-    if let Some(cause) = enclosing::is_inside().then(|| deadlock(&arguments, &route)).flatten() {
+    if let Some(cause) =
+        enclosing::is_inside().then(|| deadlock(&call, &arguments, &route)).flatten()
+    {
         blocker.another().fail(enclosing::refusal(cause).in_call(call.name()));
     }
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
@@ -297,17 +300,18 @@ fn may_retry(fields: &Fields<'_>) -> bool {
 
 /// Why a call that has taken its claims could only wait for one that this thread is answering.
 #[cold]
-fn deadlock(fields: &Fields<'_>, route: &Route) -> Option<&'static str> {
+fn deadlock(call: &Call, fields: &Fields<'_>, route: &Route) -> Option<&'static str> {
     let shares_buffer = || enclosing::extents(&fields.message.objects).iter().any(enclosing::uses);
+    let is_exhausted = |pool: &Seats| {
+        let is_held_up = enclosing::hold_up_for_pool(ptr::from_ref(pool).addr(), call);
+        pool.is_all(|queue| is_held_up(&queue.sink, queue.lane))
+    };
     match route {
         Route::Queue(queue) if enclosing::occupies(&queue.sink, queue.lane) => {
             Some("its pipeline, or that of its `Resident`, is running the call")
         }
-        _ if route
-            .pool()
-            .is_some_and(|pool| pool.is_all(|it| enclosing::occupies(&it.sink, it.lane))) =>
-        {
-            Some("its pool has no other process than that of the call")
+        _ if route.pool().is_some_and(is_exhausted) => {
+            Some("its pool has no other process that can become free than that of the call")
         }
         _ if fields.objects.must_wait() && shares_buffer() => {
             Some("its `Buffer` is in use by the call")

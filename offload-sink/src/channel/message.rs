@@ -147,8 +147,6 @@ pub struct Arrived<H> {
     pub parts: Vec<Vec<u8>>,
     /// How many of those come before the returning ones.
     pub one_way: usize,
-    /// The length of its only part, if that was read straight to where the reader wanted it.
-    pub landed: Option<usize>,
     /// The open files that came with it.
     pub descriptors: Vec<Option<OwnedFd>>,
     /// False if there was no room for some of it.
@@ -187,14 +185,14 @@ impl<H: Head> Header<H> {
         Some(())
     }
 
-    /// Reads the rest. Memory is taken only as its bytes arrive. A lone part that fits goes to `landing`.
+    /// Reads the rest. Memory is taken only as its bytes arrive. A lone part that fits goes to `landing`,
+    /// and not to the message.
     #[inline]
     pub fn read_body(self, from: &mut Inbound, landing: &mut [u8]) -> io::Result<Arrived<H>> {
         let Self { id, head, one_way, .. } = self;
         let (misc, parts, descriptors) = Default::default();
         let one_way = one_way.into();
-        let mut message =
-            Arrived { id, head, misc, parts, one_way, landed: None, descriptors, is_whole: true };
+        let mut message = Arrived { id, head, misc, parts, one_way, descriptors, is_whole: true };
         if self.append_short(from, &mut message.misc).is_none() {
             self.read_long(from, landing, &mut message)?;
         }
@@ -216,7 +214,6 @@ impl<H: Head> Header<H> {
         if let [len] = lengths[..]
             && (1..=landing.len() as u64).contains(&len)
         {
-            into.landed = Some(len as usize);
             return from.read_exact(&mut landing[..len as usize]);
         }
         for len in lengths {

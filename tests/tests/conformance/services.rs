@@ -1,5 +1,6 @@
 //! The settings of a pool that bound what it takes on, and its figures.
 
+use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
@@ -63,6 +64,15 @@ tests! {
         assert!(two.install(|| apply(|| two.map(0..9, |n| add_call(n, n)).all(|sum| sum.is_ok()))));
         let is_refused = |sum| fails(sum, ErrorKind::Misuse, &["no other process"]).exit_status().is_none();
         assert!(one.install(|| apply(|| is_refused(add_call(1, 1).run()) && one.map(0..9, |n| add_call(n, n)).all(is_refused))));
+
+        // Each thread's callback has one of the two processes, and would wait for the other's.
+        let both = Barrier::new(2);
+        let nest = || two.install(|| apply(|| {
+            both.wait();
+            let sum = add_call(1, 1).run();
+            sum.as_ref().ok() != Some(&2) && is_refused(sum)
+        }));
+        assert!(thread::scope(|scope| [scope.spawn(nest), scope.spawn(nest)].map(|it| it.join().unwrap())).contains(&true));
     }
 
     fn a_pools_time_limit_counts_for_each_item_of_an_iterator() {
