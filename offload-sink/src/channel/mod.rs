@@ -1,4 +1,4 @@
-//! What rides on a link's [channel](crate::wire::channel): a sink's requests, and the source's answers.
+//! What rides on a link's [channel]: a sink's requests, and the source's answers.
 //!
 //! Any thread of a sink may ask. One of those that wait reads for all, so a lone caller reads its own
 //! answer, and a sink needs no thread for this. The source reads always, and so a sink can always write.
