@@ -26,6 +26,7 @@ impl<'args, R, W> Prepared<'args, R, W> {
 
     /// For the sibling of a function that returns an iterator.
     pub fn with_iterator(mut self) -> Prepared<'args, R, (W, Arc<Generator>)> {
+        self.arguments.options.wants_own_pipeline = self.arguments.has_stand_ins();
         let generator = conversation::for_iterator(&mut self.arguments, false);
         let Self { arguments, write_back, unpack } = self;
         Prepared { arguments, write_back: (write_back, generator), unpack }
@@ -124,11 +125,7 @@ pub fn open<R, W: WriteBack, E: Hosts, K: Hosts>(
     mut call: Prepared<'_, R, W>,
     (mut early, kept): (E, K),
 ) -> (Result<R>, Opening<K>) {
-    let runs_ahead = size_of::<K>() == 0
-        || conversation::isolate(&mut call.arguments).unwrap_or_else(|error| {
-            call.arguments.fail(error);
-            false
-        });
+    let runs_ahead = size_of::<K>() == 0 || conversation::isolate(&mut call.arguments);
     let mut opening = Opening::new::<E, _, _>(&mut call, kept, runs_ahead);
     let result = match &mut opening.hosting {
         Some(hosting) => host(call, hosting, &mut (&mut early, &mut opening.kept)),
@@ -153,6 +150,7 @@ pub async fn open_async<R, W: WriteBack, E: Hosts, K: Hosts>(
 /// The iterator that a stub returns: in a sink that of the body, which is a `B`.
 pub struct Returned<B: Iterator, K>(Side<B, K>);
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each item an indirection")]
 enum Side<B: Iterator, K> {
     Sink(B),
     Source { items: Items<B::Item>, hosts: K, lift: fn(Error) -> B::Item },
@@ -192,8 +190,9 @@ fn next_in_source<T>(
     match items.next_with(hosts) {
         Some(Ok(item)) => Some(item),
         ended => {
-            items.cursor().resume_panic();
-            ended?.err().map(lift)
+            let failure = ended.and_then(Result::err);
+            items.cursor().resume_panic(failure.as_ref());
+            failure.map(lift)
         }
     }
 }

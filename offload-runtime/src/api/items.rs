@@ -16,6 +16,7 @@ use crate::codec::{
 };
 use crate::schedule::cursor::Cursor;
 use crate::schedule::hosting::Hosts;
+use crate::sink_side::generators;
 
 /// What the sibling of a function that returns `impl Iterator<Item = T>` gives: an [`Iterator`], and a
 /// [`Stream`] for any executor, of `Result<T>`.
@@ -175,6 +176,5 @@ impl<C: Returned> Returned for Opened<C> {
 /// # Ok::<(), offload::Error>(())
 /// ```
 pub fn is_cancelled() -> bool {
-    use offload_sink::pipeline::{Notice, ThisLane};
-    ThisLane::with(|lane| lane.has(Notice::Cancelled)) == Some(true)
+    generators::is_cancelled()
 }

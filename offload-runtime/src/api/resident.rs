@@ -122,7 +122,8 @@ impl<T: 'static> Resident<T> {
 
 fn lost() -> Error {
     Error::misuse(
-        "the value of its `Resident` was lost in an earlier call, or is in use under another name",
+        "the value of its `Resident` was lost in an earlier call, or is in use under another name, or by an \
+         iterator that has yet to be finished or dropped",
     )
 }
 

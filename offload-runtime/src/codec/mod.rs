@@ -67,5 +67,7 @@ pub(crate) fn malformed() -> Error {
 
 #[cold]
 pub(crate) fn stays_in_the_sink() -> Error {
-    Error::misuse("a handle cannot leave a sink; a reverse call takes only plain values")
+    Error::misuse(
+        "a handle cannot leave a sink; a reverse call or a callback takes only plain values",
+    )
 }

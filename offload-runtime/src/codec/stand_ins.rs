@@ -2,7 +2,6 @@
 //! [`hosts`](super::hosts) has their other ends.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::thread;
 
 use offload_sink::channel::{Answer, Arrived, Body, Letter, Subscription};
 use offload_sink::wire::message::{Failure, Part, Status};
@@ -47,8 +46,10 @@ impl Remote {
                 let body = Body { returning: &returning, ..Body::of(&call.arguments.message) };
                 self.ask(Letter::Ask, body, &mut [])
             });
-        decode(answer, |outcome| (call.unpack)(outcome, &mut call.write_back))
-            .unwrap_or_else(|failure| self.unwind(failure))
+        let mut unpack = |outcome: &Outcome| (call.unpack)(outcome, &mut call.write_back);
+        // Only `()` and its like come of an empty answer.
+        decode(answer, &mut unpack)
+            .unwrap_or_else(|failure| self.fail(failure, || unpack(&Outcome::default()).ok()))
     }
 
     /// The stand-in for an iterator whose items travel by `C`.
@@ -91,7 +92,7 @@ impl<T> Iterator for RemoteIterator<T> {
         };
         let item = decode(answer, |outcome| unpack(outcome, &mut (), self.receive));
         (self.had, self.has_ended) = (self.had + 1, !matches!(item, Ok(Some(_))));
-        item.unwrap_or_else(|failure| self.remote.unwind(failure))
+        item.unwrap_or_else(|failure| self.remote.fail(failure, || Some(None)))
     }
 }
 
@@ -109,11 +110,11 @@ impl RemoteIo {
         }
         decode(answer, |outcome| unpack(outcome, &mut (), IoResult::receive)).unwrap_or_else(
             |failure| {
-                // A `BufWriter` writes while it is dropped, and a second panic would end the sink.
-                if failure.status == Status::Panicked && !thread::panicking() {
-                    self.0.unwind(failure);
+                let error = Error::from_failure(&failure);
+                if failure.status == Status::Panicked {
+                    self.0.fail(failure, || Some(()));
                 }
-                Err(Error::from_failure(&failure).into())
+                Err(error.into())
             },
         )
     }

@@ -54,7 +54,7 @@ pub struct Fields<'args> {
     pub(crate) after: Vec<Event>,
     /// For a function of a C library: its name, and the only process that has it.
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
-    /// For an `async fn`: its part in how busy its pipeline is.
+    /// For a call that is not on its thread's pipeline, such as an `async fn`: its part in how busy its own is.
     pub(super) share: Option<Share>,
     /// For a function that returns an iterator: what takes over its objects when it has returned.
     pub(super) tenure: Option<Arc<Tenure>>,
@@ -67,13 +67,15 @@ pub(crate) struct Options {
     pub(crate) declared_place: Option<fn() -> Destination>,
     pub(crate) retries: u32,
     pub(crate) kill_on_drop: bool,
+    /// Whether it is to leave its thread's pipeline for one of its own.
+    pub(crate) wants_own_pipeline: bool,
 }
 
 impl Options {
     /// Whether the call needs a slot from the start.
     #[inline]
     pub(super) fn need_slot(&self) -> bool {
-        (self.retries > 0) | self.kill_on_drop
+        (self.retries > 0) | self.kill_on_drop | self.wants_own_pipeline
     }
 }
 
@@ -221,6 +223,10 @@ impl Fields<'_> {
     pub(super) fn declared_place(&self) -> Option<Target> {
         let declared = self.options.declared_place.filter(|_| !route::overrides_attributes())?;
         Some(declared().0)
+    }
+
+    pub(crate) fn has_stand_ins(&self) -> bool {
+        self.is_exclusive
     }
 
     /// Whether it has nothing but misc data, and no setting but its place.

@@ -1,7 +1,15 @@
 //! The errors of calls whose sink has died, each of which names the function that was to blame.
 
+use std::process::ExitStatus;
+use std::time::Duration;
+
 use super::sink::Sink;
-use crate::Error;
+use crate::{Error, ErrorKind};
+
+pub(super) fn ran_too_long(function: &str, limit: Duration, status: Option<ExitStatus>) -> Error {
+    let text = format!("`{function}` ran longer than {limit:?}, so its sink was killed");
+    Error::with_status(ErrorKind::TimedOut, text, status)
+}
 
 /// For the call to `function` that was first in its lane, and so may have been running.
 pub(super) fn interrupted(sink: &Sink, function: &str) -> Error {

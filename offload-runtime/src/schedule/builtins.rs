@@ -9,9 +9,9 @@ use super::call::{Blocker, Call, Label, Outcome, Slot};
 use super::job::{Job, Outgoing};
 use super::name::Name;
 use super::queue::CallQueue;
-use crate::Result;
 use crate::builtin::Builtin;
 use crate::sink_side::control::PING;
+use crate::{Error, Result};
 
 /// Calls `function` with no arguments, behind the calls that are in `queue`, and waits.
 pub(super) fn run(queue: &Arc<CallQueue>, function: &Builtin) -> Result<()> {
@@ -31,6 +31,39 @@ pub(crate) fn ping(queue: &Arc<CallQueue>) -> Result<()> {
     run(queue, &PING)
 }
 
+/// Returns a call that succeeds once those that are in `queue` have ended, however they do.
+pub(super) fn mark(queue: &Arc<CallQueue>) -> Result<Call> {
+    struct Mark(Outgoing<'static>, Call);
+
+    impl Job for Mark {
+        fn outgoing(&mut self) -> &mut Outgoing<'static> {
+            &mut self.0
+        }
+
+        fn after_sending(self: Box<Self>) -> Option<Box<dyn Job>> {
+            Some(self)
+        }
+
+        fn finish(self: Box<Self>, _: Option<&Error>) {
+            self.1.finish(Ok(None), None);
+        }
+    }
+
+    let name = Name::function(PING.id()?);
+    let (outgoing, mark) = (Outgoing::new(PING.id()?, Message::default()), Call::manual(name));
+    queue.sink.driver.start()?;
+    enqueue_job(queue, Label::new(name, false), Box::new(Mark(outgoing, mark.clone())), None);
+    Ok(mark)
+}
+
+/// Holds up the later calls of `queue` until `call`, which is elsewhere, has ended.
+pub(super) fn barrier(queue: &Arc<CallQueue>, call: &Call) {
+    if let Ok(function) = PING.id() {
+        let job = Box::new(Outgoing::new(function, Message::default()));
+        enqueue_job(queue, Label::new(Name::function(function), false), job, Some(call));
+    }
+}
+
 /// Queues a call whose failure is of no interest, since it only frees something in the sink.
 pub(super) fn post(queue: &Arc<CallQueue>, function: &Builtin, message: Message<'static>) {
     if let (Ok(function), false) = (function.id(), queue.sink.is_dead()) {
@@ -40,15 +73,22 @@ pub(super) fn post(queue: &Arc<CallQueue>, function: &Builtin, message: Message<
 
 fn enqueue(queue: &Arc<CallQueue>, outgoing: Outgoing<'static>) -> Call {
     let label = Label::new(Name::function(outgoing.function), false);
-    enqueue_job(queue, label, Box::new(outgoing))
+    enqueue_job(queue, label, Box::new(outgoing), None)
 }
 
-/// Queues a call that waits for nothing but its turn.
-pub(super) fn enqueue_job(queue: &Arc<CallQueue>, label: Label, job: Box<dyn Job>) -> Call {
+/// Queues a call that waits for nothing but its turn, and the call that it comes `after`.
+pub(super) fn enqueue_job(
+    queue: &Arc<CallQueue>,
+    label: Label,
+    job: Box<dyn Job>,
+    after: Option<&Call>,
+) -> Call {
     let (call, permit) = Call::staging(Slot::new(label));
     call.mark_seen();
     permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job));
     queue.push(call.clone());
-    Blocker::first(call.clone(), queue.clone()).remove();
+    let blocker = Blocker::first(call.clone(), queue.clone());
+    after.inspect(|after| _ = after.add_dependent(blocker.another()));
+    blocker.remove();
     call
 }

@@ -5,18 +5,17 @@ use std::sync::{Arc, Mutex};
 use offload_sink::wire::object::{Access, ObjectId};
 
 use super::arguments::Arguments;
+use super::context::may_call;
 use super::generator::Generator;
 use super::grants::Grant;
-use super::hold::HeldQueue;
 use super::hosting::{Hosting, Hosts};
 use super::job::Blocking;
 use super::mailbox::Mailbox;
 use super::object::Object;
-use super::place::{Route, Target};
 use super::sink::Sink;
 use super::switchboard::{self, Addressee};
 use super::workers::UNLIMITED;
-use super::{builtins, cascade, check_may_call, enclosing, route};
+use super::{cascade, enclosing, submit};
 use crate::Result;
 use crate::sync::Lock;
 
@@ -69,29 +68,16 @@ fn attach(arguments: &mut Arguments<'_>, addressee: Addressee, hosts: Option<Mak
     arguments.attach(Arc::new(Conversation { addressee, hosts: Mutex::new(hosts) }), access);
 }
 
-/// Moves a call to a new pipeline of its process, behind this thread's earlier calls. Returns false if its
-/// place or its time limit does not allow that.
+/// Gives a plain call a pipeline of its own. Returns false if its place or its time limit does not allow that.
 ///
 /// An iterator that waits for its reader to answer holds up its pipeline. So it may run ahead only where the
 /// calls that its reader makes in between cannot be behind it.
-pub(crate) fn isolate(arguments: &mut Arguments<'_>) -> Result<bool> {
-    check_may_call("a call")?;
-    if arguments.failure.is_some()
-        || arguments.kill_after.is_some()
-        || arguments.objects.home()?.is_some()
-    {
-        return Ok(false);
-    }
-    let target = arguments.place.clone().or_else(|| arguments.declared_place());
-    let target = target.map_or_else(route::implicit_target, Ok)?;
-    let (Target::Process(hold), Route::Queue(earlier)) = (&target, route::at(&target)?) else {
-        return Ok(false);
-    };
-    if !earlier.is_idle() {
-        builtins::ping(&earlier)?;
-    }
-    arguments.place = Some(Target::Pipeline(HeldQueue::new(&hold.0, hold.0.lend_queue()?)));
-    Ok(true)
+pub(crate) fn isolate(arguments: &mut Arguments<'_>) -> bool {
+    let may_move = may_call() && arguments.failure.is_none() && arguments.kill_after.is_none();
+    may_move
+        && submit::leave_pipeline(arguments)
+            .map_err(|it| arguments.fail(it))
+            .is_ok_and(|it| it.is_some())
 }
 
 impl Object for Conversation {

@@ -1,21 +1,23 @@
 //! Reading the items of an iterator that lives in a sink.
 
+use std::panic;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use offload_sink::channel::{self, Answer, Arrived, Body, Request};
+use offload_sink::channel::{Arrived, Request};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::shm::spin;
 
 use super::call::Outcome;
+use super::check_may_call;
 use super::event::Event;
 use super::generator::{Owner, WINDOW};
 use super::hosting::{Hosting, Hosts};
 use super::listener::Patience;
 use super::mailbox::Ending;
+use super::nesting::{Nesting, Retry};
 use super::sink::Sink;
-use super::{check_may_call, enclosing};
 use crate::{Error, Result};
 
 /// A reader that finds fewer bytes than this has caught up. It then gives the sink a start, as each look slows
@@ -24,12 +26,11 @@ const SHORT_BATCH: usize = 8 << 10;
 
 const READING: &str = "reading an offloaded iterator";
 
-/// How soon to try again to send what had no credit on the channel.
-const RETRY_AFTER: Duration = Duration::from_millis(1);
-
 pub(crate) struct Cursor {
-    hosting: Hosting,
+    /// Dropped first, so that the iterator is stopped before its stand-ins fail.
     owner: Arc<Owner>,
+    hosting: Hosting,
+    nesting: Nesting,
     /// By how much the sink may run ahead.
     window: u64,
     /// The latest.
@@ -50,6 +51,7 @@ impl Cursor {
         Some(Self {
             hosting,
             owner,
+            nesting: Nesting::default(),
             window: WINDOW,
             pump: None,
             has_caught_up: false,
@@ -89,9 +91,11 @@ impl Cursor {
         self.failure = Some(error);
     }
 
-    /// Goes on with the panic of a host, if there has been one.
-    pub(crate) fn resume_panic(&mut self) {
-        self.hosting.resume_panic();
+    /// Goes on with the panic of a host, if there has been one, now that it has ended so.
+    pub(crate) fn resume_panic(&mut self, failure: Option<&Error>) {
+        if let Some(payload) = self.hosting.take_panic(failure) {
+            panic::resume_unwind(payload);
+        }
     }
 
     /// Collects more items, and answers with `hosts` meanwhile. It gives false at the end, and after a failure.
@@ -127,7 +131,7 @@ impl Cursor {
             spin::fall_behind();
         }
         self.hosting.listener.look(Patience::None);
-        let mut has_asked = false;
+        self.nesting.reset();
         loop {
             if self.hosting.take_pause() && task.is_none() {
                 self.pump.as_ref().inspect(|pump| pump.spin());
@@ -155,10 +159,11 @@ impl Cursor {
                 self.owner.0.stop(Some(error.clone()));
                 return Poll::Ready(Err(error));
             }
-            has_asked = has_asked || self.ask_enclosing_call();
+            let retry = self.ask_call_in_the_way();
             let pump = self.pump.as_ref().filter(|_| failure.is_none());
-            let limit = if has_asked { Duration::MAX } else { RETRY_AFTER };
+            let limit = retry.as_ref().map_or(Duration::MAX, Retry::after);
             if !self.hosting.listener.wait(pump, limit, task) {
+                task.filter(|_| matches!(retry, Some(Retry::Soon))).inspect(|it| it.wake_by_ref());
                 return Poll::Pending;
             }
         }
@@ -178,16 +183,9 @@ impl Cursor {
         }
     }
 
-    /// A pump cannot run while this thread answers a call on the same pipeline. That call's thread is waiting
-    /// for the answer, though, and can run the iterator meanwhile. Returns false if it has yet to be told.
-    fn ask_enclosing_call(&mut self) -> bool {
-        let queue = enclosing::is_inside().then(|| self.owner.0.queue()).flatten();
-        let enclosing = queue.and_then(|queue| enclosing::mailbox_on(&queue.sink, queue.lane));
-        let (credit, ours) = (self.credit().to_le_bytes(), self.owner.0.mailbox.id);
-        enclosing.zip(self.hosting.listener.switchboard()).is_none_or(|(mailbox, switchboard)| {
-            let head = (channel::reply_id(mailbox), Answer::Advance(ours));
-            Body::misc(&credit).try_send(switchboard.sender(), head, 0).unwrap_or(true)
-        })
+    fn ask_call_in_the_way(&mut self) -> Option<Retry> {
+        let credit = self.pump.as_ref()?.is_unsent().then(|| self.credit())?;
+        Some(self.nesting.ask(&self.owner.0, self.hosting.listener.switchboard()?, credit))
     }
 
     fn conclude(&mut self, ending: Ending, task: Option<&Waker>) -> Poll<Result<bool>> {

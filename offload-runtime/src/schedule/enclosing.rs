@@ -14,7 +14,7 @@ use crate::sync::Lock;
 use crate::{Error, Result};
 
 /// How long another thread has to show that it has taken over an iterator.
-const HAND_OVER: Duration = Duration::from_secs(2);
+pub(super) const HAND_OVER: Duration = Duration::from_secs(2);
 
 /// Some bytes of a buffer.
 pub(super) struct Extent {
@@ -95,14 +95,20 @@ pub(super) fn occupies(sink: &Arc<Sink>, lane: u32) -> bool {
 /// Notes that the enclosing calls may not end before `call` does, which waits in the pool at this address.
 /// Returns a test of whether a pipeline's call is held up in that way, by this thread or another.
 pub(super) fn hold_up_for_pool(pool: usize, call: &Call) -> impl Fn(&Arc<Sink>, u32) -> bool {
-    static HELD_UP: Mutex<Vec<(usize, (usize, u32), Call)>> = Mutex::new(Vec::new());
+    struct HeldUp {
+        pool: usize,
+        pipeline: (usize, u32),
+        by: Call,
+    }
+    static HELD_UP: Mutex<Vec<HeldUp>> = Mutex::new(Vec::new());
     let mut held_up = HELD_UP.locked();
-    let ended = Vec::from_iter(held_up.extract_if(.., |(.., call)| call.has_ended()));
+    let ended = Vec::from_iter(held_up.extract_if(.., |it| it.by.has_ended()));
     find::<()>(|frame| {
-        held_up.push((pool, frame.pipeline, call.clone()));
+        held_up.push(HeldUp { pool, pipeline: frame.pipeline, by: call.clone() });
         None
     });
-    let pipelines = Vec::from_iter(held_up.iter().filter(|it| it.0 == pool).map(|it| it.1));
+    let pipelines =
+        Vec::from_iter(held_up.iter().filter(|it| it.pool == pool).map(|it| it.pipeline));
     drop((held_up, ended));
     move |sink, lane| pipelines.contains(&(Arc::as_ptr(sink).addr(), lane))
 }
@@ -118,7 +124,7 @@ pub(super) fn uses(extent: &Extent) -> bool {
 pub(super) fn refusal(cause: &str) -> Error {
     Error::misuse(format!(
         "it would wait for ever, as {cause} whose callback, iterator or reader it is inside of; \
-         do it before or after that call"
+         do it before or after that call, or make that call on another `Pipeline` or pool"
     ))
 }
 
@@ -145,14 +151,20 @@ pub(super) fn wait_outside_loops(
 ) -> Result<()> {
     let has_loops = LOOPS.try_with(|loops| !loops.borrow().is_empty()) == Ok(true);
     while !sleep(if has_loops { HAND_OVER } else { Duration::MAX }) {
-        let loops = LOOPS.try_with(|loops| loops.borrow().clone()).unwrap_or_default();
-        let mut live = loops.iter().filter_map(Weak::upgrade);
-        if live.any(|it| it.is_stalled_by_this_thread() && is_in_the_way(&*it)) {
-            return Err(Error::misuse(
-                "it would wait for ever, for an offloaded iterator that this thread has yet to \
-                 read to its end; finish or drop that iterator first",
-            ));
-        }
+        check_loops(&is_in_the_way)?;
+    }
+    Ok(())
+}
+
+/// For a thread that has waited for [`HAND_OVER`].
+pub(super) fn check_loops(is_in_the_way: impl Fn(&dyn Loop) -> bool) -> Result<()> {
+    let loops = LOOPS.try_with(|loops| loops.borrow().clone()).unwrap_or_default();
+    let mut live = loops.iter().filter_map(Weak::upgrade);
+    if live.any(|it| it.is_stalled_by_this_thread() && is_in_the_way(&*it)) {
+        return Err(Error::misuse(
+            "it would wait for ever, for an offloaded iterator that this thread has yet to \
+             read to its end; finish or drop that iterator first",
+        ));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::call::{Blocker, Call};
-use super::enclosing;
+use super::enclosing::{self, Loop};
 use super::name::Name;
 use super::queue::CallQueue;
 use super::slot::Phase;
@@ -90,6 +90,11 @@ impl Event {
         self.call.has_ended()
     }
 
+    /// Whether its call is still held up in the source.
+    pub(super) fn is_unsent(&self) -> bool {
+        self.call.phase() < Phase::Sent
+    }
+
     /// Whether it can fire only after the call that this thread is answering has ended.
     pub(super) fn is_behind_enclosing(&self) -> bool {
         let is_occupied = |queue: Arc<CallQueue>| enclosing::occupies(&queue.sink, queue.lane);
@@ -145,13 +150,14 @@ pub(super) fn sleep_until_ended(call: &Call, queue: Option<&Arc<CallQueue>>) -> 
     {
         return Err(enclosing::refusal("it is behind the call"));
     }
-    let holds_up = |iterator: &dyn enclosing::Loop| {
-        let first = queue.filter(|_| call.phase() < Phase::Sent).and_then(|it| it.first_waiting());
-        iterator.holds_up(call) || first.is_some_and(|first| iterator.holds_up(&first))
-    };
     let sleep = |limit| {
         call.sleep_until_ended(limit);
         call.has_ended()
     };
-    enclosing::wait_outside_loops(sleep, holds_up)
+    enclosing::wait_outside_loops(sleep, |iterator| holds_up(iterator, call, queue))
+}
+
+pub(super) fn holds_up(iterator: &dyn Loop, call: &Call, queue: Option<&Arc<CallQueue>>) -> bool {
+    let first = queue.filter(|_| call.phase() < Phase::Sent).and_then(|it| it.first_waiting());
+    iterator.holds_up(call) || first.is_some_and(|first| iterator.holds_up(&first))
 }

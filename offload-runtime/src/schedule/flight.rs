@@ -420,9 +420,7 @@ impl Flight {
         self.first_lost = Some(function);
         match self.take_limit() {
             Some(Limited { limit, ran_out: true, .. }) => {
-                let time = limit.total;
-                let text = format!("`{function}` ran longer than {time:?}, so its sink was killed");
-                Error::with_status(ErrorKind::TimedOut, text, death.exit_status())
+                blame::ran_too_long(function, limit.total, death.exit_status())
             }
             _ => blame::interrupted(&self.sink, function),
         }

@@ -25,8 +25,9 @@ use super::mailbox::{Ending, Mailbox};
 use super::name::Name;
 use super::object::Table;
 use super::queue::CallQueue;
+use super::watchdog::Watchdog;
 use crate::builtin;
-use crate::sink_side::generators::{PUMP, Pump, STOP};
+use crate::sink_side::generators::{Advance, PUMP, Pump, STOP};
 use crate::sync::{Lock, thread_id};
 use crate::{Error, Result};
 
@@ -61,6 +62,11 @@ impl Tenure {
         self.limit.get().copied().flatten().or_else(|| queue.intake()?.defaults.kill_after)
     }
 
+    /// That of one of those calls.
+    fn limit_of_run(&self, queue: &CallQueue) -> Option<Duration> {
+        self.limit(queue).map(|limit| limit.saturating_add(limit / SLICES))
+    }
+
     /// For the call itself, which has returned.
     #[cold]
     pub(super) fn take_over(&self, objects: &mut Table, failure: Option<&Error>) {
@@ -92,6 +98,7 @@ pub struct Generator {
     buffers: Vec<ObjectName>,
     /// Whether it has stand-ins that only its reader answers.
     needs_reader: bool,
+    watchdog: OnceLock<Arc<Watchdog>>,
     state: Mutex<State>,
 }
 
@@ -156,9 +163,12 @@ impl Generator {
             tenure: Arc::downgrade(&tenure),
             buffers: table.iter().copied().filter(is_buffer).collect(),
             needs_reader,
+            watchdog: OnceLock::new(),
             state: Mutex::default(),
         };
-        (Arc::new(generator), tenure)
+        let generator = Arc::new(generator);
+        generator.note_reader();
+        (generator, tenure)
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -193,6 +203,30 @@ impl Generator {
             home.queue.tell(&pump, Notice::Cancelled);
         }
         Some(event(pump))
+    }
+
+    /// What stands for a pump where its pipeline is running a call, unless it has been stopped.
+    pub(super) fn advance(&self, credit: u64, is_needed: bool) -> Option<Advance> {
+        let (home, tenure) = self.state.locked().live.clone()?;
+        if let Some(limit) = tenure.limit_of_run(&home.queue) {
+            let tenure = self.tenure.clone();
+            let report =
+                move |error: &Error| _ = tenure.upgrade().inspect(|it| it.fail(Some(error)));
+            self.watchdog
+                .get_or_init(|| Watchdog::new(&home.queue.sink, (self.name(), limit), report));
+        }
+        let is_limited = self.watchdog.get().is_some();
+        Some(Advance {
+            credit,
+            is_cancelled: tenure.is_cancelled.load(SeqCst),
+            is_limited,
+            is_needed,
+        })
+    }
+
+    /// Notes that the sink has started on an [`Advance`], or has ended one.
+    pub(super) fn note_nested(&self, is_running: bool) {
+        self.watchdog.get().inspect(|watchdog| watchdog.note(is_running));
     }
 
     /// Makes `is_cancelled` true in the iterator.
@@ -250,13 +284,13 @@ impl Generator {
                 (&STOP, Message { objects, ..builtin::message(&self.mailbox.id) })
             }
         };
-        let kill_after = tenure.limit(queue).map(|limit| limit.saturating_add(limit / SLICES));
+        let kill_after = tenure.limit_of_run(queue);
         let function = function.id().expect("the iterator's own function has been called");
         let outgoing =
             Outgoing { kill_after, is_exclusive: true, ..Outgoing::new(function, message) };
         let mut label = Label::new(self.whole.label.name, true);
         label.serves_iterator = true;
-        builtins::enqueue_job(queue, label, Box::new(Service { outgoing, pump, tenure }))
+        builtins::enqueue_job(queue, label, Box::new(Service { outgoing, pump, tenure }), None)
     }
 
     /// Notes that this thread is the one that reads it.

@@ -5,20 +5,21 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offload_sink::channel::{Answer, Arrived, Body, Letter, Request, ReturnAddress};
 use offload_sink::function::{Incoming, fail};
 use offload_sink::process::panics;
-use offload_sink::wire::message::{Failure, Message, Status};
+use offload_sink::wire::message::{Failure, Message, Part, Status};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
-use super::enclosing::{self, Frame};
+use super::enclosing::{self, Frame, HAND_OVER};
 use super::listener::{Listener, Patience};
 use super::mailbox::Mailbox;
 use super::pending::Pending;
 use super::switchboard::Switchboard;
 use super::{dispatch, route};
+use crate::{Error, ErrorKind};
 
 /// An iterator is read ahead by so many times the items that the sink has had, up to [`MOST_AHEAD`]. So a
 /// function that takes a few costs few more. The channel's credit bounds their bytes.
@@ -51,6 +52,9 @@ pub trait Hosts {
     fn close(&mut self, index: u32);
 }
 
+/// What a host has panicked with, and the failure that its stand-in gets for that.
+type Panic = (Box<dyn Any + Send>, Failure);
+
 /// An iterator that is read ahead.
 struct Feed {
     from: ReturnAddress,
@@ -61,9 +65,11 @@ struct Feed {
     weight_had: u64,
     /// How many that has had.
     had: u64,
-    /// An item that has been read, and for which the channel had no credit.
+    /// An item that has been read, and must wait until the stand-in asks.
     unsent: Option<(Status, Message<'static>)>,
     has_ended: bool,
+    /// It counts only if the function comes to that item.
+    panic: Option<Panic>,
     /// Set when it may go on before the stand-in asks again.
     is_running: bool,
 }
@@ -83,8 +89,8 @@ pub(crate) struct Hosting {
     pub(super) listener: Listener,
     feeds: Vec<Feed>,
     reply: Message<'static>,
-    /// The first panic of a host, and the failure that all of them give from then on.
-    panic: Option<(Box<dyn Any + Send>, Failure)>,
+    /// The first of any other host. All of those give its failure from then on.
+    panic: Option<Panic>,
 }
 
 impl Hosting {
@@ -93,31 +99,40 @@ impl Hosting {
         Self { listener: Listener::new(mailbox), feeds, reply, panic }
     }
 
-    /// Goes on with the panic of a host, if there has been one.
-    pub(crate) fn resume_panic(&mut self) {
-        if let Some((payload, _)) = self.panic.take() {
-            panic::resume_unwind(payload);
-        }
+    /// The panic of a host that is to go on in the caller, now that the function has ended so.
+    pub(super) fn take_panic(&mut self, failure: Option<&Error>) -> Option<Box<dyn Any + Send>> {
+        let has_panicked = failure.is_some_and(|it| it.kind() == ErrorKind::Panicked);
+        let of_feed = self.feeds.iter_mut().find_map(|feed| feed.panic.take_if(|_| has_panicked));
+        of_feed.or(self.panic.take()).map(|(payload, _)| payload)
     }
 
-    /// Answers until `call` has ended, and then goes on with a host's panic. With a `task`, it does not wait.
+    /// Answers until the call has ended, and then goes on with a host's panic. With a `task`, it does not wait.
     pub(crate) fn serve(
         &mut self,
-        call: &Pending,
+        pending: &Pending,
         hosts: &mut dyn Hosts,
         task: Option<&Waker>,
     ) -> Poll<()> {
-        let call = &call.event();
+        let (call, mut checked) = (&pending.event(), None);
         while !call.has_ended() {
             if self.take_pause() && task.is_none() {
                 call.spin();
-            } else if !self.work(hosts) && !self.listener.wait(Some(call), Duration::MAX, task) {
-                return Poll::Pending;
+            } else if !self.work(hosts) {
+                let is_held_up = task.is_none() && call.is_unsent();
+                if is_held_up && checked.get_or_insert_with(Instant::now).elapsed() >= HAND_OVER {
+                    checked = None;
+                    pending.check_loops();
+                }
+                let limit = if is_held_up { HAND_OVER } else { Duration::MAX };
+                if !self.listener.wait(Some(call), limit, task) {
+                    return Poll::Pending;
+                }
             }
         }
-        if self.panic.is_some() {
-            call.mark_seen();
-            self.resume_panic();
+        if (self.panic.is_some() || self.feeds.iter().any(|feed| feed.panic.is_some()))
+            && let Some(payload) = self.take_panic(call.result().and_then(Result::err).as_ref())
+        {
+            panic::resume_unwind(payload);
         }
         Poll::Ready(())
     }
@@ -202,7 +217,7 @@ impl Hosting {
             return self.reply.clear();
         }
         let index = known.unwrap_or_else(|| {
-            let (ahead, weight_had, had, unsent, has_ended, is_running) = Default::default();
+            let (ahead, weight_had, had, unsent, has_ended, panic, is_running) = Default::default();
             let id = request.id;
             self.feeds.push(Feed {
                 from,
@@ -212,6 +227,7 @@ impl Hosting {
                 had,
                 unsent,
                 has_ended,
+                panic,
                 is_running,
             });
             self.feeds.len() - 1
@@ -236,7 +252,7 @@ impl Hosting {
 
     /// Returns whether one went. It waits for credit only if the stand-in `is_reading`.
     fn send_item(&mut self, index: usize, hosts: &mut dyn Hosts, is_reading: bool) -> bool {
-        let Self { listener, feeds, panic, .. } = self;
+        let Self { listener, feeds, .. } = self;
         let (Some((switchboard, mailbox)), feed) = (listener.parts(), &mut feeds[index]) else {
             return false;
         };
@@ -246,17 +262,22 @@ impl Hosting {
             None => {
                 let (mut item, request) =
                     (Message::default(), Incoming::new(switchboard.sink.layout, &[]));
-                let next = || host(hosts, feed.from)?.answer(request, &mut item).map(drop);
-                let read = guarded((switchboard, mailbox, feed.from), panic, next);
+                let from = feed.from;
+                let next = || host(hosts, from)?.answer(request, &mut item).map(drop);
+                let read = guarded((switchboard, mailbox, from), &mut feed.panic, next);
                 feed.has_ended = read.is_err() || item.misc.first() == Some(&0);
                 (read.map_or_else(|failure| fail(&mut item, &failure), |()| Status::Done), item)
             }
         };
         let (body, head) = (Body::of(&item), (feed.id, Answer::Ended(status)));
         let weight = feed.weight_sent() + body.weight();
+        // A file that the function never takes must not stay open in the sink.
+        let has_file = item.parts.iter().any(|part| matches!(part, Part::Descriptor(_)));
         if is_reading {
             switchboard.send(feed.id, status, &mut item, &[]);
-        } else if !matches!(body.try_send(switchboard.sender(), head, SPARE_CREDIT), Ok(true)) {
+        } else if has_file
+            || !matches!(body.try_send(switchboard.sender(), head, SPARE_CREDIT), Ok(true))
+        {
             feed.unsent = Some((status, item));
             return false;
         }
@@ -273,7 +294,7 @@ fn host(hosts: &mut dyn Hosts, from: ReturnAddress) -> Result<&mut dyn Host, Fai
 #[inline]
 fn guarded<T>(
     (switchboard, mailbox, from): (&Switchboard, &Mailbox, ReturnAddress),
-    panic: &mut Option<(Box<dyn Any + Send>, Failure)>,
+    panic: &mut Option<Panic>,
     code: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     if let Some((_, failure)) = panic {
@@ -285,7 +306,10 @@ fn guarded<T>(
         buffers: mailbox.buffers.get().cloned(),
     };
     let caught = || panic::catch_unwind(AssertUnwindSafe(code));
-    enclosing::inside(frame, || route::afresh(caught)).unwrap_or_else(|payload| {
+    mailbox.count_answer(from.lane);
+    let answer = enclosing::inside(frame, || route::afresh(caught));
+    mailbox.count_answer(from.lane);
+    answer.unwrap_or_else(|payload| {
         let failure = panics::describe(&*payload);
         Err(panic.insert((payload, failure)).1.clone())
     })

@@ -179,8 +179,10 @@ fn read(
     for _ in 0..MOST_AT_ONCE {
         let header = Header::<Request>::read(inbound)?;
         match header.head {
-            // The end concerns the iterator's event too, so it takes the long way.
-            Request::Mail(id, letter) if id == ours && letter != Letter::End => {
+            // What concerns the iterator itself takes the long way.
+            Request::Mail(id, letter)
+                if id == ours && !matches!(letter, Letter::End | Letter::Nested) =>
+            {
                 mail.add(letter, header, inbound)?
             }
             _ => switchboard.forward(header, inbound)?,

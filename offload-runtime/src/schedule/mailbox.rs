@@ -1,8 +1,8 @@
 //! Where what a running function tells its caller waits until that looks.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -26,6 +26,8 @@ pub(super) struct Mail {
     pub(super) items: Batch,
     /// Whether a reply is about to come on the lane.
     pub(super) is_pausing: bool,
+    /// The latest news of whether the iterator is running inside another call.
+    pub(super) is_nested: Option<bool>,
     /// Why no item follows these.
     pub(super) ending: Option<Ending>,
 }
@@ -51,6 +53,7 @@ impl Mail {
         match letter {
             Letter::Item => self.items.push(message),
             Letter::Pause => self.is_pausing = true,
+            Letter::Nested => self.is_nested = Some(*message.misc == [1]),
             Letter::End => _ = self.ending.get_or_insert_with(|| Ending::read(&message.misc)),
             _ => self.requests.push_back(message),
         }
@@ -87,6 +90,8 @@ pub struct Mailbox {
     pub(super) sink: OnceLock<Arc<Sink>>,
     /// What its call uses of buffers, if anything.
     pub(super) buffers: OnceLock<Arc<[Extent]>>,
+    /// The lane of its call in the high half. The low half counts the starts and the ends of answers.
+    answers: AtomicU64,
     /// Set when there is mail, or the listener has been woken.
     has_news: AtomicBool,
     state: Mutex<State>,
@@ -110,8 +115,21 @@ pub(super) enum Sleeper {
 
 impl Mailbox {
     pub(super) fn new() -> Arc<Self> {
-        let (sink, buffers, has_news, state, changed) = Default::default();
-        Arc::new(Self { id: object::new_id(), sink, buffers, has_news, state, changed })
+        let (sink, buffers, answers, has_news, state, changed) = Default::default();
+        Arc::new(Self { id: object::new_id(), sink, buffers, answers, has_news, state, changed })
+    }
+
+    /// Notes that its listener starts on an answer for the call on `lane`, or has made one.
+    #[inline]
+    pub(super) fn count_answer(&self, lane: u32) {
+        let count = (self.answers.load(Relaxed) as u32).wrapping_add(1);
+        self.answers.store(u64::from(lane) << 32 | u64::from(count), Relaxed);
+    }
+
+    /// The number of the answer that is being made for a call on `lane`, if one is.
+    pub(super) fn answer_on(&self, lane: u32) -> Option<u32> {
+        let word = self.answers.load(Relaxed);
+        (word >> 32 == lane.into() && word % 2 == 1).then_some(word as u32)
     }
 
     #[inline]

@@ -33,6 +33,7 @@ mod enclosing;
 mod job;
 mod records;
 mod retry;
+mod watchdog;
 
 // A pipeline's queue.
 mod attention;
@@ -82,5 +83,6 @@ pub(crate) mod conversation;
 pub(crate) mod cursor;
 pub(crate) mod hosting;
 mod listener;
+mod nesting;
 
 pub(crate) use context::check_may_call;

@@ -9,6 +9,7 @@ use offload_sink::process::{Role, role};
 
 use super::call::{Call, Outcome};
 use super::context::{check_may_call, may_call};
+use super::enclosing;
 use super::event::{self, Event};
 use super::name::Name;
 use super::place::Route;
@@ -126,15 +127,27 @@ impl Pending {
         if !call.has_ended() {
             self.queue().into_iter().for_each(CallQueue::attend);
             if let Err(refusal) = event::sleep_until_ended(&call, self.queue()) {
-                let refusal = refusal.in_call(call.name());
-                if let (true, Some(route)) = (call.drop_out(refusal.clone()), &self.route) {
-                    route.venue().note_dropout();
-                }
-                self.call.insert(call).mark_seen();
-                return Err(refusal);
+                self.call = Some(call);
+                return Err(self.refuse(&refusal));
             }
         }
         call.take_outcome().map(|taken| *outcome = taken)
+    }
+
+    /// Ends the call, if it is still in the source.
+    fn refuse(&self, refusal: &Error) -> Error {
+        let (call, refusal) = (self.call(), refusal.in_call(self.call().name()));
+        call.mark_seen();
+        if let (true, Some(route)) = (call.drop_out(refusal.clone()), &self.route) {
+            route.venue().note_dropout();
+        }
+        refusal
+    }
+
+    /// For a caller that waits by other means: ends the call if an iterator of this thread's holds it up.
+    pub(super) fn check_loops(&self) {
+        let checked = enclosing::check_loops(|it| event::holds_up(it, self.call(), self.queue()));
+        checked.unwrap_or_else(|refusal| _ = self.refuse(&refusal));
     }
 
     /// The queue that has the call now, unless that is always the same.

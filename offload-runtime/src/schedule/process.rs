@@ -1,6 +1,7 @@
 //! A process: a sink, with the queues of its pipelines.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,6 +40,8 @@ struct Queues {
     all: Vec<Weak<CallQueue>>,
     spare: Vec<Arc<CallQueue>>,
     shared: Vec<Share>,
+    /// Those that were last given to a call of its own.
+    reserved: VecDeque<Share>,
     retries: Option<Arc<CallQueue>>,
 }
 
@@ -98,6 +101,29 @@ impl Process {
         }
         let share = Arc::new(self.open(&mut queues, ThreadSpec::default())?);
         Ok(queues.shared.push_mut(share).clone())
+    }
+
+    /// A queue that no other call gets while this one, or anything that it leaves there, lasts.
+    pub(super) fn reserve_queue(self: &Arc<Self>) -> Result<Share> {
+        let is_unused =
+            |share: &Share| Arc::strong_count(share) == 1 && share.holders.load(Relaxed) == 0;
+        let mut queues = self.queues.locked();
+        let unused =
+            queues.reserved.iter().position(is_unused).and_then(|at| queues.reserved.remove(at));
+        drop(queues);
+        let unused = unused.filter(|share| share.if_idle(Flight::has_thread) == Some(true));
+        let mut queues = self.queues.locked();
+        let share = match unused {
+            Some(share) => share,
+            None => Arc::new(self.open(&mut queues, ThreadSpec::default())?),
+        };
+        if !self.sink.is_dead() {
+            queues.reserved.push_back(share.clone());
+        }
+        let surplus =
+            (queues.reserved.len() > MOST_SPARE_QUEUES).then(|| queues.reserved.pop_front());
+        drop((queues, surplus));
+        Ok(share)
     }
 
     /// The queue for calls that are tried again after the death of another process.

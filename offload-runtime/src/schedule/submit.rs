@@ -2,7 +2,7 @@
 //! slot.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::arguments::{Arguments, Fields};
 use super::call::{Blocker, Call, Label, Outcome, Slot};
@@ -15,7 +15,7 @@ use super::pool::seats::Seats;
 use super::queue::{CallQueue, HeldLane};
 use super::sink::Sink;
 use super::succession::Succession;
-use super::{blame, enclosing, route};
+use super::{blame, builtins, enclosing, route};
 use crate::{Error, Result};
 
 /// Makes a call, and waits for it.
@@ -91,7 +91,9 @@ pub(crate) fn spawn_unordered<'args>(
         let target = arguments.declared_place().or_else(route::running_target);
         let Some(target) = target else { return Err(arguments) };
         if let Target::Process(hold) = &target {
-            match hold.0.share_queue() {
+            // One that waits for its future to be polled would hold up those that share with it.
+            let is_fed = arguments.has_stand_ins();
+            match if is_fed { hold.0.reserve_queue() } else { hold.0.share_queue() } {
                 Ok(share) => arguments.share = Some(share),
                 Err(error) => arguments.fail(error),
             }
@@ -99,6 +101,25 @@ pub(crate) fn spawn_unordered<'args>(
         arguments.place = Some(target);
     }
     Ok(spawn(arguments, returning, false))
+}
+
+/// Moves a call from this thread's pipeline to one of its own, where it waits for the thread's earlier calls.
+/// Returns the first, unless the call has a `Resident` or a place that is no process.
+pub(super) fn leave_pipeline(arguments: &mut Arguments<'_>) -> Result<Option<Arc<CallQueue>>> {
+    if arguments.objects.home()?.is_some() {
+        return Ok(None);
+    }
+    let target = arguments.place.clone().or_else(|| arguments.declared_place());
+    let target = target.map_or_else(route::implicit_target, Ok)?;
+    let (Target::Process(hold), Route::Queue(left)) = (&target, route::at(&target)?) else {
+        return Ok(None);
+    };
+    if !left.is_idle() {
+        arguments.after.push(Event::new(builtins::mark(&left)?, Weak::new()));
+    }
+    arguments.share = Some(hold.0.reserve_queue()?);
+    arguments.place = Some(target);
+    Ok(Some(left))
 }
 
 /// Tries `send` on the call's route, unless it must wait for an event. An error is left in `arguments`.
@@ -239,8 +260,8 @@ fn send_ahead(seats: &Seats, lead: u16, arguments: &mut Arguments<'_>) -> Option
 /// The second half: has a call wait in the source, or fails it.
 #[inline(never)]
 pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pending {
-    let route = match prepare_to_wait(&mut arguments, returning) {
-        Ok(route) => route,
+    let (route, left) = match prepare_to_wait(&mut arguments, returning) {
+        Ok(prepared) => prepared,
         Err(error) => return refuse(arguments, &error),
     };
     let mut slot = Slot::new(Label::new(arguments.name(), true));
@@ -270,6 +291,7 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
         blocker.another().fail(enclosing::refusal(cause).in_call(call.name()));
     }
     arguments.after.iter().for_each(|event| event.hold_up(&blocker));
+    left.inspect(|left| builtins::barrier(left, &call));
     permit.put_back(arguments.into_job()).unwrap_or_else(|(ended, job)| ended.abandon(job));
     blocker.remove_first();
     Pending::new(call, route)
@@ -322,11 +344,16 @@ fn deadlock(call: &Call, fields: &Fields<'_>, route: &Route) -> Option<&'static 
     }
 }
 
-fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result<Route> {
+/// Returns its route, and the pipeline that it has left for that, if any.
+fn prepare_to_wait(
+    arguments: &mut Arguments<'_>,
+    returning: &[&[u8]],
+) -> Result<(Route, Option<Arc<CallQueue>>)> {
     check_may_call("a call")?;
     context::stall_during_exit();
     arguments.failure.take().map_or(Ok(()), Err)?;
     arguments.seal();
+    let left = if arguments.options.wants_own_pipeline { leave_pipeline(arguments)? } else { None };
     let named = named_route(arguments)?;
     let is_implicit = named.is_none();
     let mut route = match named {
@@ -340,7 +367,7 @@ fn prepare_to_wait(arguments: &mut Arguments<'_>, returning: &[&[u8]]) -> Result
             route = Route::Succession(Succession::new(queue.clone(), route::retry_queue));
         }
     }
-    arguments.copy_borrowed(returning).map(|()| route)
+    arguments.copy_borrowed(returning).map(|()| (route, left))
 }
 
 /// A call that fails at once. It still poisons what it was to write, when its turn comes.

@@ -105,6 +105,12 @@ impl Switchboard {
         self.state.locked().addressees.get(&mailbox)?.generator.clone()
     }
 
+    /// The answers that are being made for calls on `lane`, each as its mailbox and its number there.
+    pub(super) fn answers_on(&self, lane: u32) -> Vec<(u64, u32)> {
+        let answer = |(&id, it): (&u64, &Addressee)| Some((id, it.mailbox.answer_on(lane)?));
+        self.state.locked().addressees.iter().filter_map(answer).collect()
+    }
+
     #[inline]
     pub(super) fn sender(&self) -> &Sender {
         self.sender.get().expect("it is used only to answer")
@@ -259,6 +265,11 @@ impl Switchboard {
             return false;
         };
         let ending = mail.ending.clone();
+        if let Some((is_nested, generator)) =
+            mail.is_nested.take().zip(addressee.generator.as_ref())
+        {
+            generator.note_nested(is_nested);
+        }
         let was_waiting = addressee.mailbox.deliver(mail);
         if let Some((generator, ending)) = addressee.generator.zip(ending) {
             generator.end(&ending);

@@ -45,6 +45,24 @@ impl Pump {
     }
 }
 
+/// An order to run an iterator for a moment, inside a call that is waiting for an answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Advance {
+    pub(crate) credit: u64,
+    pub(crate) is_cancelled: bool,
+    /// Whether the source wants to know when it runs, to keep its time limit.
+    pub(crate) is_limited: bool,
+    /// Whether that answer is known to need its items.
+    pub(crate) is_needed: bool,
+}
+
+impl Advance {
+    pub(crate) fn message(&self) -> Message<'static> {
+        let Self { credit, is_cancelled, is_limited, is_needed } = self;
+        builtin::message(&(credit, is_cancelled, is_limited, is_needed))
+    }
+}
+
 /// Where a generator puts what it makes.
 pub struct Outlet {
     mailbox: u64,
@@ -73,7 +91,7 @@ impl Outlet {
         Ok(self.weight.get() >= pump.credit
             || pump.slice.is_some_and(has_run)
             || (self.lane.has(Notice::LaneWanted) && has_run(pump.turn))
-            || self.lane.has(Notice::Cancelled))
+            || is_cancelled())
     }
 }
 
@@ -98,6 +116,21 @@ struct Generator {
 thread_local! {
     /// By their mailboxes.
     static GENERATORS: RefCell<BTreeMap<u64, Rc<Generator>>> = const { RefCell::new(BTreeMap::new()) };
+    /// While an iterator runs inside another call, whose notices are not for it: whether it is cancelled.
+    static NESTED: Cell<Option<bool>> = const { Cell::new(None) };
+    /// One more than the number of the latest call that has dropped an iterator.
+    static STOPPING: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Whether the function or the iterator that is running on this thread has been cancelled.
+#[inline]
+pub(crate) fn is_cancelled() -> bool {
+    NESTED.get().unwrap_or_else(|| ThisLane::with(|lane| lane.has(Notice::Cancelled)) == Some(true))
+}
+
+/// Whether this thread is dropping an iterator whose reader is gone.
+pub(crate) fn is_stopping() -> bool {
+    STOPPING.get() == pipeline::current_call() + 1
 }
 
 fn poll(steps: &mut Steps<'_>) -> Poll<Served> {
@@ -185,14 +218,27 @@ fn run(pump: Pump) -> bool {
     true
 }
 
-/// Runs an iterator for a moment, inside a call that is waiting for its items.
-pub(super) fn advance(mailbox: u64, credit: u64) {
-    // The source ignores this if the iterator has ended already.
-    if !run(Pump { mailbox, credit, slice: Some(NESTED_SLICE), ..Pump::default() }) {
-        let text = "it would wait for ever, as its pipeline is running the call that wants its items; \
-                    have that function read them on its own thread, or make one of the calls elsewhere";
+/// Carries out the [`Advance`] that is in `misc`.
+pub(super) fn advance(mailbox: u64, mut misc: &[u8]) -> Served {
+    let (credit, is_cancelled, is_limited, is_needed) = take(&mut misc)?;
+    let is_here = GENERATORS.with_borrow(|all| {
+        all.get(&mailbox).is_some_and(|generator| generator.steps.try_borrow_mut().is_ok())
+    });
+    if is_here {
+        let mark =
+            |is_running| bool::then(is_limited, || tell(mailbox, Letter::Nested, &[is_running]));
+        let outer = NESTED.replace(Some(is_cancelled));
+        mark(1);
+        run(Pump { mailbox, credit, slice: Some(NESTED_SLICE), ..Pump::default() });
+        mark(0);
+        NESTED.set(outer);
+    } else if is_needed {
+        // The source ignores this if the iterator has ended already.
+        let text = "it would wait for ever, as its pipeline is running the call that wants its items, and \
+                    that waits on a thread of its own; make one of the two calls on another `Pipeline`";
         tell_end(mailbox, Err(Failure::new(Status::Misuse, text)));
     }
+    Ok(())
 }
 
 fn note_cancelled() {
@@ -219,6 +265,7 @@ builtin!(pub(crate) STOP, "Items::drop", serve_stop);
 fn serve_stop(mut request: Incoming<'_>, _: &mut Message<'static>) -> Served {
     let mailbox: u64 = take(&mut request.misc)?;
     note_cancelled();
+    STOPPING.set(pipeline::current_call() + 1);
     let generator = GENERATORS.with_borrow_mut(|all| all.remove(&mailbox));
     if let Some(Generator { steps, copies, .. }) = generator.and_then(Rc::into_inner) {
         drop(steps);

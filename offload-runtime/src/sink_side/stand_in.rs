@@ -121,18 +121,27 @@ impl Remote {
     fn receive(&self, id: u64, landing: &mut [u8]) -> Result<Arrived<Answer>, Failure> {
         loop {
             let message = channel::receive(&[id, channel::reply_id(self.mailbox)], landing)?;
-            let (Answer::Advance(iterator), Some(&credit)) =
-                (message.head, message.misc.first_chunk())
-            else {
-                return Ok(message);
-            };
-            generators::advance(iterator, u64::from_le_bytes(credit));
+            let Answer::Advance(iterator) = message.head else { return Ok(message) };
+            generators::advance(iterator, &message.misc)?;
         }
     }
 
-    /// Ends the function, for a stand-in that has no value to give it.
+    /// Ends the function, for a stand-in that has no value to give it. A destructor that runs because of an
+    /// earlier failure, or because the caller is gone, is instead given `nothing`, if there is such a value.
     #[cold]
-    pub(crate) fn unwind(&self, failure: Failure) -> ! {
+    pub(crate) fn fail<T>(&self, failure: Failure, nothing: impl FnOnce() -> Option<T>) -> T {
+        let is_stopping = generators::is_stopping();
+        let Some(nothing) = (is_stopping || thread::panicking()).then(nothing).flatten() else {
+            self.unwind(failure)
+        };
+        if !is_stopping {
+            self.failure.get_or_init(|| failure);
+        }
+        nothing
+    }
+
+    #[cold]
+    fn unwind(&self, failure: Failure) -> ! {
         self.failure.get_or_init(|| failure.clone());
         // The source has printed its own panic, and a pipeline's thread turns any other failure into a reply.
         let is_reported = failure.status == Status::Panicked || ThisLane::with(|_| ()).is_some();

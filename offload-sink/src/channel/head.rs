@@ -44,10 +44,19 @@ pub enum Letter {
     End,
     /// A reply is about to come on the lane. It is only a hint.
     Pause,
+    /// An iterator that has a time limit starts to run inside another call, if the misc data is 1, or stops.
+    Nested,
 }
 
-const LETTERS: [Letter; 6] =
-    [Letter::Ask, Letter::Want, Letter::Close, Letter::Item, Letter::End, Letter::Pause];
+const LETTERS: [Letter; 7] = [
+    Letter::Ask,
+    Letter::Want,
+    Letter::Close,
+    Letter::Item,
+    Letter::End,
+    Letter::Pause,
+    Letter::Nested,
+];
 const FIRST_LETTER: u16 = 16;
 
 impl Head for Request {
@@ -108,7 +117,7 @@ pub enum Answer {
     /// How a request ended.
     Ended(Status),
     /// The answer that a stand-in waits for needs an item of this iterator, whose thread is the waiting one.
-    /// The misc data is the iterator's credit.
+    /// The misc data says how far it is to run.
     Advance(u64),
 }
 

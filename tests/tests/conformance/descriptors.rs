@@ -156,4 +156,16 @@ local_tests! {
             }
         });
     }
+
+    fn one_that_is_read_ahead_and_never_taken_is_closed() {
+        #[offload]
+        fn greet_three(peers: impl Iterator<Item = UnixStream>) -> io::Result<()> {
+            peers.take(3).try_for_each(|mut peer| peer.write_all(b"hi")).map(|()| std::thread::sleep(A_WHILE))
+        }
+        let (ours, theirs): (Vec<_>, Vec<_>) = (0..8).map(|_| UnixStream::pair().unwrap()).unzip();
+        let process = process();
+        assert_eq!(process.install(|| greet_three(theirs.into_iter())).is_ok(), on_local());
+        let heard = ours.into_iter().map(|peer| io::read_to_string(peer).unwrap());
+        assert_eq!(heard.collect::<String>(), if on_local() { "hihihi" } else { "" });
+    }
 }

@@ -1,14 +1,13 @@
 //! How a buffer crosses: as a parameter, and inside one.
 
-use std::thread::ThreadId;
-
 use bytemuck::Pod;
 use offload_sink::function::{Incoming, Object};
+use offload_sink::pipeline::current_call;
 use offload_sink::wire::object::{Access, ObjectId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Buffer;
-use super::memory::{Backing, Memory, Origin};
+use super::memory::{Backing, Memory, Origin, Parameter};
 use crate::codec::nested::{self, Entry, Kind, Lent, Nested};
 use crate::codec::number::Number;
 use crate::codec::{
@@ -34,8 +33,7 @@ impl<T: Pod> Buffer<T> {
 }
 
 impl<T: Pod> Handle for Buffer<T> {
-    /// Which parameter of which running call it was lent as.
-    type Receipt = (ThreadId, u32);
+    type Receipt = Parameter;
 
     #[inline]
     fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
@@ -49,12 +47,12 @@ impl<T: Pod> Handle for Buffer<T> {
         let (index, _) = take_object(access, request)?;
         let len = usize::take(&mut request.misc)?;
         let bytes = Self::fitting(Object::take_memory(request.objects, index), len)?;
-        let (thread, index) = (thread_id(), index as u32);
+        let parameter = Parameter { call: (thread_id(), current_call()), index: index as u32 };
         // SAFETY: the request gives the bytes once, and `give_back` ends the sink if they could outlive it.
         let memory = unsafe {
-            Memory::lent(bytes, access == Access::Write, Origin::Parameter(thread, index), None)
+            Memory::lent(bytes, access == Access::Write, Origin::Parameter(parameter), None)
         };
-        Ok((Self::new(memory, len), (thread, index)))
+        Ok((Self::new(memory, len), parameter))
     }
 
     /// If every parameter holds a parameter of the same call, no handle on their bytes is anywhere else.
@@ -62,10 +60,8 @@ impl<T: Pod> Handle for Buffer<T> {
     fn give_back(self, parameter: Self::Receipt) -> Result<()> {
         match self.memory.backing {
             _ if self.memory.has_lent_a_part() => loan::escaped(),
-            Backing::Lent(_, Origin::Parameter(thread, index)) if (thread, index) == parameter => {
-                Ok(())
-            }
-            Backing::Lent(_, Origin::Parameter(thread, _)) if thread == parameter.0 => {
+            Backing::Lent(_, Origin::Parameter(found)) if found == parameter => Ok(()),
+            Backing::Lent(_, Origin::Parameter(found)) if found.call == parameter.call => {
                 Err(Error::misuse(
                     "it swapped two `Buffer`s; swap them in the caller, or swap their contents",
                 ))

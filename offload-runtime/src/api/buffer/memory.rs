@@ -46,11 +46,19 @@ unsafe impl Sync for LentBytes {}
 /// How a sink came by a handle.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
-    /// As the parameter with this index in the table of the call that runs on this thread.
-    Parameter(ThreadId, u32),
+    Parameter(Parameter),
     /// Inside a value, as the buffer with this id.
     Nested(u64),
     Part,
+}
+
+/// Which parameter of which call.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Parameter {
+    /// The call's thread, and its number there. A returned iterator lets several be unfinished at once.
+    pub(super) call: (ThreadId, u64),
+    /// In the call's table.
+    pub(super) index: u32,
 }
 
 impl Memory {

@@ -4,11 +4,13 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Waker};
 use std::time::Duration;
 use std::{io, thread};
 
 use offload::{Buffer, ErrorKind, Place, Pool, is_sink, offload};
 use offload_tests::tests;
+use pollster::block_on;
 
 use super::*;
 use crate::support::*;
@@ -212,5 +214,33 @@ tests! {
         drop(held);
         call.wait().unwrap().lines().for_each(|outcome| is_refused(outcome, "in use by the call"));
         assert_eq!(first(&buffer.lock().unwrap()), 1);
+    }
+
+    fn a_guard_may_call_it_while_its_panic_unwinds_the_function() {
+        #[offload]
+        fn guarded(tell: impl Fn(bool)) {
+            Guard(tell).tick();
+        }
+        process().install(|| {
+            let sink = pid();
+            assert_eq!(panic_of(|| guarded(|has_ended| assert!(has_ended, "too soon"))), "too soon");
+            assert_eq!(pid(), sink);
+        });
+    }
+
+    fn futures_that_are_not_polled_hold_up_no_other_async_fn() {
+        #[offload]
+        async fn ask_later(question: impl Fn() -> u64) -> u64 {
+            question() + 1
+        }
+        #[offload]
+        async fn one() -> u64 {
+            1
+        }
+        assert_eq!(block_on(one()), 1);
+        let mut idle = Vec::from_iter((0..12).map(|n| (n, Box::pin(ask_later(move || n)))));
+        idle.retain_mut(|(_, future)| future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert_eq!((block_on(one()), block_on(ask_later(|| 6))), (1, 7));
+        idle.into_iter().for_each(|(n, future)| assert_eq!(block_on(future), n + 1));
     }
 }

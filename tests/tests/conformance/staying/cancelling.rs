@@ -77,4 +77,22 @@ tests! {
         drop(items);
         assert_eq!(add(1, 1), 2);
     }
+
+    fn an_iterator_is_not_told_what_is_meant_for_the_call_that_it_runs_inside() {
+        #[offload]
+        fn polite() -> impl Iterator<Item = Vec<u8>> {
+            iter::repeat_n(vec![0; 1 << 20], 40).take_while(|_| !is_cancelled())
+        }
+        #[offload]
+        fn count_when_cancelled(started: UserEvent, items: impl Iterator<Item = Vec<u8>>) -> (usize, bool) {
+            wait_until_cancelled(&started);
+            (items.count(), is_cancelled())
+        }
+        let ([pipeline], started) = (pipelines(&process()), UserEvent::new());
+        let items = polite_call().on(&pipeline).run().unwrap().map(Result::unwrap);
+        let call = count_when_cancelled_call(started.clone(), items).on(&pipeline).spawn();
+        started.event().wait().unwrap();
+        call.cancel();
+        assert_eq!(call.wait().unwrap(), (40, true));
+    }
 }

@@ -119,4 +119,18 @@ tests! {
     fn calls_work_inside_one() {
         assert_eq!(sum((0..50).map(|n| add(n, 1))), 1275);
     }
+
+    fn a_panic_at_an_item_that_the_function_never_takes_does_not_count() {
+        #[offload]
+        fn take_twelve(numbers: impl Iterator<Item = u64>, read: impl Fn() -> u64) -> usize {
+            let taken = numbers.take(12).count();
+            while read() < 12 {
+                thread::sleep(A_WHILE / 10);
+            }
+            taken
+        }
+        let read = Cell::new(0);
+        let faulty = (0..).inspect(|&n| read.set(n)).inspect(|&n| assert!(n < 12, "too far"));
+        assert_eq!(take_twelve(faulty, || read.get()), 12);
+    }
 }

@@ -1,6 +1,7 @@
 //! Calls inside a loop over results, and iterators that feed each other.
 
 use std::mem;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use offload::{Buffer, ErrorKind, Place, offload};
@@ -22,6 +23,12 @@ fn blocks(buffer: &mut Buffer<u8>) -> impl Iterator<Item = Vec<u8>> {
 #[offload]
 fn first(buffer: &Buffer<u8>) -> u8 {
     buffer.map()[0]
+}
+
+#[offload]
+fn first_told(buffer: &Buffer<u8>, tell: impl Fn(u8)) -> offload::Result<()> {
+    tell(buffer.map()[0]);
+    Ok(())
 }
 
 tests! {
@@ -96,9 +103,10 @@ tests! {
     }
 
     fn its_reader_is_refused_what_only_its_end_would_free() {
-        let attempts: [fn(&mut Buffer<u8>, offload::Event) -> offload::Result<()>; 4] = [
+        let attempts: [fn(&mut Buffer<u8>, offload::Event) -> offload::Result<()>; 5] = [
             |buffer, _| buffer.try_map(..).map(drop),
             |buffer, _| first_call(buffer).run().map(drop),
+            |buffer, _| first_told(buffer, |_| ()),
             |_, event| event.wait(),
             |_, event| (add_call(1, 1).after(&event).spawn(), add_call(1, 1).run()).1.map(drop),
         ];
@@ -125,5 +133,53 @@ tests! {
             fails(buffer.try_map(..), ErrorKind::Misuse, &["drop that iterator"]);
         });
         process.kill();
+    }
+
+    fn a_siblings_iterator_that_waits_for_its_input_holds_up_no_call() {
+        let (send, input) = mpsc::channel();
+        let mut items = doubled_call(input.into_iter()).run().unwrap();
+        let mut number = 1;
+        for _ in 0..3 {
+            send.send(add(number, 1)).unwrap();
+            number = items.next().unwrap().unwrap();
+        }
+        drop(items);
+        assert_eq!(add(number, 0), 22);
+    }
+
+    fn one_with_a_pipeline_of_its_own_starts_in_its_turn() {
+        #[offload]
+        fn next_turn(pause: Duration) -> u64 {
+            thread::sleep(pause);
+            Tracker.count()
+        }
+        #[offload]
+        fn turn_and(rest: impl Iterator<Item = u64>) -> impl Iterator<Item = u64> {
+            [next_turn(A_WHILE)].into_iter().chain(rest)
+        }
+        process().install(|| {
+            let first = next_turn_call(2 * A_WHILE).spawn();
+            let (second, third) = (turn_and_call(0..0).spawn(), next_turn_call(Duration::ZERO).spawn());
+            let fourth = (next_turn_call(2 * A_WHILE).spawn(), turn_and(0..0).next());
+            let second = second.wait().unwrap().next().unwrap();
+            assert_eq!([first.wait(), second, third.wait(), fourth.0.wait()].map(Result::unwrap), [0, 1, 2, 3]);
+            assert_eq!(fourth.1, Some(4));
+        });
+    }
+
+    fn its_items_may_reach_a_call_on_its_pipeline_by_way_of_another_thread() {
+        #[offload]
+        fn count(items: impl Iterator<Item = Vec<u8>>) -> usize {
+            items.count()
+        }
+        let (items, (send, relayed)) = (endless(1 << 20).take(40), mpsc::sync_channel(2));
+        let relay = thread::spawn(move || items.into_iter().for_each(|item| send.send(item).unwrap()));
+        assert_eq!(count(relayed.into_iter()), 40);
+        relay.join().unwrap();
+    }
+
+    fn its_caller_is_refused_its_event_before_the_first_item_too() {
+        let call = endless_call(1 << 20).spawn();
+        fails(call.event().wait(), ErrorKind::Misuse, &["drop that iterator"]);
     }
 }

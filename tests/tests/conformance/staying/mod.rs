@@ -97,6 +97,21 @@ fn progress() -> (u64, bool) {
     (MADE.load(SeqCst), DROPPED.load(SeqCst))
 }
 
+/// Tells a callback of each step, and of its own end.
+struct Guard<F: Fn(bool)>(F);
+
+impl<F: Fn(bool)> Guard<F> {
+    fn tick(&self) {
+        (self.0)(false);
+    }
+}
+
+impl<F: Fn(bool)> Drop for Guard<F> {
+    fn drop(&mut self) {
+        (self.0)(true);
+    }
+}
+
 /// What `count` gives once it has stopped growing.
 fn settled(mut count: impl FnMut() -> u64) -> u64 {
     let mut last = count();

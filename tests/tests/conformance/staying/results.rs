@@ -1,5 +1,6 @@
 //! Iterators as results.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::time::Duration;
@@ -218,5 +219,56 @@ tests! {
             gate.open();
             assert_eq!(reader.await.unwrap(), 499_500);
         });
+    }
+
+    fn a_buffer_cannot_be_swapped_with_one_of_a_later_call() {
+        thread_local!(static KEPT: RefCell<Option<Buffer<u32>>> = const { RefCell::new(None) });
+        #[offload]
+        fn park(buffer: &mut Buffer<u32>, spare: (Buffer<u32>,)) -> impl Iterator<Item = u64> {
+            KEPT.set(Some(mem::replace(buffer, spare.0)));
+            0..
+        }
+        #[offload]
+        fn trade(buffer: &mut Buffer<u32>) {
+            KEPT.with_borrow_mut(|kept| mem::swap(buffer, kept.as_mut().unwrap()));
+        }
+        let (process, [mut a, mut b, spare]) = (process(), [(); 3].map(|()| Buffer::zeroed(4).unwrap()));
+        let _parked = park_call(&mut a, (spare,)).on(&process).run().unwrap();
+        fails(trade_call(&mut b).on(&process).run(), ErrorKind::ProcessDied, &[]);
+    }
+
+    fn dropping_it_harms_neither_its_buffer_nor_a_guard_that_calls_back() {
+        #[offload]
+        fn fill<'a>(buffer: &'a mut Buffer<u32>, tell: impl Fn(bool) + 'a) -> impl Iterator<Item = u32> + 'a {
+            let guard = Guard(tell);
+            (1..).inspect(move |&n| {
+                buffer.map_mut()[0] = n;
+                guard.tick();
+            })
+        }
+        process().install(|| {
+            let (sink, mut buffer) = (pid(), Buffer::zeroed(1).unwrap());
+            for taken in (0..20).map(|round| round % 4) {
+                assert_eq!(fill(&mut buffer, |_| ()).take(taken).count(), taken);
+                assert!(buffer.map()[0] as usize >= taken);
+            }
+            assert_eq!(pid(), sink);
+        });
+    }
+
+    fn its_time_limit_holds_while_it_runs_inside_the_call_that_reads_it() {
+        #[offload]
+        fn stuck_after(count: u64) -> impl Iterator<Item = Vec<u8>> {
+            (0..).map(move |n| if n < count { vec![0; 1 << 20] } else { loop { thread::park() } })
+        }
+        #[offload]
+        fn count(items: impl Iterator<Item = Vec<u8>>) -> offload::Result<usize> {
+            Ok(items.count())
+        }
+        let ([pipeline], mut failure) = (pipelines(&process()), None);
+        let items = stuck_after_call(30).on(&pipeline).kill_after(Duration::from_secs(2)).run().unwrap();
+        let items = items.map_while(|item| item.map_err(|error| failure = Some(error)).ok());
+        fails(pipeline.install(|| count(items)), ErrorKind::ProcessDied, &["stuck_after"]);
+        fails(failure.map_or(Ok(()), Err), ErrorKind::TimedOut, &["stuck_after"]);
     }
 }
