@@ -54,7 +54,10 @@ tests! {
     fn an_iterator_is_told_when_it_is_dropped_and_not_when_it_makes_way() {
         #[offload]
         fn watch(started: UserEvent) -> impl Iterator<Item = bool> {
-            let last = iter::once_with(move || Some(wait_until_cancelled(&started)).is_some());
+            let last = iter::once_with(move || {
+                wait_until_cancelled(&started);
+                true
+            });
             let slow = iter::repeat_with(|| thread::sleep(Duration::from_millis(5))).map(|()| is_cancelled());
             slow.take(20).chain(last)
         }

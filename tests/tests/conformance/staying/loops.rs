@@ -103,7 +103,8 @@ tests! {
     }
 
     fn its_reader_is_refused_what_only_its_end_would_free() {
-        let attempts: [fn(&mut Buffer<u8>, offload::Event) -> offload::Result<()>; 5] = [
+        type Attempt = fn(&mut Buffer<u8>, offload::Event) -> offload::Result<()>;
+        let attempts: [Attempt; 5] = [
             |buffer, _| buffer.try_map(..).map(drop),
             |buffer, _| first_call(buffer).run().map(drop),
             |buffer, _| first_told(buffer, |_| ()),

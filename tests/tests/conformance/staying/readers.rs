@@ -144,7 +144,7 @@ tests! {
             read = add(read, 1);
         }
         assert_eq!(read, 200);
-        assert_eq!(lines_call(Cursor::new(text)).run().unwrap().map(|it| it.unwrap().unwrap()).count(), 200);
+        assert_eq!(lines_call(Cursor::new(text)).run().unwrap().map(|it| it.unwrap().unwrap()).collect::<Vec<_>>().len(), 200);
         assert_eq!(lines(io::repeat(b'\n')).nth(40).unwrap().unwrap(), "");
     }
 }

@@ -83,7 +83,7 @@ tests! {
     fn an_item_leaves_before_the_next_is_started_and_a_drop_does_not_wait() {
         #[offload]
         fn one_then_wait(gate: Gate) -> impl Iterator<Item = u8> {
-            iter::once(1).chain(iter::from_fn(move || Some(gate.pass()).map(|()| 2)))
+            iter::once(1).chain(iter::repeat(2).inspect(move |_| gate.pass()))
         }
         let gate = Gate::new();
         let call = one_then_wait_call(gate).spawn();
