@@ -191,4 +191,13 @@ tests! {
             assert!(log.take().into_iter().eq((0..200).map(|n| format!("INFO events [] n={n}"))));
         });
     }
+
+    fn nor_does_it_use_up_a_time_limit() {
+        alone(|| {
+            let log = global_log();
+            let held = log.lines.lock().unwrap();
+            say_call(1).kill_after(std::time::Duration::from_millis(900)).run().unwrap();
+            drop(held);
+        });
+    }
 }

@@ -16,6 +16,9 @@ use crate::{Result, builtin};
 /// How long a sink waits for a subscriber. That may need a lock of the caller's, such as that of stdout.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// That counts against a call's time limit, so it takes no more than this share of one.
+const SHARE_OF_LIMIT: u32 = 4;
+
 /// While a subscriber is held up, events beyond so many bytes are dropped.
 const MOST_HELD: usize = 16 << 20;
 
@@ -37,6 +40,8 @@ struct Progress {
     bytes: usize,
     /// Set from when the sink's patience ran out until the subscriber has caught up.
     is_held_up: bool,
+    /// Among the sink's calls so far.
+    shortest_limit: Option<Duration>,
 }
 
 impl Default for Events {
@@ -46,8 +51,12 @@ impl Default for Events {
 }
 
 impl Events {
-    pub(super) fn expect(&self, call: Origin, caller: Arc<Caller>) {
+    pub(super) fn expect(&self, call: Origin, caller: Arc<Caller>, limit: Option<Duration>) {
         self.callers.locked().insert(call, caller);
+        if let Some(limit) = limit {
+            let shortest = &mut self.progress.0.locked().shortest_limit;
+            *shortest = Some(shortest.map_or(limit, |it| it.min(limit)));
+        }
     }
 
     pub(super) fn forget(&self, call: Origin) {
@@ -86,8 +95,10 @@ impl Events {
         });
         (progress.received, progress.bytes) = (progress.received + 1, progress.bytes + bytes);
         let ours = progress.received;
+        let patience =
+            progress.shortest_limit.map_or(PATIENCE, |it| PATIENCE.min(it / SHARE_OF_LIMIT));
         progress =
-            wait_while(changed, progress, PATIENCE, |it| it.emitted < ours && !it.is_held_up);
+            wait_while(changed, progress, patience, |it| it.emitted < ours && !it.is_held_up);
         progress.is_held_up |= progress.emitted < ours;
         Ok(())
     }

@@ -220,7 +220,7 @@ impl Flight {
             None => lane.send(&request)?,
             Some(records) => {
                 let record = record.map_or_else(|| Record::new(name.text()), |record| *record);
-                records.sending(record, self.sent, || lane.send(&request))?;
+                records.sending(record, (self.sent, kill_after), || lane.send(&request))?;
             }
         }
         self.sent += 1;
@@ -293,8 +293,9 @@ impl Flight {
             if self.lane.as_mut().ok_or(Lost)?.receive(reply, wait)? {
                 return Ok(());
             }
-            if ran_out {
-                self.enforce_limit();
+            // The calls for which a thread sleeps here have no followers.
+            if ran_out && self.note_overdue() {
+                self.verdict().into_iter().for_each(|verdict| self.sink.condemn(verdict));
             }
         }
     }
@@ -359,14 +360,19 @@ impl Flight {
         self.running_limit().is_some_and(|limit| limit.next_look(Instant::now()).is_none())
     }
 
-    /// Kills the sink, unless the call whose time ran out has been answered.
-    pub(super) fn enforce_limit(&mut self) {
-        if self.has_run_out()
-            && let Some(limited) = self.limited.front_mut()
-        {
-            limited.ran_out = true;
-            self.sink.condemn(Verdict::RanTooLong(limited.function.text()));
-        }
+    /// Returns false if the call whose time ran out has been answered.
+    pub(super) fn note_overdue(&mut self) -> bool {
+        self.has_run_out()
+            && self.limited.front_mut().map(|limited| limited.ran_out = true).is_some()
+    }
+
+    /// Why the sink is to be killed for the oldest call, if it is.
+    pub(super) fn verdict(&self) -> Option<Verdict> {
+        let overdue = self.limited.front().filter(|it| it.number == self.received && it.ran_out);
+        let killed = || {
+            self.oldest().filter(|call| call.is_killed()).map(|call| Verdict::Killed(call.name()))
+        };
+        overdue.map(|limited| Verdict::RanTooLong(limited.function.text())).or_else(killed)
     }
 
     /// Takes the oldest call's time limit, if it has one.

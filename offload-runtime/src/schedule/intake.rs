@@ -16,6 +16,9 @@ use super::call::{Call, Venue};
 use super::flight::Flight;
 use crate::sync::Lock;
 
+/// For how long anything waits for a sink to say which followers it will not start.
+pub(super) const RECALL_PATIENCE: Duration = Duration::from_secs(2);
+
 /// A pool, as one of its queues sees it. Only the lane's holder calls it.
 pub(super) trait Feed: Send + Sync {
     /// The next call for a lane that has so many in flight. It [engages](Intake::engage) the queue as
@@ -81,6 +84,8 @@ pub(super) struct Intake {
     withdrawn: Mutex<Vec<Range<u64>>>,
     any_withdrawn: AtomicBool,
     pub(super) is_being_recalled: AtomicBool,
+    /// Set when a call that may have followers has been marked as killed.
+    is_kill_wanted: AtomicBool,
 }
 
 impl Intake {
@@ -106,6 +111,7 @@ impl Intake {
             withdrawn: Mutex::default(),
             any_withdrawn: AtomicBool::new(false),
             is_being_recalled: AtomicBool::new(false),
+            is_kill_wanted: AtomicBool::new(false),
         }
     }
 
@@ -129,6 +135,11 @@ impl Intake {
     /// Whether it has no call, or is about to ask for the next.
     pub(super) fn is_idle(&self) -> bool {
         self.is(Engagement::Free) || self.is(Engagement::ForBacklog)
+    }
+
+    /// The caller must notify the queue.
+    pub(super) fn want_kill(&self) {
+        self.is_kill_wanted.store(true, Release);
     }
 
     /// Whether a call with this lead could probably be sent ahead.
@@ -255,6 +266,16 @@ impl Intake {
     }
 
     #[inline]
+    pub(super) fn take_kill_wanted(&self) -> bool {
+        self.is_kill_wanted.load(Acquire) && self.is_kill_wanted.swap(false, Acquire)
+    }
+
+    /// Takes no follower until the calls before `end` have been answered.
+    pub(super) fn admit_none_before(&self, end: u64) {
+        self.recalled.fetch_max(end, Relaxed);
+    }
+
+    #[inline]
     pub(super) fn take_withdrawn(&self) -> Vec<Range<u64>> {
         match self.any_withdrawn.load(Acquire) && self.any_withdrawn.swap(false, Acquire) {
             true => mem::take(&mut *self.withdrawn.locked()),
@@ -274,7 +295,7 @@ impl Intake {
     /// Notes that `calls` are the last of some followers, and that the sink will not start them. The
     /// caller must notify the queue.
     pub(super) fn note_withdrawn(&self, calls: Range<u64>) {
-        self.recalled.fetch_max(calls.end, Relaxed);
+        self.admit_none_before(calls.end);
         self.withdrawn.locked().push(calls);
         self.any_withdrawn.store(true, Release);
     }

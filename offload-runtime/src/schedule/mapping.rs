@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 
 use super::call::{Call, Venue};
 use super::flight::ARRIVES_AT_ONCE;
@@ -11,14 +11,18 @@ use super::pool::Pool;
 
 pub(crate) struct Mapping {
     pub(crate) pool: Arc<Pool>,
-    /// The lead of the next call, and the size of the last. Only the map's thread touches them.
+    /// Objects with later ids were made for its calls, and count towards their size.
+    pub(super) first_id: u64,
+    /// The lead of the next call, and what is known of the last. Only the map's thread touches them.
     lead: AtomicU16,
     size: AtomicUsize,
+    may_follow: AtomicBool,
 }
 
 impl Mapping {
-    pub(crate) fn new(pool: Arc<Pool>) -> Arc<Self> {
-        Arc::new(Self { pool, lead: AtomicU16::new(1), size: AtomicUsize::new(0) })
+    pub(crate) fn new(pool: Arc<Pool>, first_id: u64) -> Arc<Self> {
+        let (size, may_follow) = Default::default();
+        Arc::new(Self { pool, first_id, lead: AtomicU16::new(1), size, may_follow })
     }
 
     #[inline]
@@ -32,24 +36,28 @@ impl Mapping {
         self.size.load(Relaxed)
     }
 
-    /// Counts a call, and gives its lead. One that `has_claims` would sit on them as a follower, and one
-    /// that is slow to arrive would have that counted against its time limit.
+    /// Whether that is of a kind that can be sent ahead.
+    #[inline]
+    pub(crate) fn last_may_follow(&self) -> bool {
+        self.may_follow.load(Relaxed)
+    }
+
+    /// Counts a call, whose objects have so many bytes, and gives its lead. One that `has_claims` would sit on
+    /// them as a follower, and one that is slow to arrive would have that counted against its time limit.
     #[inline]
     pub(super) fn note_call(
         &self,
         request: &Outgoing<'_>,
         returning: &[&[u8]],
-        has_claims: bool,
+        (objects, has_claims): (usize, bool),
     ) -> u16 {
         let size = request.size(returning);
-        self.size.store(size, Relaxed);
+        self.size.store(size + objects, Relaxed);
         let is_limited =
             || request.kill_after.or(self.pool.0.settings.defaults.kill_after).is_some();
-        if has_claims || (size > ARRIVES_AT_ONCE && is_limited()) {
-            1
-        } else {
-            self.lead.load(Relaxed)
-        }
+        let may_follow = !(has_claims || (size > ARRIVES_AT_ONCE && is_limited()));
+        self.may_follow.store(may_follow, Relaxed);
+        if may_follow { self.lead.load(Relaxed) } else { 1 }
     }
 }
 

@@ -42,6 +42,11 @@ pub(crate) trait Object: Send + Sync {
         None
     }
 
+    /// The bytes that it keeps in memory, if it was made after [`new_id`] gave `id`.
+    fn size_since(&self, _id: u64) -> usize {
+        0
+    }
+
     /// The pipeline on which calls that take it must run.
     fn home(&self) -> Option<&Arc<HeldQueue>> {
         None
@@ -113,6 +118,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    #[inline]
+    pub(super) fn size_since(&self, id: u64) -> usize {
+        self.entries.iter().map(|entry| entry.object.size_since(id)).sum()
+    }
+
     #[inline(always)]
     pub(crate) fn push(&mut self, object: Arc<dyn Object>, access: Access) {
         self.is_ordered |= object.is_ordered();
@@ -298,7 +308,7 @@ pub(super) fn has_alias(table: &[ObjectName]) -> bool {
 }
 
 /// An id that no other object of this source has had.
-pub(super) fn new_id() -> u64 {
+pub(crate) fn new_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Relaxed)
 }

@@ -237,14 +237,20 @@ impl Pending {
     /// Cancels the call, or kills its sink if it runs.
     pub(crate) fn kill(&self) {
         let (call, Some(route), Role::Source) = (self.call(), &self.route, role()) else { return };
-        while call.phase() < Phase::Ending && !(call.phase() < Phase::Started && self.cancel()) {
+        // A follower is withdrawn together with those behind it.
+        let too_late = if call.label.may_follow() { Phase::Sent } else { Phase::Started };
+        while call.phase() < Phase::Ending && !(call.phase() < too_late && self.cancel()) {
             // Its reply may have come already.
             route.queue_of(call).iter().for_each(CallQueue::notify);
             if call.mark_killed() {
                 call.mark_seen();
-                if let Some(queue) = route.queue_of(call).filter(|_| !call.has_ended()) {
-                    queue.sink.condemn(Verdict::Killed(call.name()));
-                    queue.attend();
+                match route.queue_of(call).filter(|_| !call.has_ended()) {
+                    Some(queue) if call.label.may_follow() => queue.kill_marked(),
+                    Some(queue) => {
+                        queue.sink.condemn(Verdict::Killed(call.name()));
+                        queue.attend();
+                    }
+                    None => {}
                 }
                 return;
             }

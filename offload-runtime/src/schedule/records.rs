@@ -1,6 +1,7 @@
 //! Keeping a record of each call to a traced sink.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use offload_sink::pipeline::{clock, read_times};
 use offload_sink::wire::message::Status;
@@ -35,11 +36,13 @@ impl Records {
     pub(super) fn sending(
         &mut self,
         mut record: Record,
-        number: u64,
+        (number, limit): (u64, Option<Duration>),
         send: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         #[cfg(feature = "tracing")]
-        self.events.expect((self.track.pipeline, number), record.caller.clone());
+        self.events.expect((self.track.pipeline, number), record.caller.clone(), limit);
+        #[cfg(not(feature = "tracing"))]
+        let _ = limit;
         let start = clock();
         send().inspect_err(|_| self.forget(number))?;
         record.sending = start..clock();

@@ -37,6 +37,10 @@ impl Object for SharedValue {
         ObjectId::Shared(self.id)
     }
 
+    fn size_since(&self, id: u64) -> usize {
+        if self.id >= id { self.bytes.len() } else { 0 }
+    }
+
     fn bring_to(&self, sink: &Arc<Sink>, _: Access, blocking: Blocking) -> Result<bool> {
         if blocking == Blocking::Forbidden {
             return Ok(self.is_in(sink));

@@ -9,6 +9,7 @@ use super::call::{Blocker, Call, Label, Outcome, Slot};
 use super::context::{self, check_may_call, may_call};
 use super::event::Event;
 use super::flight::Manner;
+use super::mapping::Mapping;
 use super::pending::{Pending, Sent};
 use super::place::{Route, Target};
 use super::pool::seats::Seats;
@@ -65,8 +66,7 @@ pub(crate) fn send_now(
         #[inline(always)]
         |route, fields| {
             if let Route::Map(mapping) = route
-                && let lead @ 2.. =
-                    mapping.note_call(fields, returning, fields.objects.is_ordered())
+                && let lead @ 2.. = note_call(mapping, fields, returning)
             {
                 return returning.is_empty().then(|| send_ahead(&mapping.pool.0, lead, fields))?;
             }
@@ -300,11 +300,17 @@ pub(crate) fn enqueue(mut arguments: Arguments<'_>, returning: &[&[u8]]) -> Pend
 /// In its place, since a copy of it would stall.
 fn fill_in(label: &mut Label, route: &Route, fields: &Fields<'_>, returning: &[&[u8]]) {
     let lead = match route {
-        Route::Map(mapping) => mapping.note_call(fields, returning, fields.objects.is_ordered()),
+        Route::Map(mapping) => note_call(mapping, fields, returning),
         Route::Pool(_) => 1,
         _ => {
             // A call that goes to a `Resident` counts towards the bound of its map too.
-            route::with_mapping(|mapping| _ = mapping.note_call(fields, returning, true));
+            route::with_mapping(|mapping| {
+                _ = mapping.note_call(
+                    fields,
+                    returning,
+                    (fields.objects.size_since(mapping.first_id), true),
+                )
+            });
             1
         }
     };
@@ -315,6 +321,17 @@ fn fill_in(label: &mut Label, route: &Route, fields: &Fields<'_>, returning: &[&
     if !is_fixed && may_retry(fields) {
         label.allow_retries(fields.options.retries, route.venue());
     }
+}
+
+/// Counts a call of a `map`, and gives its lead.
+#[inline(always)]
+fn note_call(mapping: &Mapping, fields: &Fields<'_>, returning: &[&[u8]]) -> u16 {
+    let objects = &fields.objects;
+    mapping.note_call(
+        fields,
+        returning,
+        (objects.size_since(mapping.first_id), objects.is_ordered()),
+    )
 }
 
 fn may_retry(fields: &Fields<'_>) -> bool {

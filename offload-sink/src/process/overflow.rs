@@ -20,7 +20,8 @@ pub(super) fn install_handlers() {
 }
 
 fn install_handler(signal: c_int) {
-    // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
+    // SAFETY: all zeros is a valid `sigaction`, and the handler allocates nothing. Its walk of the stack may
+    // wait for the loader's lock, which is recursive.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         // Leave a handler that a sanitizer or a library has set.

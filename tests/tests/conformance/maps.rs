@@ -248,4 +248,39 @@ tests! {
             assert!(first.zip(second).map(|(a, b)| a.unwrap() + b.unwrap()).eq((0..3000).map(|n| 2 * n + 3)));
         });
     }
+
+    fn one_that_is_dropped_kills_no_call_of_another() {
+        #[offload]
+        fn nap(micros: u64) -> u64 {
+            thread::sleep(Duration::from_micros(micros));
+            micros
+        }
+        let pool = pool_of(1).kill_on_drop().build().unwrap();
+        thread::scope(|scope| {
+            let dropper = scope.spawn(|| (5..15).for_each(|count| {
+                assert!(pool.map(0.., |n| nap_call(n % 300)).take(count).all(|result| result.is_ok()));
+            }));
+            let inputs = (0..).take_while(|_| !dropper.is_finished());
+            for (n, result) in (0..).zip(pool.map(inputs, |n| nap_call(n % 300))) {
+                assert_eq!(result.unwrap(), n % 300);
+            }
+        });
+    }
+
+    fn the_bound_holds_for_objects_that_are_made_for_its_calls() {
+        #[offload]
+        fn len(shared: &Shared<Vec<u8>>, _: Option<&Buffer<u8>>) -> usize {
+            shared.len()
+        }
+        let (pool, small) = (pool(1), Buffer::zeroed(1).unwrap());
+        // Calls that cannot be sent ahead are hardly made ahead, as they may hold files.
+        for (size, buffer) in [(16 << 20, None), (1, Some(&small))] {
+            let taken = Cell::new(0);
+            let inputs = (0..8).inspect(|_| taken.set(taken.get() + 1));
+            let results = pool.map(inputs, |_| len_call(&Shared::new(vec![1; size]).unwrap(), buffer).spawn());
+            for (given, result) in (1..).zip(results) {
+                assert!(result.unwrap() == size && taken.get() - given <= 2, "{} for {given}", taken.get());
+            }
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -248,5 +249,20 @@ tests! {
         fails(Pool::new(&[engine()], 0), ErrorKind::Misuse, &["at least one"]);
         fails(Pool::new(&[engine()], usize::MAX), ErrorKind::Limit, &["65536"]);
         fails(Pool::builder().add(Process::builder(&engine()), 1).max_calls(0).build(), ErrorKind::Misuse, &["max_calls"]);
+    }
+
+    fn dropping_a_pool_ends_a_process_whose_prepare_hangs() {
+        let (tell, outcomes) = mpsc::channel();
+        let prepare = move || {
+            tell.send(Ok(())).unwrap();
+            tell.send(hang_call().run()).unwrap();
+            Ok(())
+        };
+        let pool = pool_of(1).prepare(prepare).lazy();
+        let call = add_call(1, 1).on(&pool).spawn();
+        outcomes.recv().unwrap().unwrap();
+        assert!(call.cancel());
+        drop((call, pool));
+        fails(outcomes.recv().unwrap(), ErrorKind::ProcessDied, &["hang"]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use offload::{Engine, ErrorKind, Pool, Process, offload};
 use offload_tests::{send_signal, source, succeed, tests};
@@ -29,6 +30,14 @@ fn cut_at(number: u64, last: u64) -> u64 {
         nap(u64::MAX);
     }
     number
+}
+
+/// A transport that says which process copies the sink's replies.
+const NAMED_RELAY: &str = r#""$@" | sh -c 'echo $$ >>relays; exec cat'"#;
+
+/// That process, for the sink that was started last.
+fn relay() -> u32 {
+    fs::read_to_string("relays").unwrap().lines().last().unwrap().parse().unwrap()
 }
 
 fn silent_and_local() -> offload::PoolBuilder {
@@ -66,7 +75,54 @@ tests! {
         let mut source = source(|| {
             let pool = silent_and_local().lazy();
             assert!(pool.map(0..100, |n| add_call(n, 1)).map(Result::unwrap).eq(1..101));
+            assert_eq!(pool.broadcast(|| add_call(1, 1)).len(), 1);
         });
         succeed(source.env("OFFLOAD_START_TIMEOUT", "1000"));
+    }
+
+    fn a_call_that_has_ended_when_its_time_runs_out_costs_none_of_those_behind_it() {
+        #[offload]
+        fn hold_replies_at(number: u64, (at, relay): (u64, u32)) -> u64 {
+            if number == at {
+                send_signal(relay, libc::SIGSTOP);
+                thread::spawn(move || (nap(1500), send_signal(relay, libc::SIGCONT)));
+            }
+            number
+        }
+        succeed(through(NAMED_RELAY, &mut source(|| {
+            let pool = Pool::builder().add(Process::builder(&engine()), 1).kill_after(Duration::from_secs(1));
+            let (pool, relay) = (pool.build().unwrap(), relay());
+            assert!(pool.map(0..2000, |n| hold_replies_at_call(n, (500, relay))).map(Result::unwrap).eq(0..2000));
+            assert_eq!(pool.stats().restarts, 0);
+        })));
+    }
+
+    fn a_frozen_link_does_not_hold_up_a_time_limit_in_a_map() {
+        #[offload]
+        fn freeze_at(number: u64, (at, relay): (u64, u32)) {
+            if number == at {
+                nap(100);
+                send_signal(relay, libc::SIGSTOP);
+            }
+        }
+        let mut source = source(|| {
+            let pool = Pool::builder().add(Process::builder(&engine()), 1).kill_after(Duration::from_secs(1));
+            let (pool, relay) = (pool.build().unwrap(), relay());
+            let failure = pool.map(0.., |n| freeze_at_call(n, (500, relay))).find_map(Result::err);
+            assert_eq!(failure.unwrap().kind(), ErrorKind::TimedOut);
+        });
+        succeed(through(NAMED_RELAY, &mut source).env("OFFLOAD_LINK_TIMEOUT", "1000"));
+    }
+
+    fn nor_the_drop_of_a_map() {
+        let mut source = source(|| {
+            let (pool, relay) = (Pool::new(&[engine()], 1).unwrap(), relay());
+            let mut results = pool.map(0.., |n| nap_call(if n < 500 { 0 } else { u64::MAX }));
+            results.nth(499).unwrap().unwrap();
+            send_signal(relay, libc::SIGSTOP);
+            drop(results);
+            send_signal(relay, libc::SIGKILL);
+        });
+        succeed(through(NAMED_RELAY, &mut source).env("OFFLOAD_LINK_TIMEOUT", "1000"));
     }
 }

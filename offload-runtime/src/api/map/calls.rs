@@ -77,6 +77,7 @@ impl<'out, R> Calls<'out, R> {
     #[inline(always)]
     pub(super) fn push(&mut self, handle: CallHandle<'out, R>) {
         let charge = self.window.start(self.mapping.last_size());
+        self.window.note_kind(self.mapping.last_may_follow());
         self.fresh.push_back(Running { handle, charge });
         self.made += 1;
     }

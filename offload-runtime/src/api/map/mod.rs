@@ -12,6 +12,7 @@ use super::call::Call;
 use super::call_handle::CallHandle;
 use crate::Result;
 use crate::schedule::mapping::Mapping;
+use crate::schedule::object;
 use crate::schedule::place::Target;
 use crate::schedule::pool::Pool;
 use crate::schedule::pool::window::Charge;
@@ -68,7 +69,7 @@ pub struct Unordered<'out, I, F, R>(Map<'out, I, F, R>);
 
 impl<'out, I: Iterator, F, R> Map<'out, I, F, R> {
     pub(super) fn new(pool: Arc<Pool>, inputs: I, call: F) -> Self {
-        let mapping = Mapping::new(pool);
+        let mapping = Mapping::new(pool, object::new_id());
         let placement = Placement::overriding(Target::Map(mapping.clone()));
         let (calls, early) = (Calls::new(mapping), BTreeMap::new());
         Self { inputs: inputs.fuse(), call, placement, calls, early, given: 0 }

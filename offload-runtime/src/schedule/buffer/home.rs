@@ -10,6 +10,7 @@ use offload_sink::wire::shm::{Lease, Mapping, packet};
 use crate::element::Element;
 use crate::link::shm::{allocate_buffer, commit_buffer};
 use crate::link::{BufferUse, RemoteMemory};
+use crate::schedule::object;
 use crate::schedule::sink::Sink;
 use crate::{Error, ErrorKind, Result};
 
@@ -23,6 +24,8 @@ pub(super) struct Home {
     mapping: Mapping,
     _lease: Lease,
     id: u64,
+    /// Its place in the order in which objects of all kinds were made.
+    pub(super) serial: u64,
     /// In bytes.
     pub(super) len: usize,
     pub(super) element: Element,
@@ -35,7 +38,7 @@ impl Home {
             Error::new(ErrorKind::Limit, format!("cannot make a buffer of {len} bytes: {error}"))
         })?;
         let id = packet::buffer_id(mapping.offset(), SERIAL.fetch_add(1, Relaxed));
-        Ok(Self { mapping, _lease, id, len, element })
+        Ok(Self { mapping, _lease, id, serial: object::new_id(), len, element })
     }
 
     /// No other live buffer has it.

@@ -157,6 +157,10 @@ impl Object for Region {
         (self.range.len() < self.store.home.len).then_some(ObjectId::Range { at, len })
     }
 
+    fn size_since(&self, id: u64) -> usize {
+        if self.store.home.serial >= id { self.range.len() } else { 0 }
+    }
+
     #[inline]
     fn is_ordered(&self) -> bool {
         true

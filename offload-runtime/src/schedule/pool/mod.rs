@@ -27,6 +27,9 @@ use crate::{Error, ErrorKind, Result};
 /// More than any machine's process ids allow.
 const MOST_PROCESSES: usize = 1 << 16;
 
+/// For how long after their start `broadcast` waits for more processes, if some serve already.
+const STRAGGLING: Duration = Duration::from_secs(1);
+
 /// Keeps a pool's processes running.
 pub(crate) struct Pool(pub(super) Arc<Seats>);
 
@@ -64,7 +67,7 @@ impl Pool {
         let mut state = self.0.state();
         let recipes = state.recipes.len()..state.recipes.len() + order.processes.len();
         let seats = self.seat(&mut state, order, true)?;
-        let mut state = self.first_tries(state, seats.clone());
+        let mut state = self.first_tries(state, seats.clone(), start_timeout());
         if state.roster.has_started(seats.clone()) {
             state.recipes[recipes].iter_mut().for_each(Supply::end_trial);
             return Ok(());
@@ -105,17 +108,17 @@ impl Pool {
     }
 
     /// Starts what is dormant, and waits for the first try of each of `seats`. Once one has started,
-    /// the others get only the time that a silent host does.
+    /// the others get only so much `patience`.
     fn first_tries<'a>(
         &'a self,
         mut state: MutexGuard<'a, State>,
         seats: Range<usize>,
+        patience: Duration,
     ) -> MutexGuard<'a, State> {
-        let roused = state.roster.rouse();
+        let roused = state.rouse();
         drop(state);
         self.0.fill_all(roused);
         let is_untried = |state: &mut State| state.roster.is_untried(seats.clone());
-        let patience = Launch::time_limit().unwrap_or(Duration::ZERO);
         let state = wait_while(&self.0.changed, self.0.state(), patience, is_untried);
         wait_while(&self.0.changed, state, Duration::MAX, |state| {
             is_untried(state) && !state.roster.has_started(seats.clone())
@@ -128,7 +131,11 @@ impl Pool {
         check_may_call("a call")?;
         let state = self.0.state();
         let seats = state.roster.all();
-        let state = self.first_tries(state, seats);
+        let patience = match state.roused_at.filter(|_| state.roster.members().len() > 0) {
+            Some(roused_at) => STRAGGLING.saturating_sub(roused_at.elapsed()),
+            None => start_timeout(),
+        };
+        let state = self.first_tries(state, seats, patience);
         let is_live = |member: &&Member| !member.process.sink.is_doomed();
         let state = wait_while(&self.0.changed, state, Duration::MAX, |state| {
             !state.roster.members().any(|member| is_live(&member)) && !state.roster.is_hopeless()
@@ -164,12 +171,17 @@ impl Pool {
     }
 }
 
+/// The time that a silent host gets.
+fn start_timeout() -> Duration {
+    Launch::time_limit().unwrap_or(Duration::ZERO)
+}
+
 impl Drop for Pool {
     fn drop(&mut self) {
         if role() == Role::Source {
             let closed = mem::take(&mut *self.0.state());
             self.0.changed.notify_all();
-            drop(closed);
+            closed.preparing.values().for_each(|sink| sink.link.kill());
         }
     }
 }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Release};
-use std::time::Duration;
+use std::time::Instant;
 
-use crate::builtin;
 use crate::schedule::call::Call;
+use crate::schedule::intake::{Intake, RECALL_PATIENCE};
 use crate::schedule::name::Name;
 use crate::schedule::queue::CallQueue;
 use crate::schedule::workers::UNLIMITED;
-use crate::sink_side::control::WITHDRAW_ALL;
 
 /// Recalls from `queue`, unless that is under way. It has a thread of its own, so that a silent link holds
 /// up no other.
@@ -25,7 +24,7 @@ pub(super) fn in_background(queue: Arc<CallQueue>) {
     }
 }
 
-/// Recalls from all of `queues` side by side, and waits for their sinks' answers.
+/// Recalls from all of `queues` side by side, and waits for the sinks that answer in time.
 pub(super) fn from_all(queues: Vec<Arc<CallQueue>>) {
     let start = |queue: Arc<CallQueue>| {
         let done = Call::manual(Name::POOL_RECALL);
@@ -41,18 +40,15 @@ pub(super) fn from_all(queues: Vec<Arc<CallQueue>>) {
         done
     };
     let started: Vec<_> = queues.into_iter().map(start).collect();
-    started.iter().for_each(|done| done.sleep_until_ended(Duration::MAX));
+    let deadline = Instant::now() + RECALL_PATIENCE;
+    started.iter().for_each(|done| {
+        done.sleep_until_ended(deadline.saturating_duration_since(Instant::now()))
+    });
 }
 
 fn recall(queue: &Arc<CallQueue>) {
-    let Some(intake) = queue.intake() else { return };
-    let calls = intake.followers();
-    if calls.is_empty() {
-        return;
+    if let Some(followers) = queue.intake().map(Intake::followers).filter(|it| !it.is_empty()) {
+        let _ = queue.withdraw_all(followers);
+        queue.notify();
     }
-    let reply = queue.sink.control().call(&WITHDRAW_ALL, &builtin::message(&(queue.lane, &calls)));
-    // A sink that cannot answer keeps them, and is not asked again.
-    let first = reply.and_then(|reply| builtin::take(&mut &*reply.misc)).unwrap_or(calls.end);
-    intake.note_withdrawn(first.clamp(calls.start, calls.end)..calls.end);
-    queue.notify();
 }

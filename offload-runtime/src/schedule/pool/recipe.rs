@@ -39,6 +39,13 @@ impl Member {
     pub(super) fn intake(&self) -> &Intake {
         self.queue().intake().expect("it got one before its seat")
     }
+
+    pub(super) fn prepare(&self, prepare: &Prepare) -> Result<()> {
+        // The calls that it only spawned must end before the process serves.
+        let prepared =
+            run(prepare, &self.held).and_then(|()| builtins::ping(self.queue()).map_err(failed));
+        prepared.inspect_err(|_| closing::kill(&self.process.sink))
+    }
 }
 
 impl Recipe {
@@ -49,17 +56,11 @@ impl Recipe {
         Self { engine, start: Box::new(start) }
     }
 
-    pub(super) fn start(&self, prepare: Option<&Prepare>) -> Result<Member> {
+    pub(super) fn start(&self) -> Result<Member> {
         let hold = (self.start)()?;
         let process = hold.0.clone();
         process.sink.driver.start()?;
         let held = HeldQueue::new(&process, process.lend_queue()?);
-        if let Some(prepare) = prepare {
-            // The calls that it only spawned must end before the process serves.
-            let prepared =
-                run(prepare, &held).and_then(|()| builtins::ping(&held.queue).map_err(failed));
-            prepared.inspect_err(|_| closing::kill(&process.sink))?;
-        }
         Ok(Member { held, process })
     }
 

@@ -1,5 +1,6 @@
 //! Acting on a pool's choices: its backlog, the threads that start its processes, and taking calls back.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -14,9 +15,10 @@ use crate::schedule::call::{Call, Venue};
 use crate::schedule::flight::Flight;
 use crate::schedule::intake::{Defaults, Engagement, Feed, Intake};
 use crate::schedule::queue::CallQueue;
+use crate::schedule::sink::Sink;
 use crate::schedule::workers::UNLIMITED;
 use crate::sync::{Lock, wait_while};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// How long a process is idle before calls are taken back for it.
 const REVIEW_EVERY: Duration = Duration::from_millis(1);
@@ -53,6 +55,10 @@ pub(super) struct State {
     pub(super) recipes: Vec<Supply>,
     /// What calls fail with while there is no hope of a process.
     pub(super) failure: Option<Error>,
+    /// When seats were last roused.
+    pub(super) roused_at: Option<Instant>,
+    /// The sinks for which `prepare` is running, by seat.
+    pub(super) preparing: BTreeMap<usize, Arc<Sink>>,
     is_balancing: bool,
 }
 
@@ -66,6 +72,14 @@ impl State {
             false => None,
         };
         member.map(|member| member.queue().clone())
+    }
+
+    /// The dormant seats, which the caller must now start.
+    pub(super) fn rouse(&mut self) -> Vec<usize> {
+        if self.roster.has_dormant() {
+            self.roused_at = Some(Instant::now());
+        }
+        self.roster.rouse()
     }
 
     /// Whether one more call would have to wait with `most` others.
@@ -134,7 +148,7 @@ impl Seats {
         {
             return state.ready.push_back(call);
         }
-        let roused = state.roster.rouse();
+        let roused = state.rouse();
         let refused = match state.is_full(most) {
             true => Some(call),
             false => {
@@ -216,13 +230,26 @@ impl Seats {
 
     fn keep_trying(self: &Arc<Self>, seat: usize, mut pause: Duration) {
         while let Some((recipe, tenure)) = self.wanted_after(seat, pause) {
-            let error = match recipe.start(self.settings.prepare.as_ref()) {
+            let error = match recipe.start().and_then(|member| self.prepare(seat, member)) {
                 Ok(member) => return self.take_seat(tenure, member),
                 Err(error) => error,
             };
             let Some(next) = self.note_failure(seat, &error, recipe.fault(&error)) else { return };
             pause = next;
         }
+    }
+
+    fn prepare(&self, seat: usize, member: Member) -> Result<Member> {
+        let Some(prepare) = &self.settings.prepare else { return Ok(member) };
+        let mut state = self.state();
+        if state.roster.wanted(seat).is_none() {
+            return Ok(member);
+        }
+        state.preparing.insert(seat, member.process.sink.clone());
+        drop(state);
+        let prepared = member.prepare(prepare);
+        self.state().preparing.remove(&seat);
+        prepared.map(|()| member)
     }
 
     fn wanted_after(&self, seat: usize, pause: Duration) -> Option<(Arc<Recipe>, Tenure)> {

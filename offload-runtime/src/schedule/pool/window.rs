@@ -15,6 +15,9 @@ const LONGEST_LEAD: u16 = 1024;
 /// only crowd the CPU's caches.
 const LONGEST_NEAR_LEAD: u16 = 128;
 
+/// The lead with calls that cannot be sent ahead: one runs, and one is ready in the source.
+const LEAD_OF_HELD: u16 = 2;
+
 /// The lead after the first result, and the most by which one sample multiplies it.
 const FIRST_LEAD: u16 = 4;
 const FASTEST_GROWTH: f32 = 16.0;
@@ -25,6 +28,8 @@ const SLACK: Duration = Duration::from_micros(500);
 pub(crate) struct Window {
     /// How many calls one process may have at once.
     lead: u16,
+    /// The most that is of use, going by the last call.
+    useful_lead: u16,
     /// The least time that a call has taken from its making to its result.
     quickest: Duration,
     /// The calls that have no result yet, and those together with the results that are still held.
@@ -45,7 +50,16 @@ impl Default for Window {
     fn default() -> Self {
         let (running, held, bytes, last_charge, result_size) = Default::default();
         let quickest = Duration::MAX;
-        Self { lead: 1, quickest, running, held, bytes, last_charge, result_size }
+        Self {
+            lead: 1,
+            useful_lead: LONGEST_LEAD,
+            quickest,
+            running,
+            held,
+            bytes,
+            last_charge,
+            result_size,
+        }
     }
 }
 
@@ -63,7 +77,7 @@ impl Window {
             let bytes = self.bytes + next;
             bytes <= BUDGET || bytes / calls * (calls - processes) <= BUDGET
         };
-        (self.running as usize) < processes * usize::from(self.lead)
+        (self.running as usize) < processes * usize::from(self.lead.min(self.useful_lead))
             && (calls <= processes || fits())
     }
 
@@ -75,6 +89,12 @@ impl Window {
         (self.running, self.held) = (self.running + 1, self.held + 1);
         self.bytes += charge;
         Charge(charge)
+    }
+
+    /// Notes whether the last call was of a kind that can be sent ahead. Others may hold files open.
+    #[inline]
+    pub(crate) fn note_kind(&mut self, may_follow: bool) {
+        self.useful_lead = if may_follow { LONGEST_LEAD } else { LEAD_OF_HELD };
     }
 
     /// Counts a call's result in its stead.

@@ -4,6 +4,7 @@
 //! lock, which leaves the work to its holder. A holder that waits for a reply delays nobody by that, since
 //! calls run one at a time anyway.
 
+mod killing;
 mod pooled;
 
 use std::any::Any;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use offload_sink::pipeline::{Notice, ThreadSpec};
 use offload_sink::wire::object::ObjectName;
 
+use self::killing::Fence;
 use super::attention::{Attention, Plan};
 use super::backlog::Backlog;
 use super::call::{Call, Outcome, Permit, Venue};
@@ -64,6 +66,7 @@ pub(super) struct State {
     plan: Plan,
     /// The number of the latest call whose reply did not come in a moment, so that it gets no second one.
     slow_call: Option<u64>,
+    fence: Option<Fence>,
 }
 
 pub(super) type HeldLane<'a> = Guard<'a, State, Arc<CallQueue>>;
@@ -71,8 +74,12 @@ pub(super) type HeldLane<'a> = Guard<'a, State, Arc<CallQueue>>;
 impl CallQueue {
     pub(super) fn open(sink: &Arc<Sink>, thread: ThreadSpec, adopt: Adopt) -> Result<Arc<Self>> {
         let (id, lane) = sink.open_lane(thread)?;
-        let state =
-            State { flight: Flight::new(sink, id, lane), plan: Plan::default(), slow_call: None };
+        let state = State {
+            flight: Flight::new(sink, id, lane),
+            plan: Plan::default(),
+            slow_call: None,
+            fence: None,
+        };
         Ok(Arc::new(Self {
             sink: sink.clone(),
             lane: id,
@@ -266,7 +273,7 @@ impl CallQueue {
                 self.intake().filter(|_| flight.is_empty()).inspect(|it| it.note_last_reply());
                 call.finish(result.map(|()| Some(outcome)), job);
                 // Its killer may be slow, and must not hit the next call.
-                if call.is_killed() {
+                if call.is_killed() && !call.label.may_follow() {
                     self.sink.condemn(Verdict::Killed(call.name()));
                 }
             }
@@ -444,9 +451,11 @@ impl Combine<State> for Arc<CallQueue> {
         }
         let ran_out = flight.has_run_out();
         while !flight.is_empty() && self.read_oldest(flight, Wait::No) {}
-        if ran_out {
-            flight.enforce_limit();
+        let is_kill_wanted = self.intake().is_some_and(Intake::take_kill_wanted);
+        if (ran_out && flight.note_overdue()) | is_kill_wanted | state.fence.is_some() {
+            self.kill_if_due(state, is_kill_wanted);
         }
+        let flight = &mut state.flight;
         if flight.is_lost() || (flight.is_empty() && self.sink.is_dead()) {
             self.lose_all(flight);
         }

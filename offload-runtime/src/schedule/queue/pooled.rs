@@ -1,12 +1,12 @@
 //! What a queue does only as one of a pool's.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{CallQueue, HeldLane, State};
-use crate::Result;
 use crate::link::Wait;
 use crate::schedule::call::{Call, Outcome};
 use crate::schedule::flight::{Flight, InFlight, Manner};
@@ -14,6 +14,8 @@ use crate::schedule::intake::Intake;
 use crate::schedule::job::Outgoing;
 use crate::schedule::name::Name;
 use crate::schedule::retry;
+use crate::sink_side::control::WITHDRAW_ALL;
+use crate::{Result, builtin};
 
 const YIELDS_TO_A_HOLDER: usize = 64;
 
@@ -51,6 +53,19 @@ impl CallQueue {
     pub(super) fn take_back_oldest(&self, flight: &mut Flight) {
         let InFlight { call, job } = flight.pop();
         self.give_back(Vec::from_iter(retry::take_back(call, job, Call::cancelled)));
+    }
+
+    /// Asks the sink not to start `followers`, which are the last that it has been sent, and waits. Returns the
+    /// first that it agrees to. The caller must then notify the queue.
+    pub(in crate::schedule) fn withdraw_all(&self, followers: Range<u64>) -> Result<u64> {
+        let reply =
+            self.sink.control().call(&WITHDRAW_ALL, &builtin::message(&(self.lane, &followers)));
+        let first = reply.and_then(|reply| builtin::take::<u64>(&mut &*reply.misc));
+        // A sink that cannot answer keeps them, and is not asked again.
+        let withdrawn =
+            first.as_ref().map_or(followers.end, |&it| it.clamp(followers.start, followers.end));
+        self.intake().inspect(|intake| intake.note_withdrawn(withdrawn..followers.end));
+        first
     }
 
     /// Returns calls to the pool that had sent them ahead.
