@@ -82,13 +82,13 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// that writes a [`Buffer`](crate::Buffer) is never retried. Nor is one that takes a
     /// [`Resident`](crate::Resident), a callback, an iterator, a reader or a file, or returns an iterator.
     pub fn retries(mut self, count: u32) -> Self {
-        self.arguments.options.retries = count;
+        self.arguments.options_mut().retries = count;
         self
     }
 
     /// Has dropping the call's handle [kill](CallHandle::kill) it.
     pub fn kill_on_drop(mut self) -> Self {
-        self.arguments.options.kill_on_drop = true;
+        self.arguments.options_mut().kill_on_drop = true;
         self
     }
 

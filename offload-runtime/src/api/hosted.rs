@@ -26,7 +26,7 @@ impl<'args, R, W> Prepared<'args, R, W> {
 
     /// For the sibling of a function that returns an iterator.
     pub fn with_iterator(mut self) -> Prepared<'args, R, (W, Arc<Generator>)> {
-        self.arguments.options.wants_own_pipeline = self.arguments.has_stand_ins();
+        self.arguments.options_mut().wants_own_pipeline = self.arguments.has_stand_ins();
         let generator = conversation::for_iterator(&mut self.arguments, false);
         let Self { arguments, write_back, unpack } = self;
         Prepared { arguments, write_back: (write_back, generator), unpack }

@@ -39,7 +39,7 @@ impl<'args> Builder<'args> {
     /// The attribute's `on`.
     #[inline]
     pub fn on(&mut self, place: fn() -> Destination) {
-        self.0.options.declared_place = Some(place);
+        self.0.options_mut().declared_place = Some(place);
     }
 
     /// The attribute's `kill_after`.

@@ -50,7 +50,9 @@ pub struct Fields<'args> {
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
-    pub(crate) options: Options,
+    pub(super) options: Options,
+    /// Whether any of them may have been set, which is quicker to check.
+    has_options: bool,
     pub(crate) after: Vec<Event>,
     /// For a function of a C library: its name, and the only process that has it.
     pub(crate) foreign: Option<(Name, Arc<Hold>)>,
@@ -158,6 +160,7 @@ impl Fields<'_> {
             failure: None,
             place: None,
             options: Options::default(),
+            has_options: false,
             after: Vec::new(),
             foreign: None,
             share: None,
@@ -225,6 +228,12 @@ impl Fields<'_> {
         Some(declared().0)
     }
 
+    #[inline]
+    pub(crate) fn options_mut(&mut self) -> &mut Options {
+        self.has_options = true;
+        &mut self.options
+    }
+
     pub(crate) fn has_stand_ins(&self) -> bool {
         self.is_exclusive
     }
@@ -236,8 +245,7 @@ impl Fields<'_> {
             & self.after.is_empty()
             & self.failure.is_none()
             & self.foreign.is_none()
-            & self.options.declared_place.is_none()
-            & !self.options.need_slot()
+            & !self.has_options
     }
 
     /// Whether it must start when it is sent: to count its time, not to sit on its claims, or so that its
@@ -287,7 +295,7 @@ impl Fields<'_> {
     fn clear(&mut self) {
         self.shed();
         self.objects.clear();
-        self.options = Options::default();
+        (self.options, self.has_options) = Default::default();
         self.is_exclusive = false;
         if self.failure.is_some()
             | self.foreign.is_some()

@@ -189,10 +189,9 @@ impl Flight {
             && lane.send_small(function, message, manner == Manner::Cancellable)
         {
             self.sent += 1;
-            kill_after
-                .or(self.default_limit)
-                .into_iter()
-                .for_each(|time| self.limit(name, time, None));
+            if let Some(time) = kill_after.or(self.default_limit) {
+                self.limit(name, time, None);
+            }
             return Ok(());
         }
         self.send_large((name, outgoing, returning), function, manner, record)

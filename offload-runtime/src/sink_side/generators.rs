@@ -91,7 +91,7 @@ impl Outlet {
         Ok(self.weight.get() >= pump.credit
             || pump.slice.is_some_and(has_run)
             || (self.lane.has(Notice::LaneWanted) && has_run(pump.turn))
-            || is_cancelled())
+            || (self.lane.has(Notice::Cancelled) && is_cancelled()))
     }
 }
 
