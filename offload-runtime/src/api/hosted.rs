@@ -170,7 +170,7 @@ impl<B: Iterator, K: Hosts> Iterator for Returned<B, K> {
         match &mut self.0 {
             Side::Sink(body) => body.next(),
             Side::Source { items, hosts, lift } => {
-                items.next_short().or_else(|| next_in_source(items, hosts, *lift))
+                items.next_short_or(&mut |items| next_in_source(items, hosts, *lift))
             }
             Side::Failed(error, lift) => error.take().map(lift),
         }

@@ -43,10 +43,12 @@ use crate::sink_side::generators;
 pub struct Items<T> {
     /// Never locked: the mutex only makes this `Sync`.
     cursor: Mutex<Cursor>,
-    next_short: fn(&mut Cursor) -> Option<T>,
+    next_short_or: fn(&mut Self, Otherwise<'_, T>) -> Option<T>,
     receive_single: fn(Arrived<Request>) -> Result<T>,
     has_ended: bool,
 }
+
+type Otherwise<'a, T> = &'a mut dyn FnMut(&mut Items<T>) -> Option<T>;
 
 impl<T> Items<T> {
     #[inline]
@@ -54,10 +56,16 @@ impl<T> Items<T> {
         self.cursor.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The next item, if it has been collected, and is short and sound, as nearly all are.
+    /// The next item, if it has been collected, and is short and sound, as nearly all are. It is decoded in its
+    /// place, since a copy of it would stall the CPU.
     #[inline(always)]
-    pub(super) fn next_short(&mut self) -> Option<T> {
-        (self.next_short)(self.cursor())
+    pub(super) fn next_short_or(&mut self, otherwise: Otherwise<'_, T>) -> Option<T> {
+        (self.next_short_or)(self, otherwise)
+    }
+
+    #[inline(always)]
+    fn next_short(&mut self) -> Option<T> {
+        self.next_short_or(&mut |_| None)
     }
 
     /// The next item in any other case. It answers with `hosts` while it waits, and with a `task` it does not.
@@ -145,11 +153,16 @@ impl<C: Returned> Returned for Opened<C> {
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target> {
         let cursor = from.outcome().and_then(Cursor::of).ok_or_else(malformed)?;
-        let next_short = |cursor: &mut Cursor| {
-            receive_short::<C>(cursor.pop_short()?).map_err(|error| cursor.fail(&error)).ok()
+        let next_short_or = |items: &mut Self::Target, otherwise: Otherwise<'_, C::Target>| {
+            match items.cursor().pop_short().map(receive_short::<C>) {
+                Some(Ok(item)) => return Some(item),
+                Some(Err(error)) => items.cursor().fail(&error),
+                None => {}
+            }
+            otherwise(items)
         };
         let (cursor, receive_single) = (Mutex::new(cursor), receive_single::<C>);
-        Ok(Items { cursor, next_short, receive_single, has_ended: false })
+        Ok(Items { cursor, next_short_or, receive_single, has_ended: false })
     }
 }
 

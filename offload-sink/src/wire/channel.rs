@@ -12,6 +12,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::quick_lock::QuickLock;
 use super::shm::courier;
 use super::stream::malformed;
 
@@ -99,18 +100,18 @@ impl<W: Outlet> Outlet for BufWriter<W> {
 }
 
 /// An outlet that threads share.
-pub struct Sender(Mutex<Box<dyn Outlet>>);
+pub struct Sender(QuickLock<Box<dyn Outlet>>);
 
 impl Sender {
     /// Shares `outlet`.
     pub fn new(outlet: impl Outlet + 'static) -> Self {
-        Self(Mutex::new(Box::new(outlet)))
+        Self(QuickLock::new(Box::new(outlet)))
     }
 
     /// Sends all that `write` writes and flushes, with nothing of another thread's in between.
     #[inline]
     pub fn send(&self, write: impl FnOnce(&mut dyn Outlet) -> io::Result<()>) -> io::Result<()> {
-        write(&mut **self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        self.0.with(|outlet| write(&mut **outlet))
     }
 
     /// Likewise, but returns false if another thread is sending, or there is less `credit` than this.
@@ -119,11 +120,9 @@ impl Sender {
         credit: usize,
         write: impl FnOnce(&mut dyn Outlet) -> io::Result<()>,
     ) -> io::Result<bool> {
-        let Ok(mut outlet) = self.0.try_lock() else { return Ok(false) };
-        if outlet.credit() < credit {
-            return Ok(false);
-        }
-        write(&mut **outlet).map(|()| true)
+        let sent =
+            self.0.try_with(|outlet| (outlet.credit() >= credit).then(|| write(&mut **outlet)));
+        sent.flatten().transpose().map(|sent| sent.is_some())
     }
 }
 

@@ -5,6 +5,7 @@ pub mod coi;
 pub mod handshake;
 pub mod message;
 pub mod object;
+mod quick_lock;
 pub mod scratch;
 pub mod shm;
 pub mod stream;
