@@ -101,7 +101,7 @@ mod tests {
         let count = QuickLock::new(0);
         let add = |count: &mut u32| {
             let before = *count;
-            (before % 64 == 0).then(thread::yield_now);
+            before.is_multiple_of(64).then(thread::yield_now);
             *count = before + 1;
         };
         thread::scope(|scope| {

@@ -2,12 +2,12 @@
 
 use bytemuck::Pod;
 use offload_sink::function::{Incoming, Object};
-use offload_sink::pipeline::current_call;
+use offload_sink::pipeline::{ThisLane, current_call};
 use offload_sink::wire::object::{Access, ObjectId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Buffer;
-use super::memory::{Backing, Memory, Origin, Parameter};
+use super::memory::{Backing, Memory, Origin};
 use crate::codec::nested::{self, Entry, Kind, Lent, Nested};
 use crate::codec::number::Number;
 use crate::codec::{
@@ -15,7 +15,6 @@ use crate::codec::{
     take_object,
 };
 use crate::schedule::object::Object as _;
-use crate::sync::thread_id;
 use crate::{Error, ErrorKind, Result};
 
 impl<T: Pod> Buffer<T> {
@@ -33,7 +32,7 @@ impl<T: Pod> Buffer<T> {
 }
 
 impl<T: Pod> Handle for Buffer<T> {
-    type Receipt = Parameter;
+    type Receipt = Origin;
 
     #[inline]
     fn attach(&self, access: Access, arguments: &mut Arguments<'_>) -> Result<()> {
@@ -47,11 +46,10 @@ impl<T: Pod> Handle for Buffer<T> {
         let (index, _) = take_object(access, request)?;
         let len = usize::take(&mut request.misc)?;
         let bytes = Self::fitting(Object::take_memory(request.objects, index), len)?;
-        let parameter = Parameter { call: (thread_id(), current_call()), index: index as u32 };
+        let lane = ThisLane::with(|lane| lane.number).ok_or_else(malformed)?;
+        let parameter = Origin::Parameter { lane, call: current_call(), index: index as u16 };
         // SAFETY: the request gives the bytes once, and `give_back` ends the sink if they could outlive it.
-        let memory = unsafe {
-            Memory::lent(bytes, access == Access::Write, Origin::Parameter(parameter), None)
-        };
+        let memory = unsafe { Memory::lent(bytes, access == Access::Write, parameter, None) };
         Ok((Self::new(memory, len), parameter))
     }
 
@@ -60,12 +58,10 @@ impl<T: Pod> Handle for Buffer<T> {
     fn give_back(self, parameter: Self::Receipt) -> Result<()> {
         match self.memory.backing {
             _ if self.memory.has_lent_a_part() => loan::escaped(),
-            Backing::Lent(_, Origin::Parameter(found)) if found == parameter => Ok(()),
-            Backing::Lent(_, Origin::Parameter(found)) if found.call == parameter.call => {
-                Err(Error::misuse(
-                    "it swapped two `Buffer`s; swap them in the caller, or swap their contents",
-                ))
-            }
+            Backing::Lent(_, found) if found == parameter => Ok(()),
+            Backing::Lent(_, found) if found.call() == parameter.call() => Err(Error::misuse(
+                "it swapped two `Buffer`s; swap them in the caller, or swap their contents",
+            )),
             _ => loan::escaped(),
         }
     }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::{Arc, Weak};
-use std::thread::ThreadId;
 
 use offload_sink::process::{Role, role};
 
@@ -44,21 +43,25 @@ unsafe impl Send for LentBytes {}
 unsafe impl Sync for LentBytes {}
 
 /// How a sink came by a handle.
-#[derive(Clone, Copy)]
-pub(super) enum Origin {
-    Parameter(Parameter),
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// As a parameter of the call with this number in its lane, where a returned iterator lets several be
+    /// unfinished at once. The low bits of its index in that call's table tell it from the others.
+    Parameter {
+        lane: u32,
+        call: u64,
+        index: u16,
+    },
     /// Inside a value, as the buffer with this id.
     Nested(u64),
     Part,
 }
 
-/// Which parameter of which call.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Parameter {
-    /// The call's thread, and its number there. A returned iterator lets several be unfinished at once.
-    pub(super) call: (ThreadId, u64),
-    /// In the call's table.
-    pub(super) index: u32,
+impl Origin {
+    /// The lane and the number of a parameter's call.
+    pub(super) fn call(self) -> Option<(u32, u64)> {
+        if let Self::Parameter { lane, call, .. } = self { Some((lane, call)) } else { None }
+    }
 }
 
 impl Memory {
