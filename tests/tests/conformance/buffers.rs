@@ -270,7 +270,8 @@ tests! {
             offload_tests::limit_descriptors(256);
             let count = if on_local() { 2000 } else { 300 };
             let probe = ones();
-            // Starting the sink comes first, for it may load libraries here.
+            // A first round brings in the code on both sides, which an emulator also translates.
+            assert_eq!(mean_and_memory(&Buffer::from_slice(&[1; 4096]).unwrap()).0, 1);
             let in_sink = mean_and_memory(&probe).1;
             let before = (Census::resident(), in_sink);
             let buffers: Vec<_> = (0..count).map(|n| Buffer::from_slice(&vec![n; 4096]).unwrap()).collect();

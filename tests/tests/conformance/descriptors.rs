@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use offload::{ErrorKind, Place, offload};
-use offload_tests::{Census, Folder, alone, limit_descriptors, on_local, tests};
+use offload_tests::{Census, Folder, alone, limit_descriptors, limited, on_local, tests};
 
 use crate::support::*;
 
@@ -50,19 +50,23 @@ macro_rules! local_tests {
     };
 }
 
-tests! {
-    #[ignore = "slow"]
-    fn none_leaks_over_a_million_calls() {
-        alone(|| {
-            let mut file = echo(zeros());
-            let (here, there) = (Census::take(), census());
-            for _ in 0..500_000 {
-                file = echo(file);
-                read_two(&file).unwrap();
-            }
-            assert_eq!((Census::take().descriptors, census().descriptors), (here.descriptors, there.descriptors));
-        });
-    }
+/// The time limit is for each tenth.
+#[test]
+#[ignore = "slow"]
+fn none_leaks_over_a_million_calls() {
+    alone(|| {
+        let process = process();
+        let count = || process.install(|| (Census::take().descriptors, census().descriptors));
+        process.install(|| echo(zeros()));
+        let before = count();
+        for process in std::iter::repeat_n(process.clone(), 10) {
+            let round = || {
+                (0..50_000).fold(zeros(), |file, _| read_two(&file).map(|_| echo(file)).unwrap())
+            };
+            limited(move || drop(process.install(round)));
+        }
+        assert_eq!(count(), before);
+    });
 }
 
 fn is_refused() {
