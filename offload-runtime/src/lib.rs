@@ -34,6 +34,7 @@ pub use api::pool::{Pool, PoolBuilder, PoolStats};
 pub use api::process::{Process, ProcessBuilder};
 pub use api::resident::Resident;
 pub use api::run_function::{Access, RunFunction};
+pub use api::sandbox::Sandbox;
 pub use api::shared::Shared;
 pub use api::user_event::UserEvent;
 pub use error::{Error, ErrorKind, Result};

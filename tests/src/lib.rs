@@ -1,6 +1,7 @@
 //! What the test suites share.
 
 mod family;
+mod filter;
 mod folder;
 mod heap;
 #[cfg(doctest)]
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use family::{Relative, children, descendants, stat};
+pub use filter::{ignore_limits_on_data, refuse_system_call};
 pub use folder::Folder;
 pub use heap::Heap;
 pub use memory::{leave_room, lift_limit, private_memory, shared_memory};

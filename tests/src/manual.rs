@@ -17,6 +17,7 @@ pages! {
     guide: "docs/guide.md",
     pools: "docs/pools.md",
     remote: "docs/remote.md",
+    sandbox: "docs/sandbox.md",
     serde: "docs/serde.md",
     signatures: "docs/signatures.md",
     slurm: "docs/slurm.md",

@@ -11,8 +11,8 @@ use std::{env, hint, thread};
 
 use offload::{Engine, ErrorKind, Place, Pool, Process, offload};
 use offload_tests::{
-    Folder, all_threads_are, alone, children, eventually, is_gone, send_signal, source, succeed,
-    tests,
+    Folder, all_threads_are, alone, children, eventually, ignore_limits_on_data, is_gone,
+    send_signal, source, succeed, tests,
 };
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 
@@ -90,30 +90,6 @@ fn succeed_under(mut wrapper: Command, scenario: &Command) {
 fn drop_root() {
     // SAFETY: it has no precondition.
     assert_eq!(unsafe { libc::setuid(65534) }, 0);
-}
-
-/// From now on, this thread and what it starts can set `RLIMIT_DATA` to no effect, as before Linux 4.7.
-fn ignore_limits_on_data() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-    let argument = |index: u32| load(16 + 8 * index + 4 * u32::from(cfg!(target_endian = "big")));
-    let compare = |value, jt, jf| step(BPF_JMP | BPF_JEQ | BPF_K, value, jt, jf);
-    let mut filter = [
-        load(0),
-        compare(libc::SYS_prlimit64 as u32, 0, 5),
-        argument(1),
-        compare(Resource::Data as u32, 0, 3),
-        argument(2),
-        compare(0, 1, 0),
-        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO, 0, 0),
-        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the program is valid during the call.
-    let code = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
-    assert_eq!(code, 0);
 }
 
 tests! {

@@ -17,5 +17,6 @@ pub(crate) mod pool;
 pub(crate) mod process;
 pub(crate) mod resident;
 pub(crate) mod run_function;
+pub(crate) mod sandbox;
 pub(crate) mod shared;
 pub(crate) mod user_event;

@@ -18,7 +18,7 @@ use crate::schedule::place::Target;
 use crate::schedule::sink::Sink;
 use crate::schedule::{check_may_call, closing, launch};
 use crate::sink_side::libraries;
-use crate::{Engine, Error, ErrorKind, Result};
+use crate::{Engine, Error, ErrorKind, Result, Sandbox};
 
 /// One running sink. Clones refer to the same one.
 ///
@@ -159,7 +159,7 @@ impl ProcessBuilder {
     }
 
     /// Sets a variable in the sink. A sink on this machine also inherits the source's environment; one
-    /// on another gets only `RUST_BACKTRACE` and `RUST_LOG`.
+    /// on another, or in a sandbox, gets only `RUST_BACKTRACE` and `RUST_LOG`.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.launch.env.push((name.as_ref().to_owned(), value.as_ref().to_owned()));
         self
@@ -192,6 +192,14 @@ impl ProcessBuilder {
         ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
             .into_iter()
             .fold(self, |builder, name| builder.env(name, count.to_string()))
+    }
+
+    /// Confines the sink, before its [`on_start`](crate::on_start) functions run, to what `sandbox` grants.
+    ///
+    /// Where the kernel or the engine cannot enforce that, the sink does not start.
+    pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
+        self.launch.sandbox = Some(sandbox.0);
+        self
     }
 
     /// Starts the process.

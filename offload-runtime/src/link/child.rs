@@ -61,30 +61,33 @@ impl Child {
         let (input, output, errors) =
             (descriptors::pipe()?, descriptors::pipe()?, descriptors::pipe()?);
         let streams = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
-        let mut child = Self::start(command, None, streams, Leads::Session)?;
+        let mut child = Self::start(|| Program::of(command, None, true), streams, Leads::Session)?;
         (child.stdin, child.stdout, child.stderr) = (Some(input.1), Some(output.0), Some(errors.0));
         Ok(child)
     }
 
     /// Starts a sink that calls itself `arg0`, with `socket` as its standard input and error.
+    ///
+    /// One that is to be confined gets a `pipe` as its standard output, and inherits no variable.
     pub(crate) fn sink(
         command: &Command,
         arg0: Option<&OsStr>,
         socket: impl AsFd,
+        pipe: Option<PipeWriter>,
     ) -> io::Result<Self> {
-        let streams = [socket.as_fd(), rustix::stdio::stdout(), socket.as_fd()];
-        Self::start(command, arg0, streams, Leads::Group)
+        let output = pipe.as_ref().map_or(rustix::stdio::stdout(), AsFd::as_fd);
+        let streams = [socket.as_fd(), output, socket.as_fd()];
+        Self::start(|| Program::of(command, arg0, pipe.is_none()), streams, Leads::Group)
     }
 
     fn start(
-        command: &Command,
-        arg0: Option<&OsStr>,
+        program: impl FnOnce() -> io::Result<Program>,
         streams: [BorrowedFd<'_>; 3],
         leads: Leads,
     ) -> io::Result<Self> {
         // First, so that the thread gets ready meanwhile.
         let parent = Parent::start()?;
-        let (program, streams) = (Program::of(command, arg0)?, streams.map(|fd| fd.as_raw_fd()));
+        let (program, streams) = (program()?, streams.map(|fd| fd.as_raw_fd()));
         let (started, outcome) = mpsc::channel();
         parent.run(move || drop(started.send(program.spawn(streams, leads))));
         let pid = outcome.recv().map_err(io::Error::other)??;

@@ -144,6 +144,16 @@ impl Reply {
     pub(super) fn failure(status: Status, text: String) -> Self {
         Self { status, misc: text.into_bytes().into(), ..Self::default() }
     }
+
+    /// In the place of a result that is larger than a confined sink's [limit](super::Link::message_limit).
+    #[cold]
+    pub(super) fn over_limit(limit: u64) -> Self {
+        let text = format!(
+            "its result is larger than the {limit} bytes that this sandbox may return; return less, or \
+             set a higher `memory_limit`"
+        );
+        Self::failure(Status::Limit, text)
+    }
 }
 
 impl Default for Reply {

@@ -13,7 +13,9 @@ mod life;
 mod parker;
 mod part;
 pub(crate) mod shm;
+mod sigpipe;
 mod spawn;
+mod stdio;
 pub(crate) mod stream;
 
 use std::io;
@@ -68,6 +70,16 @@ pub(crate) trait Link: Send + Sync {
 
     /// The sink's own copies of buffers, or `None` if it maps the source's.
     fn memory(&self) -> Option<&dyn RemoteMemory>;
+
+    /// Set if the sink is confined: the most bytes that the source takes from it in one message.
+    fn message_limit(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether the sink is in a sandbox, and so may be hostile.
+    fn is_confined(&self) -> bool {
+        self.message_limit().is_some()
+    }
 
     /// Lets the sink release a buffer that no call uses any more. It does not block.
     fn forget_buffer(&self, id: u64);

@@ -30,8 +30,9 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Takes the words of `command`, and the variables that it sets or removes, and nothing else.
-    pub(super) fn of(command: &Command, arg0: Option<&OsStr>) -> io::Result<Self> {
+    /// Takes the words of `command`, and the variables that it sets or removes, and nothing else. It gets
+    /// this process's other variables if it `inherits`.
+    pub(super) fn of(command: &Command, arg0: Option<&OsStr>, inherits: bool) -> io::Result<Self> {
         let text = |text: &OsStr| CString::new(text.as_bytes());
         let assignment = |mut name: OsString, value: &OsStr| {
             name.reserve_exact(value.len() + 2);
@@ -40,8 +41,11 @@ impl Program {
             CString::new(name.into_vec())
         };
         let changes: Vec<_> = command.get_envs().collect();
-        let kept =
-            env::vars_os().filter(|(name, _)| changes.iter().all(|(other, _)| name != other));
+        let kept = inherits
+            .then(env::vars_os)
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| changes.iter().all(|(other, _)| name != other));
         let set = changes.iter().filter_map(|&(name, value)| Some(assignment(name.into(), value?)));
         let args = [arg0.unwrap_or(command.get_program())].into_iter().chain(command.get_args());
         Ok(Self {

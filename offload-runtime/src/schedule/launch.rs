@@ -21,7 +21,8 @@ use crate::{Error, ErrorKind, Result, trace};
 /// Launches a sink, and returns once its `on_start` functions have run.
 pub(crate) fn start(engine: &Kind, launch: &Launch) -> Result<Hold> {
     context::stall_start_during_exit();
-    let process = Process::new(Sink::connect(engine, launch)?, adopt);
+    let launch = launch.or_default_sandbox()?;
+    let process = Process::new(Sink::connect(engine, &launch)?, adopt);
     prepare(&process).inspect_err(|_| closing::kill(&process.sink))?;
     exit::register(&process, matches!(engine, Kind::Coi(_)));
     context::stall_start_during_exit();

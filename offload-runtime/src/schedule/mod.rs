@@ -73,6 +73,7 @@ mod switchboard;
 pub(crate) mod user_event;
 
 // The ways in.
+mod allowance;
 pub(crate) mod arguments;
 pub(crate) mod launch;
 pub(crate) mod route;

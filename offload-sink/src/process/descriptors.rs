@@ -72,6 +72,18 @@ pub fn inheritable() -> io::Result<Vec<RawFd>> {
     Ok(numbers.filter(|&number| number >= FIRST).filter(is_inherited).collect())
 }
 
+/// Puts `/dev/null` in the place of each descriptor that a shell or a transport has passed on.
+///
+/// If they were closed, a library that knows one of the numbers would later use a link by it.
+pub(crate) fn revoke_inherited() -> io::Result<()> {
+    let null = fs::File::open("/dev/null")?;
+    inheritable()?.into_iter().try_for_each(|number| {
+        // SAFETY: the number stays open.
+        let result = unsafe { libc::dup3(null.as_raw_fd(), number, libc::O_CLOEXEC) };
+        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    })
+}
+
 /// Moves one that has the number of a standard stream, which was closed.
 pub(crate) fn lift<T: From<OwnedFd> + Into<OwnedFd>>(made: T) -> io::Result<T> {
     let fd: OwnedFd = made.into();

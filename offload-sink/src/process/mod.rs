@@ -10,12 +10,23 @@ mod out_of_memory;
 pub mod output;
 pub(crate) mod overflow;
 pub mod panics;
+pub mod relay;
+#[cfg_attr(
+    not(all(
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
+        target_pointer_width = "64"
+    )),
+    path = "sandbox/unsupported.rs"
+)]
+mod sandbox;
 mod signals;
 pub mod suspects;
 mod terminal;
 
 use std::ffi::CString;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use rustix::process::Signal;
 
@@ -51,6 +62,14 @@ pub fn role() -> Role {
     }
 }
 
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process is a sink in a sandbox.
+#[inline]
+pub fn is_confined() -> bool {
+    IS_CONFINED.load(Relaxed)
+}
+
 /// From now on, children that this source forks have [`Role::Forked`].
 pub fn watch_forks() {
     static ONCE: std::sync::Once = std::sync::Once::new();
@@ -61,16 +80,28 @@ extern "C" fn mark_forked() {
     ROLE.store(Role::Forked as u8, Relaxed);
 }
 
+/// Confines this process, if `hello` asks for that. After an error, it must not serve.
+///
+/// A link calls this once it has opened what it needs, and before the program's own constructors.
+pub(crate) fn confine(hello: &Hello) -> io::Result<()> {
+    let Some(policy) = &hello.sandbox else { return Ok(()) };
+    terminal::detach();
+    sandbox::enter(policy, hello.memory_limit).map(|()| IS_CONFINED.store(true, Relaxed))
+}
+
 /// Sets this process up as the sink that `hello` asks for, and returns the answer.
 ///
 /// A link calls this once, before it starts any thread, and after it has seen to it that the memory
 /// limit will hold.
 pub fn prepare(hello: &Hello) -> Welcome {
-    terminal::detach();
+    if !is_confined() {
+        terminal::detach();
+    }
     if let Some(limit) = hello.memory_limit {
         memory_limit::set(limit);
         out_of_memory::watch();
     }
+    output::WATCHES_CALLS.store(is_confined() || hello.memory_limit.is_some(), Relaxed);
     let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
     signals::survive_broken_pipes();
     overflow::install_handlers();
@@ -81,6 +112,7 @@ pub fn prepare(hello: &Hello) -> Welcome {
         layout: Layout::NATIVE,
         pid: std::process::id(),
         functions: keys.into_iter().zip(signatures).collect(),
+        is_confined: Ok(is_confined()),
     }
 }
 

@@ -1,7 +1,9 @@
 //! Getting a function's output out of the sink's buffers before its reply.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use super::{out_of_memory, relay};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -10,6 +12,9 @@ unsafe extern "C" {
 
 /// How many calls are running.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+/// Set in a sink that has more to do around a call, so that any other tests only this.
+pub(super) static WATCHES_CALLS: AtomicBool = AtomicBool::new(false);
 
 /// Flushes Rust's and C's standard output.
 #[inline]
@@ -39,13 +44,19 @@ pub fn flush_unless_shared() {
 /// another call may hold the lock on standard output for as long as it likes.
 #[inline(always)]
 pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
-    super::out_of_memory::begin_call();
+    let start = WATCHES_CALLS.load(Relaxed).then(|| {
+        out_of_memory::begin_call();
+        relay::ticks()
+    });
     RUNNING.fetch_add(1, Relaxed);
     let result = call();
     if RUNNING.fetch_sub(1, Relaxed) == 1 {
         flush()
     } else {
         flush_c()
+    }
+    if let Some(start) = start {
+        relay::wait_after_call(start);
     }
     result
 }

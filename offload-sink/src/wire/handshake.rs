@@ -3,7 +3,9 @@
 //! Each is a magic string, a little-endian `u32` length, and a postcard tuple. Whatever comes before
 //! the magic string is noise from a shell, a loader or a program that is not a sink.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
+use std::path::PathBuf;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,6 +29,38 @@ pub struct Hello {
     pub wants_functions: bool,
     /// The most private memory that the sink may use, in bytes.
     pub memory_limit: Option<u64>,
+    /// Set if the sink must confine itself.
+    pub sandbox: Option<Policy>,
+}
+
+/// What a confined sink keeps.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// The files and folders that it may read.
+    pub read: Vec<PathBuf>,
+    /// Those that it may also change.
+    pub write: Vec<PathBuf>,
+    /// Whether it may use TCP and UDP.
+    pub network: bool,
+    /// The names of its variables.
+    pub variables: Vec<OsString>,
+    /// The newest version of Landlock that it may rely on.
+    pub newest_landlock: Option<u32>,
+}
+
+/// serde refuses a path that is not UTF-8, but not an `OsString`.
+type PolicyFields = ([Vec<OsString>; 2], bool, Vec<OsString>, Option<u32>);
+
+impl Policy {
+    fn to_fields(&self) -> PolicyFields {
+        let paths = [&self.read, &self.write].map(|paths| paths.iter().map(Into::into).collect());
+        (paths, self.network, self.variables.clone(), self.newest_landlock)
+    }
+
+    fn from_fields((paths, network, variables, newest_landlock): PolicyFields) -> Self {
+        let [read, write] = paths.map(|paths| paths.into_iter().map(Into::into).collect());
+        Self { read, write, network, variables, newest_landlock }
+    }
 }
 
 /// From the sink.
@@ -38,33 +72,43 @@ pub struct Welcome {
     pub pid: u32,
     /// The name and signature hash of each run function, by index, if the source asked.
     pub functions: Vec<(String, u64)>,
+    /// Whether it is confined, or else why it could not be, in which case it ends.
+    pub is_confined: Result<bool, String>,
 }
 
 impl Hello {
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
-        seal(self.layout, &(self.wants_functions, self.memory_limit))
+        let sandbox = self.sandbox.as_ref().map(Policy::to_fields);
+        seal(self.layout, &(self.wants_functions, self.memory_limit, sandbox))
     }
 
     /// Reads exactly one hello.
     pub fn read(from: &mut impl Read) -> io::Result<Self> {
-        let (layout, (wants_functions, memory_limit)) = open(from, &mut Vec::new())?;
-        Ok(Self { layout, wants_functions, memory_limit })
+        let (layout, (wants_functions, memory_limit, sandbox)) = open(from, &mut Vec::new())?;
+        let sandbox = Option::map(sandbox, Policy::from_fields);
+        Ok(Self { layout, wants_functions, memory_limit, sandbox })
     }
 }
 
 impl Welcome {
+    /// That of a sink that will not serve.
+    pub fn refusal(reason: &io::Error) -> Self {
+        let is_confined = Err(reason.to_string());
+        Self { layout: Layout::NATIVE, pid: 0, functions: Vec::new(), is_confined }
+    }
+
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
-        seal(self.layout, &(self.pid, &self.functions))
+        seal(self.layout, &(self.pid, &self.functions, &self.is_confined))
     }
 
     /// Reads exactly one welcome, and appends what came before it to `noise`.
     ///
     /// A sink with another version of this crate gives [`io::ErrorKind::Unsupported`].
     pub fn read(from: &mut impl Read, noise: &mut Vec<u8>) -> io::Result<Self> {
-        let (layout, (pid, functions)) = open(from, noise)?;
-        Ok(Self { layout, pid, functions })
+        let (layout, (pid, functions, is_confined)) = open(from, noise)?;
+        Ok(Self { layout, pid, functions, is_confined })
     }
 }
 

@@ -21,8 +21,8 @@ use super::library::Coi;
 use super::pipeline::{self, Function};
 use super::process::{Process, Recipe};
 use super::{CoiLink, ending, results};
-use crate::link::engines::remote::environment;
 use crate::link::image::{self, Image, Platform};
+use crate::link::launch::FORWARDED;
 use crate::link::{Connection, Launch, Reply};
 use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
@@ -41,6 +41,11 @@ pub(crate) fn launch(card: u32, launch: &Launch) -> Result<Connection> {
 }
 
 fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
+    if launch.sandbox.is_some() {
+        let text = "COI's own threads run before the sink's code, so it cannot be put in a sandbox; \
+                    reach the card through `ssh://`";
+        return Err(Error::new(ErrorKind::Launch, text));
+    }
     let limit = Launch::time_limit()?;
     let coi = Coi::load()?;
     let image = select(coi.device_type(card)?, launch)?;
@@ -154,8 +159,7 @@ fn read(image: &Image) -> Result<Vec<u8>> {
 }
 
 fn startup(launch: &Launch) -> Startup {
-    let forwarded =
-        environment::FORWARDED.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?)));
+    let forwarded = FORWARDED.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?)));
     // Of two values for one name, the later counts.
     let variables: BTreeMap<OsString, OsString> =
         forwarded.chain(launch.env.iter().cloned()).collect();

@@ -6,13 +6,14 @@ mod oversize;
 pub(super) mod remote;
 
 use std::fmt;
+use std::time::Duration;
 
 use offload_sink::process::descriptors;
 
 pub(crate) use list::{from_env, parse_list};
 
 use super::{Connection, Launch};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// One item of an engine list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +42,16 @@ impl Kind {
 
             Self::Coi(card) => super::coi::launch(card.unwrap_or(0), launch),
         };
-        outcome.map_err(|error| oversize::explain(error, launch))
+        let connection = outcome.map_err(|error| oversize::explain(error, launch))?;
+        let reason = match &connection.welcome.is_confined {
+            Ok(is_confined) if *is_confined == launch.sandbox.is_some() => return Ok(connection),
+            Ok(_) => "it did not do as it was asked; rebuild its executable",
+            Err(reason) => reason,
+        };
+        connection.link.kill();
+        connection.link.life().wait(Duration::MAX);
+        let text = format!("cannot put a sink on {self} in a sandbox: {reason}");
+        Err(Error::new(ErrorKind::Launch, text))
     }
 
     /// Whether a launch failed as its login was refused. More tries could get the user locked out.

@@ -2,6 +2,7 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use offload_sink::process::{Role, role};
@@ -10,6 +11,7 @@ use offload_sink::wire::shm::ring::Doorbell;
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
+use super::relay::Relay;
 use crate::link::{self, Death, Life};
 use crate::sync::Lock;
 
@@ -19,22 +21,36 @@ pub(super) struct Child {
     /// Taken to be reaped.
     unreaped: Mutex<Option<(link::Child, Arc<UnixStream>)>>,
     reason: Mutex<Option<&'static str>>,
+    was_killed: AtomicBool,
     /// Beside it, the sink leaves word of why it crashed.
     pub(super) doorbell: OnceLock<Arc<Doorbell>>,
 }
 
 impl Child {
     /// Watches `process` from the thread that started it. Its end also ends reads of `socket`.
-    pub(super) fn monitor(process: link::Child, socket: Arc<UnixStream>) -> Arc<Self> {
+    pub(super) fn monitor(
+        process: link::Child,
+        socket: Arc<UnixStream>,
+        relay: Option<Relay>,
+    ) -> Arc<Self> {
         let (pid, parent) = (process.pid(), process.parent());
         let child = Arc::new(Self {
             life: Arc::default(),
             unreaped: Mutex::new(Some((process, socket))),
             reason: Mutex::default(),
+            was_killed: AtomicBool::new(false),
             doorbell: OnceLock::new(),
         });
         let watched = child.clone();
         parent.run(move || {
+            if relay.is_some_and(|relay| {
+                relay.run(pid, &watched.doorbell, &watched.was_killed).is_err()
+            }) {
+                watched.kill(Some(
+                    "the sink was killed, because the source cannot watch its sandbox; that takes \
+                     Linux 5.13, and a descriptor within `ulimit -n`",
+                ));
+            }
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), options));
             watched.reap();
@@ -48,6 +64,7 @@ impl Child {
             return;
         }
         if let Some((process, socket)) = &*self.unreaped.locked() {
+            self.was_killed.store(true, SeqCst);
             let mut first = self.reason.locked();
             *first = first.or(reason);
             if !process.kill() {

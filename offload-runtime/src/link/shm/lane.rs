@@ -77,6 +77,7 @@ impl ShmLane {
         files: Files,
         control: Arc<ControlSocket>,
         child: Arc<Child>,
+        message_limit: Option<u64>,
     ) -> Self {
         Self {
             sleeper,
@@ -86,7 +87,7 @@ impl ShmLane {
             armed: false,
             packets: VecDeque::new(),
             requests: Arena::new(files.requests),
-            replies: Views::new(files.replies),
+            replies: Views::limited(files.replies, message_limit),
             child,
             doorbell: control.doorbell.clone(),
             control,
@@ -218,6 +219,10 @@ impl ShmLane {
         let mut packet = match Packet::reply(&mut self.replies, slot) {
             Ok(packet) => packet,
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return self.garbage(),
+            Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                *into = Reply::over_limit(self.replies.limit().unwrap_or_default());
+                return Ok(());
+            }
             Err(error) => {
                 *into = Reply::failure(
                     Status::Limit,

@@ -1,8 +1,10 @@
 //! The shared-memory link, to a child of this process.
 
 mod child;
+mod copies;
 mod lane;
 mod memory;
+mod relay;
 mod socket;
 mod start;
 
@@ -28,7 +30,7 @@ pub(crate) use start::launch;
 use self::child::Child;
 use self::lane::{ShmLane, Sleeper};
 use self::memory::buffer_file;
-use self::socket::{ControlSocket, with_room};
+use self::socket::{ControlSocket, Files, with_room};
 use super::parker::time_until;
 use super::{Lane, Life, Link, RemoteMemory};
 use crate::sync::Lock;
@@ -44,12 +46,14 @@ struct ShmLink {
     doorbell: Arc<Doorbell>,
     doorbell_spinner: Mutex<Spinner>,
     channel_is_open: AtomicBool,
+    message_limit: Option<u64>,
     /// Lane zero, opened while the sink was still loading.
     first_lane: Arc<Mutex<Option<Box<dyn Lane>>>>,
 }
 
 impl ShmLink {
-    fn new(child: Arc<Child>, control: Arc<ControlSocket>) -> Self {
+    fn new(child: Arc<Child>, control: Arc<ControlSocket>, message_limit: Option<u64>) -> Self {
+        child.doorbell.get_or_init(|| control.doorbell.clone());
         let link = Self {
             child,
             sleepers: Arc::default(),
@@ -57,6 +61,7 @@ impl ShmLink {
             control,
             doorbell_spinner: Mutex::default(),
             channel_is_open: AtomicBool::new(false),
+            message_limit,
             first_lane: Arc::default(),
         };
         let (control, first_lane) = (link.control.clone(), link.first_lane.clone());
@@ -69,6 +74,11 @@ impl ShmLink {
         });
         link
     }
+
+    fn files(&self) -> Result<Files> {
+        let death = || self.child.life.death().expect("only death closes the socket").error();
+        self.control.files().ok_or_else(death)
+    }
 }
 
 impl Link for ShmLink {
@@ -78,9 +88,7 @@ impl Link for ShmLink {
         {
             return Ok(lane);
         }
-        let Some(files) = self.control.files() else {
-            return Err(self.child.life.death().expect("only death closes the socket").error());
-        };
+        let files = self.files()?;
         self.control.collect_receipts();
         let (ring, lease) = with_room(|| files.requests.lease(RING_BYTES)).map_err(|error| {
             Error::new(ErrorKind::Limit, format!("cannot make a pipeline: {error}"))
@@ -92,7 +100,8 @@ impl Link for ShmLink {
         let mut sleepers = self.sleepers.locked();
         sleepers.retain(|sleeper| sleeper.strong_count() > 0);
         sleepers.push(Arc::downgrade(&sleeper));
-        Ok(Box::new(ShmLane::new(sleeper, lease, files, self.control.clone(), self.child.clone())))
+        let (control, child) = (self.control.clone(), self.child.clone());
+        Ok(Box::new(ShmLane::new(sleeper, lease, files, control, child, self.message_limit)))
     }
 
     fn open_channel(&self) -> (Sender, Box<dyn Receiver>) {
@@ -130,11 +139,26 @@ impl Link for ShmLink {
     }
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
-        None
+        self.is_confined().then_some(self)
+    }
+
+    fn message_limit(&self) -> Option<u64> {
+        self.message_limit
     }
 
     fn forget_buffer(&self, id: u64) {
-        let lease = buffer_file().ok().and_then(|file| file.lease_again(packet::buffer_offset(id)));
+        let (originals, offset) = (buffer_file().ok(), packet::buffer_offset(id));
+        let lease = if self.is_confined() {
+            // The next buffer at this offset must find zeros.
+            let copy =
+                self.control.files().zip(originals.and_then(|file| file.leased_range(offset)));
+            if copy.is_some_and(|(files, range)| !files.buffers.discard(range)) {
+                self.child.kill(Some("the sink was killed, because its copy of a buffer stays"));
+            }
+            None
+        } else {
+            originals.and_then(|file| file.lease_again(offset))
+        };
         self.control.forget(&Control::ForgetBuffer(id), lease);
     }
 

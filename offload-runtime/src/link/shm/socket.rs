@@ -29,6 +29,8 @@ static WAITING: Mutex<Vec<Weak<ControlSocket>>> = Mutex::new(Vec::new());
 pub(super) struct Files {
     pub(super) requests: Arc<SharedFile>,
     pub(super) replies: Arc<SharedFile>,
+    /// The source's own, unless the sink is confined.
+    pub(super) buffers: Arc<SharedFile>,
 }
 
 pub(super) struct ControlSocket {

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{self, BufReader, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::Arc;
@@ -17,12 +17,16 @@ use offload_sink::wire::shm::ring::Doorbell;
 use rustix::net::SendFlags;
 
 use super::child::Child;
+use super::relay::Relay;
 use super::socket::{ControlSocket, Files};
 use super::{ShmLink, buffer_file};
 use crate::link::image::{self, Image, Platform};
+use crate::link::launch::{FORWARDED, message_limit};
 use crate::link::{self, Connection, Launch, Link};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
+
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Starts a sink on this machine.
 pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
@@ -35,11 +39,16 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     let (socket, theirs) = descriptors::socket_pair().map_err(failed)?;
     let socket = Arc::new(socket);
     let executable = image.executable()?;
+    let relay = launch.sandbox.as_ref().map(|_| Relay::new()).transpose().map_err(failed)?;
+    let (relay, pipes) = relay.unzip();
+    let (out, err) = pipes.map(|[out, err]| (out, err)).unzip();
+    let arg0 = env::args_os().next();
     let process = command(executable.path(), launch)
-        .and_then(|command| link::Child::sink(&command, env::args_os().next().as_deref(), theirs));
+        .and_then(|command| link::Child::sink(&command, arg0.as_deref(), theirs, out));
     // All that follows overlaps with the loading of the sink.
-    let child = Child::monitor(process.map_err(failed)?, socket.clone());
-    let link = connect(&child, &socket, launch, &image).map_err(|error| {
+    let child = Child::monitor(process.map_err(failed)?, socket.clone(), relay);
+    let stderr = err.as_ref().map_or(rustix::stdio::stderr(), AsFd::as_fd);
+    let link = connect(&child, &socket, stderr, launch, &image).map_err(|error| {
         child.kill(None);
         child.life.wait(Duration::MAX);
         failed(error)
@@ -58,15 +67,22 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
 
 fn command(program: &std::path::Path, launch: &Launch) -> io::Result<Command> {
     let mut command = Command::new(program);
+    if launch.sandbox.is_some() {
+        // It erases the loader's path as soon as it runs.
+        let needed = FORWARDED.into_iter().chain([LIBRARY_PATH]);
+        command.envs(needed.filter_map(|name| Some((name, env::var_os(name)?))));
+    }
     command.args(&launch.args).envs(launch.env.iter().map(|(name, value)| (name, value)));
     if !launch.library_path.is_empty() {
-        const NAME: &str = "LD_LIBRARY_PATH";
-        let named =
-            launch.env.iter().rfind(|(name, _)| name == NAME).map(|(_, value)| value.clone());
-        let rest = named.or_else(|| env::var_os(NAME)).filter(|rest| !rest.is_empty());
+        let named = launch
+            .env
+            .iter()
+            .rfind(|(name, _)| name == LIBRARY_PATH)
+            .map(|(_, value)| value.clone());
+        let rest = named.or_else(|| env::var_os(LIBRARY_PATH)).filter(|rest| !rest.is_empty());
         let folders =
             launch.library_path.iter().cloned().chain(rest.iter().flat_map(env::split_paths));
-        command.env(NAME, env::join_paths(folders).map_err(io::Error::other)?);
+        command.env(LIBRARY_PATH, env::join_paths(folders).map_err(io::Error::other)?);
     }
     command.env(MARKER, LINK_NAME);
     Ok(command)
@@ -75,23 +91,27 @@ fn command(program: &std::path::Path, launch: &Launch) -> io::Result<Command> {
 fn connect(
     child: &Arc<Child>,
     socket: &Arc<UnixStream>,
+    stderr: BorrowedFd<'_>,
     launch: &Launch,
     image: &Image,
 ) -> io::Result<ShmLink> {
     let (requests, replies) = (Arc::new(SharedFile::create()?), Arc::new(SharedFile::create()?));
-    let doorbell = Doorbell(requests.allocate(FIRST_BYTES)?);
-    let stderr = rustix::stdio::stderr();
-    let descriptors = [requests.as_fd(), replies.as_fd(), buffer_file()?.as_fd(), stderr];
-    let hello = launch.hello(!image.is_this_executable()).encode();
+    let doorbell = Arc::new(Doorbell(requests.allocate(FIRST_BYTES)?));
+    let buffers = match launch.sandbox {
+        Some(_) => Arc::new(SharedFile::create()?),
+        None => buffer_file()?.clone(),
+    };
+    let descriptors = [requests.as_fd(), replies.as_fd(), buffers.as_fd(), stderr];
+    let hello = launch.hello(!image.is_this_executable());
     let sent = send_descriptors(socket, descriptors)
-        .and_then(|()| Ok(rustix::net::send(socket, &hello, SendFlags::NOSIGNAL)?));
+        .and_then(|()| Ok(rustix::net::send(socket, &hello.encode(), SendFlags::NOSIGNAL)?));
     match sent {
         // A program that has already ended is reported with its status and its last words.
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
-            let control = ControlSocket::new(socket.clone(), Files { requests, replies }, doorbell);
-            child.doorbell.get_or_init(|| control.doorbell.clone());
-            Ok(ShmLink::new(child.clone(), control))
+            let control =
+                ControlSocket::new(socket.clone(), Files { requests, replies, buffers }, doorbell);
+            Ok(ShmLink::new(child.clone(), control, message_limit(&hello)))
         }
     }
 }

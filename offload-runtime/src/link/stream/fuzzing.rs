@@ -7,7 +7,6 @@ use std::{array, iter};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::message::Message;
-use offload_sink::wire::stream::Allocator;
 
 use super::inbox::Inbox;
 use super::lane::StreamLane;
@@ -30,9 +29,8 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     replies.write_all(stream)?;
     drop(replies);
     let wires = Arc::new(Wires::new(from_sink.into(), Duration::MAX)?);
-    let mut inbox = Inbox::default();
     // A fuzzer takes even untouched address space for a huge allocation.
-    inbox.allocator = Arc::new(Allocator::new(Some(1 << 20)));
+    let inbox = Inbox::new(Some(1 << 20));
     let (output, killed, read_error, ending, life) = Default::default();
     let (place, outbox) = (String::new(), Outbox::new(to_sink.into(), &wires));
     let link = Shared {

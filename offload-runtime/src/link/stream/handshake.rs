@@ -8,9 +8,9 @@ use offload_sink::wire::handshake::Welcome;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use super::sigpipe::without_sigpipe;
 use super::transport::{Transport, quote};
 use crate::link::Launch;
+use crate::link::sigpipe::without_sigpipe;
 use crate::{Error, ErrorKind, Result};
 
 /// Sends `greeting` and waits for the answer. It gives the stream back, or reaps the transport.

@@ -1,6 +1,6 @@
 //! The incoming half of the stream: reading frames, and handing them to whoever waits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -33,6 +33,7 @@ pub(super) struct Inbox {
     pub(super) channel: Arc<Endpoint>,
     pub(super) transfers: Transfers,
     pub(super) allocator: Arc<Allocator>,
+    pub(super) message_limit: Option<u64>,
 }
 
 #[derive(Default)]
@@ -45,24 +46,51 @@ struct Mailbox {
     replies: Sender<Reply>,
     credit: Credit,
     armed: bool,
+    /// For a confined sink: the outbox's mark before each request that is unanswered. If it could answer
+    /// what it has not read, requests would pile up there for as long as calls are made.
+    marks: Option<VecDeque<u64>>,
 }
 
 impl Mailbox {
     /// Runs under the inbox's lock, so that no later request overtakes these.
     fn send_held(&mut self, outbox: &Outbox) {
         while let Some(request) = self.credit.release() {
+            self.note_request(outbox);
             outbox.post_copy(request);
         }
+    }
+
+    fn spend(&mut self, len: u64, outbox: &Outbox) -> bool {
+        self.credit.spend(len).then(|| self.note_request(outbox)).is_some()
+    }
+
+    fn note_request(&mut self, outbox: &Outbox) {
+        self.marks.iter_mut().for_each(|marks| marks.push_back(outbox.mark()));
+    }
+
+    /// Counts a reply. Returns false if the sink cannot have read a request for it.
+    fn answer(&mut self, outbox: &Outbox) -> bool {
+        let mark = self.marks.as_mut().and_then(VecDeque::pop_front);
+        mark.is_none_or(|mark| outbox.has_reached(mark)) && self.credit.answer()
     }
 }
 
 impl Inbox {
+    pub(super) fn new(message_limit: Option<u64>) -> Self {
+        Self {
+            allocator: Arc::new(Allocator::new(message_limit)),
+            message_limit,
+            ..Self::default()
+        }
+    }
+
     /// The replies of a new lane. They end when the link does.
     pub(super) fn add_lane(&self, lane: u32) -> Receiver<Reply> {
         let (replies, received) = mpsc::channel();
         let mut state = self.state.locked();
         if !state.closed {
-            state.lanes.insert(lane, Mailbox { replies, credit: Credit::default(), armed: false });
+            let (credit, marks) = (Credit::default(), self.message_limit.map(|_| VecDeque::new()));
+            state.lanes.insert(lane, Mailbox { replies, credit, armed: false, marks });
         }
         received
     }
@@ -72,8 +100,8 @@ impl Inbox {
     }
 
     /// Expects a reply to a request of `len` bytes, if that may be sent now.
-    pub(super) fn admit(&self, lane: u32, len: u64) -> bool {
-        self.state.locked().lanes.get_mut(&lane).is_none_or(|mailbox| mailbox.credit.spend(len))
+    pub(super) fn admit(&self, lane: u32, len: u64, outbox: &Outbox) -> bool {
+        self.state.locked().lanes.get_mut(&lane).is_none_or(|mailbox| mailbox.spend(len, outbox))
     }
 
     /// Sends a request as soon as it may go.
@@ -107,7 +135,7 @@ impl Inbox {
     fn deliver(&self, lane: u32, reply: Reply, outbox: &Outbox) -> io::Result<()> {
         let mut state = self.state.locked();
         let mailbox = state.lanes.get_mut(&lane);
-        let mailbox = mailbox.and_then(|mailbox| mailbox.credit.answer().then_some(mailbox));
+        let mailbox = mailbox.and_then(|mailbox| mailbox.answer(outbox).then_some(mailbox));
         let mailbox = mailbox.ok_or_else(|| malformed("a reply answers no call"))?;
         mailbox.send_held(outbox);
         // A lane removes its mailbox before it drops the other end.
@@ -127,7 +155,8 @@ impl Inbox {
     ) -> io::Result<Reply> {
         let Some(payload) = Payload::read(from, len, parts, objects, &self.allocator)? else {
             let text = format!("the source has no memory for a result of {len} bytes; return less");
-            return Ok(Reply::failure(Status::Limit, text));
+            let limit = self.message_limit.filter(|&limit| len > limit);
+            return Ok(limit.map_or_else(|| Reply::failure(Status::Limit, text), Reply::over_limit));
         };
         let all = Arc::new(payload.parts);
         let part = |index| Box::new(ReplyPart { all: all.clone(), index }) as Box<dyn Received>;

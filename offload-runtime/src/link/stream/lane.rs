@@ -79,7 +79,7 @@ impl Lane for StreamLane {
 
         let Shared { inbox, outbox, .. } = &*self.link;
         let is_small = len <= outbox::SMALL as u64;
-        if (request.blocking || is_small) && inbox.admit(self.id, len) {
+        if (request.blocking || is_small) && inbox.admit(self.id, len, outbox) {
             let mut unsent = Some(&mut slices);
             if request.blocking && is_small && self.in_flight == 0 {
                 // The write may cost this thread its CPU until the reply is here. If it were not the

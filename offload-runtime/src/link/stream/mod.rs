@@ -13,7 +13,6 @@ mod keeper;
 mod lane;
 mod outbox;
 mod output;
-mod sigpipe;
 mod transfer;
 mod transport;
 
@@ -35,10 +34,9 @@ use self::keeper::Keeper;
 use self::lane::StreamLane;
 use self::outbox::Outbox;
 use self::output::Output;
-pub(super) use self::sigpipe::without_sigpipe;
 use self::transport::Transport;
-use super::launch::seconds_from_env;
-use super::{Child, Connection, Lane, Life, Link, RemoteMemory};
+use super::launch::{message_limit, seconds_from_env};
+use super::{Child, Connection, Lane, Life, Link, RemoteMemory, stdio};
 use crate::{Error, ErrorKind, Result};
 
 /// Shakes hands with the sink that `child` is about to run, and reaps `child` whatever happens.
@@ -58,7 +56,7 @@ pub(crate) fn connect(
     let mut transport = Transport::new(child);
     let (requests, replies) = transport.take_stream().map_err(cannot)?;
     let link_timeout = seconds_from_env("OFFLOAD_LINK_TIMEOUT", Duration::from_secs(30))?;
-    let setup = Frame::Setup { link_timeout, one_output: output::is_one_file() };
+    let setup = Frame::Setup { link_timeout, one_output: stdio::is_one_file() };
     let greeting = [hello.encode(), setup.with_body(&[])].concat();
     let (welcome, requests, replies) =
         handshake::run(&mut transport, requests, replies, &greeting, rebuild.as_deref(), place)?;
@@ -69,8 +67,8 @@ pub(crate) fn connect(
         place: place.to_owned(),
         wires: Arc::downgrade(&wires),
         outbox: Outbox::new(requests, &wires),
-        inbox: Inbox::default(),
-        output: Output::default(),
+        inbox: Inbox::new(message_limit(hello)),
+        output: Output::new(hello.sandbox.is_some()),
         killed: AtomicBool::new(false),
         read_error: OnceLock::new(),
         ending: OnceLock::new(),
@@ -141,7 +139,12 @@ impl Link for StreamLink {
         let link = self.0.clone();
         self.0.inbox.channel.open(move |bytes: &[u8], credit| {
             let frame = Frame::Channel { credit }.with_body(bytes);
-            link.outbox.post_small(&mut [io::IoSlice::new(&frame)]);
+            let frame = &mut [io::IoSlice::new(&frame)];
+            match link.inbox.message_limit {
+                // It could give credit for what it never reads, and so fill the queue.
+                Some(_) => link.outbox.send_in_turn(frame),
+                None => link.outbox.post_small(frame),
+            }
         })
     }
 
@@ -155,6 +158,10 @@ impl Link for StreamLink {
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
         Some(&*self.0)
+    }
+
+    fn message_limit(&self) -> Option<u64> {
+        self.0.inbox.message_limit
     }
 
     fn forget_buffer(&self, id: u64) {

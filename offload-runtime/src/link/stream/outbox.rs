@@ -15,7 +15,7 @@ use std::time::Duration;
 use offload_sink::wire::stream::write_all;
 
 use super::Wires;
-use super::sigpipe::without_sigpipe;
+use crate::link::sigpipe::without_sigpipe;
 use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,6 +33,9 @@ struct State {
     pipe: Option<Arc<OwnedFd>>,
     queue: VecDeque<Entry>,
     turns: u64,
+    /// How many bytes have ever been queued as copies, and how many of those have left.
+    copied: u64,
+    pumped: u64,
 }
 
 enum Entry {
@@ -42,7 +45,13 @@ enum Entry {
 
 impl Outbox {
     pub(super) fn new(pipe: OwnedFd, wires: &Arc<Wires>) -> Self {
-        let state = State { pipe: Some(Arc::new(pipe)), queue: VecDeque::new(), turns: 0 };
+        let state = State {
+            pipe: Some(Arc::new(pipe)),
+            queue: VecDeque::new(),
+            turns: 0,
+            copied: 0,
+            pumped: 0,
+        };
         Self { state: Mutex::new(state), moved: Condvar::new(), wires: Arc::downgrade(wires) }
     }
 
@@ -61,7 +70,10 @@ impl Outbox {
         let append = |to: &mut Vec<u8>| frame.iter().for_each(|slice| to.extend_from_slice(slice));
         match state.queue.back_mut() {
             _ if frame.is_empty() => {}
-            Some(Entry::Copy { bytes, .. }) if bytes.len() < SMALL => append(bytes),
+            Some(Entry::Copy { bytes, .. }) if bytes.len() < SMALL => {
+                append(bytes);
+                state.copied += total(frame) as u64;
+            }
             _ => {
                 let mut bytes = Vec::new();
                 append(&mut bytes);
@@ -72,9 +84,11 @@ impl Outbox {
 
     /// Sends a frame, and makes no copy of a large one.
     pub(super) fn send(&self, frame: &mut [IoSlice<'_>]) {
-        if total(frame) <= SMALL {
-            return self.post_small(frame);
-        }
+        if total(frame) <= SMALL { self.post_small(frame) } else { self.send_in_turn(frame) }
+    }
+
+    /// Sends a frame, and waits until the stream has taken it.
+    pub(super) fn send_in_turn(&self, frame: &mut [IoSlice<'_>]) {
         let mut state = self.state.locked();
         state.turns += 1;
         let ours = state.turns;
@@ -100,6 +114,7 @@ impl Outbox {
             Some(Entry::Copy { bytes, sent }) => rustix::io::write(pipe, &bytes[*sent..]),
             _ => Ok(0),
         });
+        state.pumped += written as u64;
         if let Some(Entry::Copy { bytes, sent }) = state.queue.front_mut() {
             *sent += written;
             if *sent == bytes.len() {
@@ -107,6 +122,17 @@ impl Outbox {
             }
         }
         state.pipe.clone().filter(|_| matches!(state.queue.front(), Some(Entry::Copy { .. })))
+    }
+
+    /// The end of the queue as it is now.
+    pub(super) fn mark(&self) -> u64 {
+        self.state.locked().copied
+    }
+
+    /// Whether the sink can have read as far as a [`mark`](Self::mark).
+    pub(super) fn has_reached(&self, mark: u64) -> bool {
+        let state = self.state.locked();
+        state.pumped >= mark || state.pipe.is_none()
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -135,6 +161,7 @@ impl Outbox {
 
     fn push_copy(&self, state: &mut State, bytes: Vec<u8>) {
         if state.pipe.is_some() {
+            state.copied += bytes.len() as u64;
             state.queue.push_back(Entry::Copy { bytes, sent: 0 });
             if state.queue.len() == 1 {
                 self.call_next(state);

@@ -46,6 +46,7 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
                 layout: Layout::NATIVE,
                 wants_functions: false,
                 memory_limit: None,
+                sandbox: None,
             });
             match memory_limit::check(hello.memory_limit) {
                 Ok(()) => outcome.message.misc.extend(process::prepare(&hello).encode()),

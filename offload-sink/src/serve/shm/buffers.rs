@@ -22,6 +22,10 @@ impl Buffers {
         if let Some(mapping) = mapped.get(&id) {
             return Ok(mapping.clone());
         }
+        if crate::process::is_confined() {
+            // The file is this sink's own, and the source has written only the ranges that were not zeros.
+            self.file.grow_to(buffer_offset(id) + len.max(1))?;
+        }
         let mapping = Arc::new(self.file.map(buffer_offset(id), len.max(1))?);
         mapped.insert(id, mapping.clone());
         Ok(mapping)

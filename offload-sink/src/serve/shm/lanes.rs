@@ -51,7 +51,9 @@ struct Unstarted {
 
 impl Lanes {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        spool::install(|| Arena::lending(shared.replies.clone()));
+        if !process::is_confined() {
+            spool::install(|| Arena::lending(shared.replies.clone()));
+        }
         Self { shared, rings: HashMap::new(), arenas: Vec::new(), unstarted: Vec::new() }
     }
 

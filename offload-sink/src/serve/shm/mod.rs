@@ -19,12 +19,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
+use rustix::process::Signal;
 
 use self::lanes::Lanes;
 use self::offer::Offer;
 use self::receipts::Receipts;
-use crate::process::{self, descriptors, memory_limit, suspects};
-use crate::wire::handshake::Hello;
+use crate::process::{self, descriptors, memory_limit, relay, suspects};
+use crate::wire::handshake::{Hello, Welcome};
 use crate::wire::shm::control::{self, Control};
 use crate::wire::shm::courier::Courier;
 use crate::wire::shm::ring::Doorbell;
@@ -61,6 +62,10 @@ impl pipe::Peer for Source {
     fn courier(&self) -> io::Result<Arc<Courier>> {
         self.0.offer.courier()
     }
+
+    fn before_sending(&self) {
+        relay::wait_unless_quick();
+    }
 }
 
 pub(super) fn serve(initialize: &dyn Fn()) -> ! {
@@ -85,6 +90,14 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
         writeln!(&*socket, "{error}")?;
         std::process::exit(2);
     }
+    if hello.sandbox.is_some() {
+        // An exploited sink would not end by itself when its source is gone.
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    }
+    if let Err(error) = process::confine(&hello) {
+        (&*socket).write_all(&Welcome::refusal(&error).encode())?;
+        process::abandon();
+    }
     initialize();
     (&*socket).write_all(&process::prepare(&hello).encode())?;
 
@@ -96,7 +109,11 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
         buffers: buffers::Buffers::new(buffers),
         offer: Offer::new(socket.clone()),
     });
-    suspects::install(control::board(Box::leak(Box::new(shared.doorbell.clone()))));
+    let doorbell: &Doorbell = Box::leak(Box::new(shared.doorbell.clone()));
+    suspects::install(control::board(doorbell));
+    if process::is_confined() {
+        relay::install(control::rounds(doorbell))?;
+    }
     let peer = Source(shared.clone());
     // SAFETY: this function runs once.
     crate::channel::install(unsafe { pipe::open(&shared.doorbell, control::CHANNEL_AT, peer) });

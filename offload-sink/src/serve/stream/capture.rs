@@ -9,7 +9,7 @@
 //! it next gets the error that it would get from the source's own descriptor.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, IoSliceMut, PipeReader, PipeWriter};
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, fstat, memfd_create};
-use rustix::io::{ioctl_fionread, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, ioctl_fionread, preadv2, retry_on_intr};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use rustix::stdio;
 
@@ -90,7 +90,13 @@ impl Capture {
     /// For the supervisor: stops reading the pipes that the sink has closed.
     pub(super) fn follow_the_sink(&self) {
         let mut bits = [0; 8];
-        let _ = rustix::io::read(&self.closed, &mut bits);
+        // A confined sink can clear the flag that the two share, to keep its supervisor from killing it.
+        let (into, here) = (&mut [IoSliceMut::new(&mut bits)], u64::MAX);
+        if preadv2(&self.closed, into, here, ReadWriteFlags::NOWAIT)
+            .is_err_and(|e| e != Errno::AGAIN)
+        {
+            let _ = rustix::io::read(&self.closed, &mut bits);
+        }
         let is_closed = |&pipe: &Stdio| u64::from_ne_bytes(bits) >> pipe as u8 & 1 == 1;
         BOTH.into_iter().filter(is_closed).for_each(|pipe| self.stop_reading(pipe));
     }

@@ -15,6 +15,7 @@ mod writer;
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,9 +26,8 @@ use self::outlet::Outlet;
 use self::requests::Server;
 use self::writer::Writer;
 use crate::process;
-use crate::process::descriptors::private_copy;
+use crate::process::descriptors::{private_copy, revoke_inherited};
 use crate::wire::handshake::{Hello, Welcome};
-use crate::wire::message::Layout;
 use crate::wire::stream::{
     Frame, Header, Inlet, Intake, SINK_PATIENCE, Stop, beat_interval, malformed, write_all,
 };
@@ -56,8 +56,7 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let hello = Hello::read(&mut greeting).inspect_err(|error| {
         if error.kind() == io::ErrorKind::Unsupported {
             // Any welcome tells the source our version, and it knows what to rebuild.
-            let welcome = Welcome { layout: Layout::NATIVE, pid: 0, functions: Vec::new() };
-            let _ = write_all(stdio::stdout(), &mut [IoSlice::new(&welcome.encode())], &stop);
+            refuse(stdio::stdout(), error, &stop);
         }
     })?;
     let Frame::Setup { link_timeout, one_output } = Header::read(&mut greeting)?.frame else {
@@ -71,6 +70,13 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let (requests, replies) = (private_copy(stdio::stdin())?, private_copy(stdio::stdout())?);
     stdio::dup2_stdin(File::open("/dev/null")?)?;
     capture.redirect(one_output)?;
+    if hello.sandbox.is_some() {
+        revoke_inherited()?;
+    }
+    if let Err(error) = process::confine(&hello) {
+        refuse(&replies, &error, &stop);
+        process::abandon();
+    }
     initialize();
     let welcome = process::prepare(&hello);
 
@@ -80,4 +86,8 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let inlet =
         Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
     Ok(Server::new(&hello, inlet, outlet, writer))
+}
+
+fn refuse(source: impl AsFd, reason: &io::Error, stop: &Stop) {
+    let _ = write_all(source, &mut [IoSlice::new(&Welcome::refusal(reason).encode())], stop);
 }

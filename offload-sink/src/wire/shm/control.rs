@@ -8,14 +8,16 @@ use rustix::net::RecvFlags;
 
 use super::courier;
 use super::pipe::CHANNEL_BYTES;
-use super::ring::Doorbell;
+use super::ring::{Doorbell, Slot};
+use super::sleep::Futex;
 use crate::pipeline::ThreadSpec;
 use crate::process::suspects::Board;
 
 /// The marker's value for this link.
 pub const LINK_NAME: &str = "shm";
 
-/// In order: the source's file, the sink's file, the file of buffers, and the source's stderr.
+/// In order: the source's file, the sink's file, the file of buffers, and the source's stderr. A confined
+/// sink gets a file of buffers and a stderr of its own.
 const DESCRIPTORS: usize = 4;
 
 /// Sends the descriptors, on one byte of their own.
@@ -31,7 +33,7 @@ pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DES
     descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
 }
 
-/// The source's file starts with a page for the doorbell and the [`receipts`], and then has these.
+/// The source's file starts with a page for the doorbell, the [`rounds`] and the [`receipts`], and then has these.
 const BOARD_AT: usize = 4096;
 /// Where the [channel](super::pipe) is.
 pub const CHANNEL_AT: usize = BOARD_AT + size_of::<Board>();
@@ -41,6 +43,11 @@ pub const FIRST_BYTES: usize = CHANNEL_AT + CHANNEL_BYTES;
 /// Where the sink shows which functions it is running.
 pub fn board(doorbell: &Doorbell) -> &Board {
     doorbell.0.atomics(BOARD_AT)
+}
+
+/// Where the source counts as it [relays](crate::process::relay) a confined sink's output.
+pub fn rounds(doorbell: &Doorbell) -> &Futex {
+    &doorbell.0.atomics::<Slot>(BOARD_AT / 2).futex
 }
 
 /// For how many of the messages that say "forget", from the first on, the sink has unmapped the range.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fs, io};
 
@@ -20,7 +21,7 @@ use crate::process::{Role, role};
 /// It is sealed against shrinking, so a mapping of it stays valid. Its size counts towards
 /// `ulimit -f`, so a range is used again once its [`Lease`]s have ended.
 pub struct SharedFile {
-    file: OwnedFd,
+    file: fs::File,
     space: Mutex<Space>,
 }
 
@@ -77,7 +78,7 @@ impl SharedFile {
 
     /// A file that the source created, and sent.
     pub fn received(file: OwnedFd) -> Self {
-        Self { file, space: Mutex::default() }
+        Self { file: file.into(), space: Mutex::default() }
     }
 
     /// Maps `len` bytes of zeros for good. They take no memory until [committed](Self::commit).
@@ -124,13 +125,39 @@ impl SharedFile {
         Some(Lease { file: Arc::downgrade(self), range: offset..*end, is_first: false })
     }
 
+    /// The range that starts at `offset`, if that is leased.
+    pub fn leased_range(&self, offset: u64) -> Option<Range<u64>> {
+        self.space().leased.get(&offset).map(|&(end, _)| offset..end)
+    }
+
     /// Gives the pages of a range back to the system, after which every mapping reads zeros there.
     /// Returns false if the kernel refuses, as gVisor does.
-    pub(crate) fn discard(&self, range: Range<u64>) -> bool {
+    pub fn discard(&self, range: Range<u64>) -> bool {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let punch =
             || rustix::fs::fallocate(&self.file, flags, range.start, range.end - range.start);
         rustix::io::retry_on_intr(punch).is_ok()
+    }
+
+    /// Makes the file at least this long, whoever else is doing so.
+    pub(crate) fn grow_to(&self, size: u64) -> io::Result<()> {
+        check_size_limit(size)?;
+        let grow = || rustix::fs::fallocate(&self.file, FallocateFlags::empty(), size - 1, 1);
+        Ok(rustix::io::retry_on_intr(grow)?)
+    }
+
+    /// Copies `bytes` into the file, which grows to hold them.
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        check_size_limit(offset + bytes.len() as u64)?;
+        self.file.write_all_at(bytes, offset)
+    }
+
+    /// Fills `into` from the file, and with zeros beyond its end.
+    pub fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        let held = self.file.metadata()?.len().saturating_sub(offset).min(into.len() as u64);
+        let (held, beyond) = into.split_at_mut(held as usize);
+        beyond.fill(0);
+        self.file.read_exact_at(held, offset)
     }
 
     /// Adds one to a byte of the file, without mapping it.

@@ -150,7 +150,7 @@ pub fn write(
     Ok(Written { words, size: work, block, spooled, returning: pieces })
 }
 
-/// A packet that the other side wrote, with every range checked against its chunk.
+/// A packet that the other side wrote, with every range checked against its block.
 pub struct Packet {
     /// Its block.
     pub block: Block,
@@ -169,7 +169,8 @@ impl Packet {
     pub(crate) fn request(views: &mut Views, spool: &mut Views, slot: &Slot) -> io::Result<Self> {
         let [offset, size, at, len, shape @ ..] = slot.words();
         let block = views.block(Address { offset, size, at, len })?;
-        let (mut packet, spooled) = Self::check(block, shape).ok_or(io::ErrorKind::InvalidInput)?;
+        let (mut packet, spooled) =
+            Self::check(block, len, shape).ok_or(io::ErrorKind::InvalidInput)?;
         packet.find_spooled(spooled, |address| spool.block(address)).map(|()| packet)
     }
 
@@ -181,8 +182,12 @@ impl Packet {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let block = views.borrow(Address { offset, size, at, len })?;
-        let (mut packet, spooled) =
-            Self::check(block, [misc_len, parts, objects]).ok_or(io::ErrorKind::InvalidInput)?;
+        let (mut packet, spooled) = Self::check(block, len, [misc_len, parts, objects])
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        // Each could hold a mapping of its own, of which a process may have only so many.
+        if views.limit().is_some() && !spooled.is_empty() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
         let found = packet.find_spooled(spooled, |address| views.borrow(address));
         found.inspect_err(|_| packet.give_back()).map(|()| packet)
     }
@@ -209,14 +214,15 @@ impl Packet {
     /// The packet, and the index and address of each part that is still to be found in the spool.
     fn check(
         Block { chunk, at }: Block,
+        len: u64,
         [misc_len, parts, objects]: [u64; 3],
     ) -> Option<(Self, Vec<(usize, Address)>)> {
-        let count =
-            |count: u64| usize::try_from(count).ok().filter(|&count| count <= chunk.size() / WORD);
+        let block_end = at + len as usize;
+        let count = |count: u64| (count <= len / WORD as u64).then_some(count as usize);
         let (returning, objects) = (count(parts >> 32)?, count(objects)?);
         let parts = count(parts & u64::from(u32::MAX))? + returning;
         let within = |start: usize, len: usize| {
-            start.checked_add(len).filter(|&end| end <= chunk.size()).map(|end| start..end)
+            start.checked_add(len).filter(|&end| end <= block_end).map(|end| start..end)
         };
         let table = within(at, (parts + ObjectName::WORDS * objects).checked_mul(WORD)?)?;
         let word = |index: usize| chunk.atomics::<AtomicU64>(at + index * WORD).load(Relaxed);

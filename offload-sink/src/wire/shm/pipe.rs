@@ -42,6 +42,9 @@ pub trait Peer: Clone + Send + 'static {
 
     /// What passes descriptors to it and from it.
     fn courier(&self) -> io::Result<Arc<Courier>>;
+
+    /// Waits for whatever this end's bytes must not overtake.
+    fn before_sending(&self) {}
 }
 
 /// This end of the channel that lies at byte `at` of the doorbell's mapping.
@@ -180,6 +183,7 @@ impl<P: Peer> Write for End<P> {
 
     #[inline]
     fn flush(&mut self) -> io::Result<()> {
+        self.peer.before_sending();
         if self.published != self.done && self.publish(WRITTEN) {
             self.doorbell.ring();
         }

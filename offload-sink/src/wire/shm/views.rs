@@ -32,6 +32,7 @@ impl Address {
 pub struct Views {
     file: Arc<SharedFile>,
     is_read_only: bool,
+    limit: Option<u64>,
     /// Each with whether it has been used since the last trim.
     chunks: Vec<(Arc<Handle>, bool)>,
 }
@@ -39,13 +40,23 @@ pub struct Views {
 impl Views {
     /// With nothing mapped yet.
     pub fn new(file: Arc<SharedFile>) -> Self {
-        Self { file, is_read_only: false, chunks: Vec::new() }
+        Self { file, is_read_only: false, limit: None, chunks: Vec::new() }
     }
 
     /// For a file whose ranges are reused while they may still be mapped here, so that a wild write
     /// must not reach them.
     pub fn read_only(file: Arc<SharedFile>) -> Self {
         Self { is_read_only: true, ..Self::new(file) }
+    }
+
+    /// For the file of a sink that is confined, if it has a `limit` on the size of a block.
+    pub fn limited(file: Arc<SharedFile>, limit: Option<u64>) -> Self {
+        Self { limit, ..Self::new(file) }
+    }
+
+    /// What [`limited`](Self::limited) was given.
+    pub fn limit(&self) -> Option<u64> {
+        self.limit
     }
 
     fn map(&self, offset: u64, len: u64) -> io::Result<Arc<Handle>> {
@@ -56,13 +67,20 @@ impl Views {
         Ok(Handle::of_view(mapping))
     }
 
-    /// Maps a block. Garbage gives [`io::ErrorKind::InvalidInput`].
+    /// Maps a block. Garbage gives [`io::ErrorKind::InvalidInput`], and a block beyond the limit
+    /// [`io::ErrorKind::QuotaExceeded`].
     pub(super) fn block(&mut self, address: Address) -> io::Result<Block> {
         if !address.is_valid() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let Address { offset, size, at, len } = address;
-        match self.chunk(offset, size) {
+        let chunk = match self.limit {
+            Some(limit) if len > limit => return Err(io::ErrorKind::QuotaExceeded.into()),
+            // A file can have holes enough to fill any address space.
+            Some(limit) if size / 2 > limit => Err(io::ErrorKind::OutOfMemory.into()),
+            _ => self.chunk(offset, size),
+        };
+        match chunk {
             Ok(chunk) => Ok(Block { chunk, at: at as usize }),
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(error),
             // Address space is short, and the block alone may be far smaller.

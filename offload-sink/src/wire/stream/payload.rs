@@ -115,6 +115,9 @@ impl Payload {
         let too_long = || malformed("a frame's parts are longer than the frame");
         let table = 8 * (u64::from(parts) + ObjectName::WORDS as u64 * u64::from(objects));
         let content = len.checked_sub(table).ok_or_else(too_long)?;
+        if !allocator.allows(table) {
+            return skip(from, len).and_then(|()| read_end_mark(from, len)).map(|()| None);
+        }
         let lengths = (0..parts).map(|_| read_u64(from)).collect::<io::Result<Vec<_>>>()?;
         let objects = (0..objects).map(|_| {
             let name = ObjectName::from_words([read_u64(from)?, read_u64(from)?]);

@@ -17,7 +17,7 @@ const MAGIC: &[u8] = b"\0offload ended\x01";
 pub struct Ending {
     /// Its exit status.
     pub status: ExitStatus,
-    /// Whether the supervisor killed it for using more memory than it may.
+    /// Whether it crashed at its memory limit, or the supervisor killed it for passing that.
     pub over_memory_limit: bool,
     /// The functions that may have caused it.
     pub suspects: Suspects,

@@ -13,7 +13,7 @@ use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
 use super::shell;
 use crate::link::Child;
-use crate::link::stream::without_sigpipe;
+use crate::link::sigpipe::without_sigpipe;
 use crate::{Error, ErrorKind, Result};
 
 const STEPS: &str = include_str!("steps.sh");
