@@ -28,6 +28,7 @@ pub enum Workload {
     FarItems,
     FarMap,
     Recovery,
+    SandboxStart,
     Idle,
     Memory,
     Build,
@@ -48,6 +49,7 @@ pub enum Way {
     Service,
     Reverse,
     Callback,
+    Sandboxed,
 }
 
 impl Way {
@@ -64,6 +66,7 @@ impl Way {
             Self::Service => "service",
             Self::Reverse => "reverse",
             Self::Callback => "callback",
+            Self::Sandboxed => "sandboxed",
         }
     }
 
@@ -71,6 +74,7 @@ impl Way {
     pub fn target(self) -> f64 {
         match self {
             Self::Map => 1.0,
+            Self::Sandboxed => 1.15,
             Self::Limited | Self::WithResident => 1.5,
             Self::WithBuffer | Self::Pooled | Self::PoolQueue | Self::Chained => 2.0,
             Self::Awaited | Self::Reverse | Self::Callback => 3.0,
@@ -122,7 +126,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 38] = [
+    pub const ALL: [Self; 40] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -136,6 +140,7 @@ impl Workload {
         Self::Way(Way::Service),
         Self::Way(Way::Reverse),
         Self::Way(Way::Callback),
+        Self::Way(Way::Sandboxed),
         Self::Poll,
         Self::Slices,
         Self::Resident,
@@ -148,6 +153,7 @@ impl Workload {
         Self::Items,
         Self::Reader,
         Self::Start,
+        Self::SandboxStart,
         Self::OneCore,
         Self::Hogs,
         Self::Threads,
@@ -189,6 +195,7 @@ impl Workload {
             Self::FarItems => "far-items",
             Self::FarMap => "far-map",
             Self::Recovery => "recovery",
+            Self::SandboxStart => "sandbox-start",
             Self::Idle => "idle",
             Self::Memory => "memory",
             Self::Build => "build",
@@ -206,7 +213,7 @@ impl Workload {
 
     /// Whether its floor is offload itself, used in another way.
     pub fn is_its_own_floor(self) -> bool {
-        matches!(self, Self::Value(_) | Self::FarMap | Self::Recovery)
+        matches!(self, Self::Value(_) | Self::FarMap | Self::Recovery | Self::SandboxStart)
     }
 
     pub fn is_way(self) -> bool {
@@ -286,6 +293,7 @@ impl Workload {
                 .into(),
             Self::FarMap => vec![row("far map", CallsPerSecond, least(0.5, Contender::Floor))],
             Self::Recovery => vec![time("recovery", 0.5)],
+            Self::SandboxStart => vec![time("start of a sandbox", 1.5)],
             Self::Idle => vec![
                 row("idle, CPU time", ShareOfCore, below(0.001)),
                 row("idle, private memory", Bytes, below(f64::from(2 << 20))),

@@ -3,7 +3,9 @@
 
 mod fixture;
 
+use std::ffi::OsStr;
 use std::fs;
+use std::path::Path;
 
 use fixture::{ARM, Package, X86, assert_says, exit_with, succeed, target_dir};
 
@@ -255,13 +257,19 @@ fn a_card_is_stale_if_a_source_was_saved_while_it_was_compiled() {
 
 #[test]
 #[ignore = "builds packages"]
-fn a_shared_library_never_starts_the_program_that_loaded_it() {
+fn a_shared_library_is_its_own_local_sink_and_never_runs_the_program_that_loaded_it() {
     let package = Package::new("plugin", "[lib]\ncrate-type = ['cdylib', 'rlib']\nname = 'inner'");
     let library = r#"
         #[offload::offload]
-        fn side() -> bool { offload::is_sink() }
+        fn preloaded() -> Option<String> { std::env::var("LD_PRELOAD").ok().filter(|_| offload::is_sink()) }
+        #[offload::offload(sandbox)]
+        fn can_list() -> bool { std::fs::read_dir("/").is_ok() }
         #[unsafe(no_mangle)]
-        pub extern "C" fn report() { println!("{:?}", side_call().run()) }
+        pub extern "C" fn report() {
+            let first = preloaded_call().run();
+            std::env::var("REMOVE").iter().for_each(|path| std::fs::remove_file(path).unwrap());
+            println!("{first:?} {:?}", can_list_call().run());
+        }
     "#;
     package.write("src/lib.rs", library);
     package.write("src/main.rs", "fn main() { inner::report() }");
@@ -278,17 +286,29 @@ fn a_shared_library_never_starts_the_program_that_loaded_it() {
     succeed(&mut package.cargo("build"));
     succeed(package.command("cc").args(["loader.c", "-o", "loader", "-ldl"]));
     let loader = package.root.join("loader");
-    let load = || {
-        let mut command = package.command(&loader);
-        command.arg(target_dir().join("debug/libinner.so"));
-        command
+    let (built, mut runs) = (target_dir().join("debug/libinner.so"), 0);
+    let mut load = |library: &Path, name: &str, value: &OsStr| {
+        runs += 1;
+        succeed(
+            package.command(&loader).arg(library).env("LD_PRELOAD", "libm.so.6").env(name, value),
+        )
+        .0
     };
-    let refusal = "Err(Launch: ";
-    for said in [succeed(&mut load()).0, succeed(load().env("OFFLOAD_IMAGE", &loader)).0] {
-        assert!(said.starts_with(refusal) && said.contains("in a shared library"), "{said}");
+    let served = r#"Ok(Some("libm.so.6")) Ok(false)"#;
+    for (folder, name) in [("plain", "inner.so"), ("a b:c", "inner.so"), ("plain", "a $LIB.so")] {
+        let library = package.root.join(folder).join(name);
+        fs::create_dir_all(package.root.join(folder)).unwrap();
+        fs::copy(&built, &library).unwrap();
+        assert_eq!(load(&library, "REMOVE", library.as_os_str()), served, "{library:?}");
     }
-    assert_eq!(succeed(load().env("OFFLOAD_IMAGE", package.binary())).0, "Ok(true)");
-    assert_eq!(fs::read_to_string(package.root.join("log")).unwrap(), "started\n".repeat(3));
+    assert_eq!(load(&built, "OFFLOAD_IMAGE", package.binary().as_os_str()), served);
+    for (name, value) in
+        [("OFFLOAD_IMAGE", loader.as_os_str()), ("OFFLOAD_ENGINES", "exec:env".as_ref())]
+    {
+        let said = load(&built, name, value);
+        assert!(said.starts_with("Err(Launch: ") && said.contains("in a shared library"), "{said}");
+    }
+    assert_eq!(fs::read_to_string(package.root.join("log")).unwrap(), "started\n".repeat(runs));
 }
 
 #[test]

@@ -20,8 +20,8 @@ fn value(word: Word) -> u64 {
     word.map_or_else(|any| any, |(byte, shift)| u64::from(byte) << (shift % 3 * 6))
 }
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>)| {
-    let (slots, contents) = input;
+libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>, bool)| {
+    let (slots, contents, is_confined) = input;
     let file = Arc::new(SharedFile::create().unwrap());
     let (memory, ring) = (file.allocate(16 << 10).unwrap(), file.allocate(RING_BYTES).unwrap());
     let (size, ring) = (memory.size() + ring.size(), Ring(ring));
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>)| {
         let at = usize::from(index) * 8 % memory.size();
         memory.atomics::<AtomicU64>(at).store(value(word), Relaxed);
     }
-    let mut views = Views::new(file);
+    let mut views = Views::limited(file, is_confined.then_some(4 << 10));
     for (call, words) in (0..).zip(slots) {
         let (slot, bytes) = (ring.slot(call), words.map(|word| value(word).to_ne_bytes()));
         slot.put(0, Header::new(0, Content::Packet), bytes.as_flattened());
@@ -41,6 +41,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>)| {
                 assert!(packet.objects.len() <= size);
                 packet.give_back();
             }
+            Err(error) if is_confined && error.kind() == ErrorKind::QuotaExceeded => {}
             Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}"),
         }
     }

@@ -35,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Message<'_>>, &[u8])| {
     let mut stream = Vec::new();
     for (kind, argument, misc, parts, returning) in messages {
         let counts =
-            u64::from(kind % 23) | (parts.len() as u64) << 16 | u64::from(returning % 4) << 32;
+            u64::from(kind % 24) | (parts.len() as u64) << 16 | u64::from(returning % 4) << 32;
         let header = [0, misc.len() as u64, argument.into(), counts];
         let lengths = parts.iter().map(|part| part.len() as u64);
         stream.extend(header.into_iter().chain(lengths).flat_map(u64::to_le_bytes));

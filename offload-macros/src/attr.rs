@@ -11,6 +11,8 @@ use crate::{runtime, tokens};
 pub(crate) struct Options {
     /// `source`: the body runs in the source, when it is called in a sink.
     pub(crate) in_source: bool,
+    /// `sandbox`: the body runs only in a confined sink.
+    pub(crate) in_sandbox: bool,
     /// `crate = path`: where the runtime is.
     root: Option<Path>,
     /// `on = place`: where calls go that name no place.
@@ -25,6 +27,8 @@ impl Options {
         let parser = syn::meta::parser(|option| {
             if option.path.is_ident("source") {
                 self.in_source = true;
+            } else if option.path.is_ident("sandbox") {
+                self.in_sandbox = true;
             } else if option.path.is_ident("crate") {
                 let value = option.value()?;
                 let quoted: Option<syn::LitStr> = value.parse()?;
@@ -35,13 +39,14 @@ impl Options {
                 self.kill_after = Some(option.value()?.parse()?);
             } else {
                 return Err(option.error(
-                    "unknown option; the options are `on = place`, `kill_after = limit`, `source` \
-                     and `crate = path`",
+                    "unknown option; the options are `on = place`, `kill_after = limit`, `sandbox`, \
+                     `source` and `crate = path`",
                 ));
             }
-            if self.in_source && (self.on.is_some() || self.kill_after.is_some()) {
+            if self.in_source && (self.on.is_some() || self.kill_after.is_some() || self.in_sandbox)
+            {
                 return Err(option.error(
-                    "a `source` function runs in the source, so it takes no `on` or `kill_after`",
+                    "a `source` function runs in the source, so it takes no `on`, `kill_after` or `sandbox`",
                 ));
             }
             Ok(())
@@ -56,7 +61,17 @@ impl Options {
             let find = tokens::located_at(quote!(.as_offload_place()), tokens::ends(place).1);
             quote!(on(|| { use #root::__private::Declared as _; (#place) #find }))
         });
-        let settings = on.chain(self.kill_after.iter().map(|limit| quote!(kill_after(#limit))));
+        let sandbox = self.in_sandbox.then(|| {
+            quote!(sandbox({
+                static __SANDBOX: #root::__private::CrateSandbox = #root::__private::CrateSandbox::new(
+                    ::core::module_path!(),
+                    #root::__private::version(::core::option_env!("CARGO_PKG_VERSION")),
+                );
+                &__SANDBOX
+            }))
+        });
+        let settings =
+            on.chain(sandbox).chain(self.kill_after.iter().map(|limit| quote!(kill_after(#limit))));
         quote_spanned!(Span::mixed_site()=> #(__call.#settings;)*)
     }
 

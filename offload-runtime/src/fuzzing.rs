@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::codec::value;
 pub use crate::link::stream::fuzzing::read_from_a_sink;
-pub use crate::schedule::fuzzing::answer_a_sink;
+pub use crate::schedule::fuzzing::{answer_a_sink, sort_letters};
 
 /// Appends the bytes that carry `value` to a receiver of the same type.
 pub fn encode_value<T: Serialize + for<'de> Deserialize<'de>>(

@@ -1,6 +1,7 @@
 //! What the expansion of `#[offload]` calls. None of it is public API.
 
 pub use inventory::submit;
+pub use offload_sink::process::is_confined;
 pub use offload_sink::registry::{Function, Lookup, Origin, Side, instance};
 pub use offload_sink::wire::message::Message;
 
@@ -14,6 +15,8 @@ pub use crate::codec::{
     owned, probe, probe_of, return_value, returned_error, split, view_argument,
 };
 pub use crate::link::image::tool as cards;
+pub use crate::schedule::automatic::CrateSandbox;
+pub use crate::sink_side::control::require_sandbox;
 pub use crate::sink_side::generators::generate;
 pub use crate::sink_side::hooks::{Hook, When};
 

@@ -97,6 +97,11 @@ pub fn eventually(limit: Duration, what: &str, mut condition: impl FnMut() -> bo
     }
 }
 
+/// Whether `OFFLOAD_SANDBOX` confines every sink of the suite.
+pub fn in_sandbox() -> bool {
+    env::var("OFFLOAD_SANDBOX").is_ok_and(|value| value == "1")
+}
+
 /// Whether the suite runs on the `local` engine, which alone gets the huge and slow cases.
 pub fn on_local() -> bool {
     env::var("OFFLOAD_ENGINES").map_or(true, |engines| engines == "local")

@@ -98,7 +98,9 @@ impl Expansion<'_> {
                 __answer.send(#route, __result, #settle)
             },
         };
+        let check = self.in_sandbox.then(|| quote!(#private::require_sandbox()?;));
         quote_spanned! {Span::mixed_site()=>
+            #check
             let __room = #private::Room::default();
             let mut __request = #private::Request::new(__incoming, &__room);
             #(#receive)*

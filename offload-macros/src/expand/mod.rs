@@ -78,6 +78,7 @@ enum Home {
 struct Expansion<'a> {
     function: &'a Function,
     in_source: bool,
+    in_sandbox: bool,
     /// The statements that give a call its attribute's options.
     settings: TokenStream,
     home: Home,
@@ -125,6 +126,7 @@ impl<'a> Expansion<'a> {
         Self {
             function,
             in_source,
+            in_sandbox: options.in_sandbox,
             settings,
             home,
             root,

@@ -109,6 +109,7 @@ impl Expansion<'_> {
         Expansion {
             function,
             in_source: *in_source,
+            in_sandbox: false,
             settings: TokenStream::new(),
             home: Home::Callback { is_once },
             root: root.clone(),

@@ -108,7 +108,12 @@ impl Expansion<'_> {
         let undocumented = undocumented.map(|Parameter { cfg, name, ty, .. }| {
             quote!(#[cfg(doc)] #cfg let #name: #ty = ::core::unreachable!();)
         });
-        let (not, outcome) = ((!self.in_source).then(|| quote!(!)), self.outcome());
+        let is_caller = match (self.in_source, self.in_sandbox) {
+            (true, _) => quote!(#root::is_sink()),
+            (_, true) => quote!(!#private::is_confined()),
+            _ => quote!(!#root::is_sink()),
+        };
+        let outcome = self.outcome();
         let (probe, manifests) = (self.probe(&self.result()), manifests::track());
         let exit = match &function.iterator {
             Some(iterator) => {
@@ -134,7 +139,7 @@ impl Expansion<'_> {
         };
         quote_spanned! {Span::mixed_site()=>
             #(#undocumented)*
-            if #not #root::is_sink() {
+            if #is_caller {
                 #manifests
                 let __outcome = #outcome;
                 #exit;

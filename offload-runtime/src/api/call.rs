@@ -12,7 +12,7 @@ use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
 use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
-use crate::schedule::{route, submit};
+use crate::schedule::submit;
 use crate::sink_side::reverse;
 use crate::{Error, Result};
 
@@ -224,7 +224,7 @@ pub(super) async fn spawn_async(
             Ok(pending) => return pending,
             Err(unsent) => arguments = unsent,
         }
-        Event::new(route::start_in_background())
+        Event::new(arguments.automatic.start_in_background())
             .await
             .unwrap_or_else(|error| arguments.fail(error));
     }

@@ -1,9 +1,10 @@
 //! Where calls go.
 
 use crate::Result;
+use crate::schedule::automatic::DEFAULT;
+use crate::schedule::check_may_call;
 pub(super) use crate::schedule::place::Destination;
 use crate::schedule::route::Placement;
-use crate::schedule::{check_may_call, route};
 
 pub trait Sealed {
     fn target(&self) -> Destination;
@@ -69,6 +70,6 @@ impl<P: Place> Declared for P {}
 /// [`Misuse`](crate::ErrorKind::Misuse) in a sink, a reverse call or a forked child.
 pub fn set_default(place: impl Place + 'static) -> Result<()> {
     check_may_call("`set_default`")?;
-    route::set_default(place.target().0);
+    DEFAULT.choose(place.target().0);
     Ok(())
 }

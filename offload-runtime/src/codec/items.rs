@@ -87,7 +87,10 @@ pub(crate) fn receive_short<C: Returned>(misc: &[u8]) -> Result<C::Target> {
 /// Decodes any item.
 pub(crate) fn receive_single<C: Returned>(item: Arrived<Request>) -> Result<C::Target> {
     if !item.is_whole {
-        return Err(Error::new(ErrorKind::Limit, "the source has no memory or descriptor for it"));
+        return Err(Error::new(
+            ErrorKind::Limit,
+            "the source has no memory or descriptor for it, or it is larger than its sandbox may return",
+        ));
     }
     let mut outcome = Outcome::default();
     *outcome.reply = Reply::of(item.misc, item.parts, item.descriptors);

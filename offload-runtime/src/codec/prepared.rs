@@ -3,6 +3,7 @@
 use std::ops::DerefMut;
 use std::time::Duration;
 
+use offload_sink::process::{Role, role};
 use offload_sink::registry::FunctionId;
 
 use super::encoding::{ByMut, ByRef, ByValue, Choice, Returned};
@@ -11,6 +12,7 @@ use super::value::Rehearse;
 use super::write_back::{Lent, WriteBack};
 use crate::Result;
 use crate::schedule::arguments::Arguments;
+use crate::schedule::automatic::CrateSandbox;
 use crate::schedule::call::Outcome;
 use crate::schedule::descriptors;
 use crate::schedule::place::Destination;
@@ -40,6 +42,15 @@ impl<'args> Builder<'args> {
     #[inline]
     pub fn on(&mut self, place: fn() -> Destination) {
         self.0.options_mut().declared_place = Some(place);
+    }
+
+    /// The attribute's `sandbox`.
+    #[inline]
+    pub fn sandbox(&mut self, sandbox: &CrateSandbox) {
+        // In a forked child, a lock may be held by a thread that is not there.
+        if role() != Role::Forked {
+            self.0.automatic = sandbox.get();
+        }
     }
 
     /// The attribute's `kill_after`.

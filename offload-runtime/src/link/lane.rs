@@ -145,6 +145,13 @@ impl Reply {
         Self { status, misc: text.into_bytes().into(), ..Self::default() }
     }
 
+    /// Keeps only so many of its open files.
+    pub(crate) fn close_descriptors_beyond(&mut self, count: usize) {
+        let files = self.parts.iter().filter_map(|part| part.take_descriptor());
+        let kept = Vec::from_iter(files).into_iter().take(count);
+        self.parts.extend(super::received_descriptors(kept));
+    }
+
     /// In the place of a result that is larger than a confined sink's [limit](super::Link::message_limit).
     #[cold]
     pub(super) fn over_limit(limit: u64) -> Self {

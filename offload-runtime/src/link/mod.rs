@@ -71,6 +71,11 @@ pub(crate) trait Link: Send + Sync {
     /// The sink's own copies of buffers, or `None` if it maps the source's.
     fn memory(&self) -> Option<&dyn RemoteMemory>;
 
+    /// Whether its lanes and its channel are in shared memory.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// Set if the sink is confined: the most bytes that the source takes from it in one message.
     fn message_limit(&self) -> Option<u64> {
         None

@@ -14,6 +14,7 @@ use offload_sink::wire::message::{Message, Part, try_copy};
 use offload_sink::wire::object::{Access, ObjectName};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
+use super::automatic::{Automatic, DEFAULT};
 use super::event::Event;
 use super::generator::Tenure;
 use super::hold::Hold;
@@ -22,8 +23,8 @@ use super::name::Name;
 use super::object::{self, Object, Table};
 use super::place::{Destination, Target};
 use super::process::Share;
-use super::route;
 use super::sink::Sink;
+use super::{descriptors, route};
 use crate::link::PartWriter;
 use crate::{Error, ErrorKind, Result, trace};
 
@@ -50,6 +51,8 @@ pub struct Fields<'args> {
     /// Why the call cannot be made. It is reported when the call is run.
     pub(crate) failure: Option<Error>,
     pub(crate) place: Option<Target>,
+    /// Where it goes if nothing names a place.
+    pub(crate) automatic: &'static Automatic,
     pub(super) options: Options,
     /// Whether any of them may have been set, which is quicker to check.
     has_options: bool,
@@ -159,6 +162,7 @@ impl Fields<'_> {
             objects: Table::default(),
             failure: None,
             place: None,
+            automatic: &DEFAULT,
             options: Options::default(),
             has_options: false,
             after: Vec::new(),
@@ -325,6 +329,10 @@ impl Job for Fields<'static> {
         if self.objects.is_empty() { Ok(true) } else { self.objects.stage(sink, blocking) }
     }
 
+    fn takes_descriptor(&self) -> bool {
+        descriptors::are_required(&self.objects)
+    }
+
     fn after_sending(mut self: Box<Self>) -> Option<Box<dyn Job>> {
         if !self.outlasts_sending() {
             self.clear();
@@ -397,7 +405,7 @@ fn discard(mut fields: Box<Fields<'_>>) {
 /// Keeps fields that have been cleared for this thread's next call.
 #[inline(always)]
 fn recycle(mut fields: Box<Fields<'static>>) {
-    fields.kill_after = None;
+    (fields.kill_after, fields.automatic) = (None, &DEFAULT);
     fields.message.misc.clear();
     if fields.message.misc.capacity() <= LARGEST_KEPT {
         let mut fields = Some(fields);

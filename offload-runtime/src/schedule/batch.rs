@@ -7,6 +7,10 @@ use offload_sink::channel::{self, Arrived, Letter, Request};
 use offload_sink::wire::channel::Inbound;
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
+/// The weight of the items by which a sink runs ahead of those that the reader has collected, which are at most
+/// as many again.
+pub(super) const WINDOW: u64 = 8 << 20;
+
 /// Most items are short, and come in runs. Those stay as they came, side by side.
 #[derive(Default)]
 pub(super) struct Batch {
@@ -17,11 +21,19 @@ pub(super) struct Batch {
     singles: VecDeque<(usize, Arrived<Request>)>,
     /// That of all which have ever been added.
     pub(super) weight: u64,
+    /// That of those which were added before it was last empty.
+    weight_read: u64,
 }
 
 impl Batch {
     pub(super) fn is_empty(&self) -> bool {
         self.at == self.runs.len() && self.singles.is_empty()
+    }
+
+    /// Whether no sink that keeps to its credit would send another.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.weight - self.weight_read > 2 * WINDOW && !self.is_empty()
     }
 
     /// The bytes of its runs.
@@ -61,6 +73,7 @@ impl Batch {
     pub(super) fn append(&mut self, later: &mut Self) {
         self.rewind();
         self.weight += mem::take(&mut later.weight);
+        later.weight_read = 0;
         let before = self.runs.len();
         self.singles.extend(later.singles.drain(..).map(|(place, item)| (before + place, item)));
         match before {
@@ -72,7 +85,7 @@ impl Batch {
     /// Reuses the room of the items that have been read, if that is all of them.
     fn rewind(&mut self) {
         if self.is_empty() {
-            self.at = 0;
+            (self.at, self.weight_read) = (0, self.weight);
             self.runs.clear();
             self.runs.shrink_to(LARGEST_KEPT);
         }

@@ -9,10 +9,11 @@ use offload_sink::channel::{Arrived, Request};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::shm::spin;
 
+use super::batch::WINDOW;
 use super::call::Outcome;
 use super::check_may_call;
 use super::event::Event;
-use super::generator::{Owner, WINDOW};
+use super::generator::Owner;
 use super::hosting::{Hosting, Hosts};
 use super::listener::Patience;
 use super::mailbox::Ending;

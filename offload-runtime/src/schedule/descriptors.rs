@@ -15,6 +15,10 @@ pub(crate) fn require(table: &mut Table) {
     table.push(Arc::new(Passage), Access::Read);
 }
 
+pub(super) fn are_required(table: &Table) -> bool {
+    table.has(Passage.id())
+}
+
 struct Passage;
 
 impl Object for Passage {

@@ -1,6 +1,6 @@
 //! Answering what a sink asks of the source. Nothing in a request is trusted.
 
-use offload_sink::channel::{Arrived, Request};
+use offload_sink::channel::{Allowance, Arrived, MOST_DESCRIPTORS, MOST_REQUESTS, Request};
 use offload_sink::function::{Incoming, fail};
 use offload_sink::registry::{Function, Side};
 use offload_sink::wire::message::{Layout, Message, Status};
@@ -67,6 +67,15 @@ pub(super) fn incoming(request: &mut Arrived<Request>, layout: Layout) -> Incomi
 
 pub(super) fn no_room() -> Error {
     Error::new(ErrorKind::Limit, "the source has no memory or descriptor for what the sink sent")
+}
+
+pub(super) fn over_allowance(allowance: &Allowance) -> Error {
+    let text = format!(
+        "this sandbox may have {MOST_REQUESTS} calls running in the source, with {} bytes of arguments and \
+         {MOST_DESCRIPTORS} files in all; make fewer at once, pass less, or set a higher `memory_limit`",
+        allowance.limit
+    );
+    Error::new(ErrorKind::Limit, text)
 }
 
 /// For a stand-in whose caller is no longer there.

@@ -229,7 +229,7 @@ impl Flight {
         self.note_size(message.misc.len(), parts.len() + returning.len());
         if let Some(time) = kill_after {
             let is_large = outgoing.size(returning) > ARRIVES_AT_ONCE;
-            let travels = is_large && self.sink.link.memory().is_some();
+            let travels = is_large && !self.sink.link.is_local();
             self.limit(name, time, travels.then(|| self.watch_arrival()).flatten());
         }
         Ok(())

@@ -15,6 +15,7 @@ use offload_sink::process::{Role, role};
 use offload_sink::wire::message::Message;
 use offload_sink::wire::object::{Access, ObjectId, ObjectName};
 
+use super::batch::WINDOW;
 use super::builtins;
 use super::call::{Call, Label};
 use super::enclosing::{self, Extent, Loop};
@@ -30,10 +31,6 @@ use crate::builtin;
 use crate::sink_side::generators::{Advance, PUMP, Pump, STOP};
 use crate::sync::{Lock, thread_id};
 use crate::{Error, Result};
-
-/// The weight of the items by which a sink runs ahead of those that the reader has collected, which are at most
-/// as many again.
-pub(super) const WINDOW: u64 = 8 << 20;
 
 /// For how long a pump runs before it makes way, on this machine and on another. Two iterators that took turns
 /// item by item would each get one for a round trip.
@@ -195,7 +192,7 @@ impl Generator {
         }
         drop(state);
         let slice = tenure.limit(&home.queue).map(|limit| limit / SLICES);
-        let turn = TURNS[usize::from(home.queue.sink.link.memory().is_some())];
+        let turn = TURNS[usize::from(!home.queue.sink.link.is_local())];
         let order = Pump { mailbox: self.mailbox.id, credit, turn, slice, is_cancelled: false };
         let pump = self.call(&home.queue, tenure.clone(), Some(order));
         self.state.locked().pump = Some(pump.clone());

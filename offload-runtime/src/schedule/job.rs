@@ -60,6 +60,11 @@ pub(super) trait Job: Send {
         Ok(true)
     }
 
+    /// Whether its result may be an open file.
+    fn takes_descriptor(&self) -> bool {
+        false
+    }
+
     /// What is still needed once the request has been copied to the link.
     fn after_sending(self: Box<Self>) -> Option<Box<dyn Job>> {
         None

@@ -183,7 +183,9 @@ fn read(
             Request::Mail(id, letter)
                 if id == ours && !matches!(letter, Letter::End | Letter::Nested) =>
             {
-                mail.add(letter, header, inbound)?
+                if let Some(message) = switchboard.read_body(header, inbound)? {
+                    mail.add((id, letter), message, inbound);
+                }
             }
             _ => switchboard.forward(header, inbound)?,
         }

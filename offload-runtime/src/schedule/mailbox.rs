@@ -1,14 +1,14 @@
 //! Where what a running function tells its caller waits until that looks.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
-use std::{io, mem};
 
-use offload_sink::channel::{Arrived, Header, Letter, Request};
+use offload_sink::channel::{Arrived, Letter, Request};
 use offload_sink::wire::channel::Inbound;
 use offload_sink::wire::message::{Failure, Status};
 
@@ -41,31 +41,53 @@ pub(super) enum Ending {
 }
 
 impl Mail {
-    /// Reads the rest of a letter.
+    /// Takes a letter, and after an item the short ones that follow it in `inbound`.
     #[inline]
     pub(super) fn add(
         &mut self,
-        letter: Letter,
-        header: Header<Request>,
+        (id, letter): (u64, Letter),
+        message: Arrived<Request>,
         inbound: &mut Inbound,
-    ) -> io::Result<()> {
-        let message = header.read_body(inbound, &mut [])?;
+    ) {
         match letter {
-            Letter::Item => self.items.push(message),
+            Letter::Item if self.takes_items() => {
+                self.items.push(message);
+                self.items.take_run(id, inbound);
+            }
+            Letter::Item => {}
             Letter::Pause => self.is_pausing = true,
             Letter::Nested => self.is_nested = Some(*message.misc == [1]),
             Letter::End => _ = self.ending.get_or_insert_with(|| Ending::read(&message.misc)),
-            _ => self.requests.push_back(message),
+            Letter::Ask | Letter::Want | Letter::Close => self.add_request(message),
         }
-        if let Request::Mail(id, Letter::Item) = header.head {
-            self.items.take_run(id, inbound);
+    }
+
+    /// A stand-in does not wait for its `Want` to be read, so only its latest is kept.
+    #[inline]
+    fn add_request(&mut self, request: Arrived<Request>) {
+        if let Request::Mail(_, Letter::Want) = request.head {
+            self.requests.retain(|earlier| earlier.id != request.id);
         }
-        Ok(())
+        self.requests.push_back(request);
+    }
+
+    #[inline]
+    fn takes_items(&mut self) -> bool {
+        let overdrawn =
+            || Failure::new(Status::Encoding, "the sink sent more items than it was asked for");
+        if self.items.is_full() {
+            self.ending.get_or_insert_with(|| Ending::Failed(overdrawn()));
+        }
+        self.ending.is_none()
     }
 
     fn append(&mut self, later: &mut Self) {
-        self.requests.append(&mut later.requests);
-        self.items.append(&mut later.items);
+        later.requests.drain(..).for_each(|request| self.add_request(request));
+        if later.items.is_empty() || self.takes_items() {
+            self.items.append(&mut later.items);
+        } else {
+            later.items = Batch::default();
+        }
         self.is_pausing |= mem::take(&mut later.is_pausing);
         self.ending = self.ending.take().or(later.ending.take());
     }

@@ -61,8 +61,6 @@ mod batch;
 pub(crate) mod buffer;
 pub(crate) mod descriptors;
 mod dispatch;
-#[cfg(feature = "fuzzing")]
-pub(crate) mod fuzzing;
 pub(crate) mod generator;
 pub(crate) mod mailbox;
 pub(crate) mod object;
@@ -73,8 +71,8 @@ mod switchboard;
 pub(crate) mod user_event;
 
 // The ways in.
-mod allowance;
 pub(crate) mod arguments;
+pub(crate) mod automatic;
 pub(crate) mod launch;
 pub(crate) mod route;
 pub(crate) mod submit;
@@ -85,5 +83,8 @@ pub(crate) mod cursor;
 pub(crate) mod hosting;
 mod listener;
 mod nesting;
+
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 
 pub(crate) use context::check_may_call;

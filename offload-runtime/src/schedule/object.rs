@@ -118,6 +118,10 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub(super) fn has(&self, id: ObjectId) -> bool {
+        self.entries.iter().any(|entry| entry.object.id() == id)
+    }
+
     #[inline]
     pub(super) fn size_since(&self, id: u64) -> usize {
         self.entries.iter().map(|entry| entry.object.size_since(id)).sum()

@@ -111,8 +111,7 @@ impl Pending {
 
     #[inline(never)]
     fn wait_longer(&mut self, mut call: Call, outcome: &mut Outcome) -> Result<()> {
-        if let Err(refusal) = check_may_call(WAITING) {
-            // A call that was itself refused for this reason has nothing more to report.
+        if let Err(refusal) = self.check_may_wait() {
             self.call.insert(call).mark_seen();
             return Err(refusal);
         }
@@ -132,6 +131,11 @@ impl Pending {
             }
         }
         call.take_outcome().map(|taken| *outcome = taken)
+    }
+
+    /// A call that was refused has an error of its own, which says more.
+    fn check_may_wait(&self) -> Result<()> {
+        self.route.as_ref().map_or(Ok(()), |_| check_may_call(WAITING))
     }
 
     /// Ends the call, if it is still in the source.
@@ -180,7 +184,7 @@ impl Pending {
 
     /// What a call that has ended gave, for a caller that has waited by other means.
     pub(crate) fn take_outcome(&self, outcome: &mut Outcome) -> Result<()> {
-        check_may_call(WAITING).inspect_err(|_| self.call().mark_seen())?;
+        self.check_may_wait().inspect_err(|_| self.call().mark_seen())?;
         self.call().take_outcome().map(|taken| *outcome = taken)
     }
 

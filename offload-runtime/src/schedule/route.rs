@@ -1,58 +1,18 @@
-//! Where a call goes when it names no place: this thread's installed place, or the default.
+//! Where a call goes when it names no place: this thread's installed place, or an automatic one.
 
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use offload_sink::process::{Role, role};
 
-use super::call::Call;
-use super::event::Event;
-use super::hold::Hold;
+use super::automatic::Automatic;
+use super::enclosing;
 use super::mapping::Mapping;
-use super::name::Name;
 use super::place::{Route, Target};
 use super::process::Process;
 use super::queue::CallQueue;
-use super::workers::UNLIMITED;
-use super::{context, enclosing, launch};
-use crate::link::{Launch, engines};
-use crate::sync::Lock;
-use crate::{Error, ErrorKind, Result};
-
-enum DefaultPlace {
-    NotStarted,
-    /// One thread starts it, and others wait for this.
-    Starting(Event),
-    /// Replaced when it dies.
-    Started(Arc<Hold>),
-    Chosen(Target),
-}
-
-impl DefaultPlace {
-    fn is_usable(&self) -> bool {
-        match self {
-            Self::Started(hold) => !hold.0.sink.is_doomed() && hold.0.sink.is_open(),
-            place => matches!(place, Self::Chosen(_)),
-        }
-    }
-
-    fn target(&self) -> Option<Target> {
-        match self {
-            Self::Chosen(target) => Some(target.clone()),
-            Self::Started(hold) if self.is_usable() => Some(Target::Process(hold.clone())),
-            _ => None,
-        }
-    }
-}
-
-static DEFAULT: Mutex<DefaultPlace> = Mutex::new(DefaultPlace::NotStarted);
-
-/// Changes with the default place, and so outdates every thread's cached route.
-static GENERATION: AtomicU64 = AtomicU64::new(0);
+use crate::Result;
 
 /// Where this thread's last call with no place went, and in which generation.
 pub(super) struct Cached {
@@ -91,17 +51,17 @@ thread_local! {
 /// The route of this thread's calls with no place. It is taken out of the cache, since a waker that runs
 /// during a call may spawn calls of its own.
 #[inline(always)]
-pub(super) fn take_implicit() -> Result<Box<Cached>> {
+pub(super) fn take_implicit(automatic: &Automatic) -> Result<Box<Cached>> {
     match CACHED.try_with(Cell::take) {
-        Ok(Some(cached)) if cached.generation == GENERATION.load(Acquire) => Ok(cached),
-        _ => find_implicit(),
+        Ok(Some(cached)) if cached.generation == automatic.generation() => Ok(cached),
+        _ => find_implicit(automatic),
     }
 }
 
 #[cold]
-fn find_implicit() -> Result<Box<Cached>> {
-    let generation = GENERATION.load(Acquire);
-    Ok(Box::new(Cached { generation, route: at(&implicit_target()?)? }))
+fn find_implicit(automatic: &Automatic) -> Result<Box<Cached>> {
+    let generation = automatic.generation();
+    Ok(Box::new(Cached { generation, route: at(&implicit_target(automatic)?)? }))
 }
 
 impl Cached {
@@ -125,16 +85,22 @@ pub(super) fn afresh<T>(body: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The place of this thread's calls that name none. It starts the default process if need be.
-pub(super) fn implicit_target() -> Result<Target> {
-    running_target().map_or_else(start_default, Ok)
+/// The place of this thread's calls that name none. It starts a process if need be.
+pub(super) fn implicit_target(automatic: &Automatic) -> Result<Target> {
+    installed(automatic).map_or_else(|| automatic.start(), Ok)
 }
 
 /// The same, unless a process must be started for it.
-pub(super) fn running_target() -> Option<Target> {
-    let installed =
-        INSTALLED.with(|installed| installed.borrow().as_ref().map(|it| it.target.clone()));
-    installed.or_else(|| DEFAULT.locked().target())
+pub(super) fn running_target(automatic: &Automatic) -> Option<Target> {
+    installed(automatic).or_else(|| automatic.running())
+}
+
+/// This thread's place, if that comes before `automatic`. A crate's sandbox counts as named by the attribute.
+fn installed(automatic: &Automatic) -> Option<Target> {
+    let comes_first = |it: &&Installed| it.overrides || !automatic.is_sandbox;
+    INSTALLED.with(|installed| {
+        installed.borrow().as_ref().filter(comes_first).map(|it| it.target.clone())
+    })
 }
 
 /// Whether this thread's calls go where it says, whatever place their attribute names.
@@ -151,74 +117,9 @@ pub(super) fn with_mapping(note: impl FnOnce(&Mapping)) {
     });
 }
 
-/// Whether this thread's calls that name no place go to the process that starts by itself.
-pub(super) fn is_automatic() -> bool {
-    INSTALLED.with(|installed| installed.borrow().is_none())
-        && !matches!(*DEFAULT.locked(), DefaultPlace::Chosen(_))
-}
-
-/// Where calls are tried again when that process has died.
-pub(super) fn retry_queue() -> Result<Arc<CallQueue>> {
-    match implicit_target()? {
-        Target::Process(hold) if is_automatic() => hold.0.retry_queue(),
-        _ => Err(Error::new(
-            ErrorKind::ProcessDied,
-            "its process died, and is not the default any more",
-        )),
-    }
-}
-
-/// Has another thread start the default process, unless one is doing that.
-pub(crate) fn start_in_background() -> Event {
-    let (event, ours) = join_start();
-    if let Some(start) = ours {
-        let unstarted = start.clone();
-        let queued = UNLIMITED.run(move || _ = end_start(&start, launch_default()));
-        queued.unwrap_or_else(|error| _ = end_start(&unstarted, Err(error)));
-    }
-    event
-}
-
-fn start_default() -> Result<Target> {
-    loop {
-        match join_start() {
-            (_, Some(start)) => return end_start(&start, launch_default()),
-            (event, None) => _ = event.wait(Duration::MAX),
-        }
-        if let Some(target) = DEFAULT.locked().target() {
-            return Ok(target);
-        }
-    }
-}
-
-/// The end of the default process's start, and the call to end if it falls to this thread to start it.
-fn join_start() -> (Event, Option<Call>) {
-    context::stall_during_exit();
-    let mut default = DEFAULT.locked();
-    match &*default {
-        DefaultPlace::Starting(event) => return (event.clone(), None),
-        place if place.is_usable() => return (Event::ended(Name::DEFAULT_START, Ok(())), None),
-        _ => {}
-    }
-    let start = Call::manual(Name::DEFAULT_START);
-    start.mark_seen();
-    let event = Event::new(start.clone(), Weak::new());
-    let dead = mem::replace(&mut *default, DefaultPlace::Starting(event.clone()));
-    drop((default, dead));
-    (event, Some(start))
-}
-
-fn launch_default() -> Result<Arc<Hold>> {
-    launch::start(&engines::from_env()?[0], &Launch::default()).map(Arc::new)
-}
-
-fn end_start(start: &Call, launched: Result<Arc<Hold>>) -> Result<Target> {
-    if let place @ DefaultPlace::Starting(_) = &mut *DEFAULT.locked() {
-        *place = launched.clone().map_or(DefaultPlace::NotStarted, DefaultPlace::Started);
-    }
-    GENERATION.fetch_add(1, Release);
-    start.finish(launched.clone().map(|_| None), None);
-    launched.map(Target::Process)
+/// Whether this thread's calls that name no place go to the process that `automatic` starts.
+pub(super) fn is_automatic(automatic: &Automatic) -> bool {
+    installed(automatic).is_none() && !automatic.is_chosen()
 }
 
 /// Where this thread's calls to `target` queue.
@@ -246,12 +147,6 @@ fn borrow_queue(process: &Arc<Process>) -> Result<Arc<CallQueue>> {
     };
     // A thread that is ending gets a queue that no later thread will.
     BORROWED.try_with(find).unwrap_or_else(|_| process.lend_queue())
-}
-
-pub(crate) fn set_default(target: Target) {
-    let replaced = mem::replace(&mut *DEFAULT.locked(), DefaultPlace::Chosen(target));
-    GENERATION.fetch_add(1, Release);
-    drop(replaced);
 }
 
 /// A place for the calls that a closure makes and that name none. Entering it again costs little.

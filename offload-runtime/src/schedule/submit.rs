@@ -4,6 +4,8 @@
 use std::ptr;
 use std::sync::{Arc, Weak};
 
+use offload_sink::process::{Role, role};
+
 use super::arguments::{Arguments, Fields};
 use super::call::{Blocker, Call, Label, Outcome, Slot};
 use super::context::{self, check_may_call, may_call};
@@ -17,6 +19,7 @@ use super::queue::{CallQueue, HeldLane};
 use super::sink::Sink;
 use super::succession::Succession;
 use super::{blame, builtins, enclosing, route};
+use crate::sink_side::control::require_sandbox;
 use crate::{Error, Result};
 
 /// Makes a call, and waits for it.
@@ -81,14 +84,15 @@ pub(crate) fn send_now(
     )
 }
 
-/// Queues the call of an `async fn`, in no order with others. It comes back if the default process must
-/// be [started](route::start_in_background) first.
+/// Queues the call of an `async fn`, in no order with others. It comes back if its automatic place must
+/// be started first.
 pub(crate) fn spawn_unordered<'args>(
     mut arguments: Arguments<'args>,
     returning: &[&[u8]],
 ) -> Result<Pending, Arguments<'args>> {
     if may_call() && arguments.failure.is_none() && matches!(arguments.objects.home(), Ok(None)) {
-        let target = arguments.declared_place().or_else(route::running_target);
+        let target =
+            arguments.declared_place().or_else(|| route::running_target(arguments.automatic));
         let Some(target) = target else { return Err(arguments) };
         if let Target::Process(hold) = &target {
             // One that waits for its future to be polled would hold up those that share with it.
@@ -110,7 +114,7 @@ pub(super) fn leave_pipeline(arguments: &mut Arguments<'_>) -> Result<Option<Arc
         return Ok(None);
     }
     let target = arguments.place.clone().or_else(|| arguments.declared_place());
-    let target = target.map_or_else(route::implicit_target, Ok)?;
+    let target = target.map_or_else(|| route::implicit_target(arguments.automatic), Ok)?;
     let (Target::Process(hold), Route::Queue(left)) = (&target, route::at(&target)?) else {
         return Ok(None);
     };
@@ -151,7 +155,11 @@ fn with_route<'args, T>(
         Some(route) => route,
         None => {
             &cached
-                .insert(route::take_implicit().map_err(|error| arguments.fail(error)).ok()?)
+                .insert(
+                    route::take_implicit(arguments.automatic)
+                        .map_err(|error| arguments.fail(error))
+                        .ok()?,
+                )
                 .route
         }
     };
@@ -366,6 +374,10 @@ fn prepare_to_wait(
     arguments: &mut Arguments<'_>,
     returning: &[&[u8]],
 ) -> Result<(Route, Option<Arc<CallQueue>>)> {
+    let automatic = arguments.automatic;
+    if automatic.is_sandbox && role() == Role::Sink {
+        require_sandbox()?;
+    }
     check_may_call("a call")?;
     context::stall_during_exit();
     arguments.failure.take().map_or(Ok(()), Err)?;
@@ -376,12 +388,12 @@ fn prepare_to_wait(
     let mut route = match named {
         Some(route) => route,
         // The job keeps its place alive.
-        None => route::at(arguments.place.insert(route::implicit_target()?))?,
+        None => route::at(arguments.place.insert(route::implicit_target(automatic)?))?,
     };
     if let Route::Queue(queue) = &route {
         queue.sink.driver.start()?;
-        if is_implicit && may_retry(arguments) && route::is_automatic() {
-            route = Route::Succession(Succession::new(queue.clone(), route::retry_queue));
+        if is_implicit && may_retry(arguments) && route::is_automatic(automatic) {
+            route = Route::Succession(Succession::new(queue.clone(), || automatic.retry_queue()));
         }
     }
     arguments.copy_borrowed(returning).map(|()| (route, left))

@@ -1,4 +1,4 @@
-//! The queues that a call with `retries` goes to on the default process, which is replaced when it dies.
+//! The queues that a call with `retries` goes to on an automatic process, which is replaced when it dies.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -14,15 +14,15 @@ static MOVER: LazyLock<Arc<Workers>> = LazyLock::new(|| Workers::new(Some(1)));
 pub(super) struct Succession {
     queue: Mutex<Arc<CallQueue>>,
     /// Gives the queue for retries in the next process, and blocks while that starts.
-    successor: fn() -> Result<Arc<CallQueue>>,
+    successor: Box<dyn Fn() -> Result<Arc<CallQueue>> + Send + Sync>,
 }
 
 impl Succession {
     pub(super) fn new(
         first: Arc<CallQueue>,
-        successor: fn() -> Result<Arc<CallQueue>>,
+        successor: impl Fn() -> Result<Arc<CallQueue>> + Send + Sync + 'static,
     ) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::new(first), successor })
+        Arc::new(Self { queue: Mutex::new(first), successor: Box::new(successor) })
     }
 
     /// Where the call is now.

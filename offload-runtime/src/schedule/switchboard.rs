@@ -10,7 +10,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
-use offload_sink::channel::{Answer, Arrived, Body, Header, Request};
+use offload_sink::channel::{Allowance, Answer, Arrived, Body, Header, Request};
 use offload_sink::function::fail;
 use offload_sink::pipeline::clock;
 use offload_sink::wire::channel::{self, Inbound, Sender};
@@ -33,6 +33,8 @@ pub(super) struct Switchboard {
     pub(super) sink: Arc<Sink>,
     /// Whether the channel is in shared memory.
     pub(super) is_local: bool,
+    /// Set for a confined sink.
+    allowance: Option<Arc<Allowance>>,
     /// Set before anything is read.
     sender: OnceLock<Sender>,
     state: Mutex<State>,
@@ -67,8 +69,10 @@ pub(super) fn serve(sink: &Arc<Sink>) -> Result<()> {
         return Ok(());
     }
     let thread = UNLIMITED.reserve()?;
-    let ((sender, state), is_local) = (Default::default(), sink.link.memory().is_none());
-    let switchboard = Arc::new(Switchboard { sink: sink.clone(), is_local, sender, state });
+    let ((sender, state), is_local) = (Default::default(), sink.link.is_local());
+    let allowance = sink.link.message_limit().map(Allowance::new);
+    let switchboard =
+        Arc::new(Switchboard { sink: sink.clone(), is_local, allowance, sender, state });
     if sink.channel.set(Arc::downgrade(&switchboard) as _).is_ok() {
         let reader = switchboard.clone();
         thread.run(move || {
@@ -213,24 +217,20 @@ impl Switchboard {
     fn read(self: &Arc<Self>, mut inbound: Box<Inbound>) {
         let mut mail = Mail::default();
         loop {
-            let header = match Header::<Request>::read(&mut inbound) {
-                Ok(header) => header,
+            let read =
+                Header::read(&mut inbound).and_then(|header| self.read_body(header, &mut inbound));
+            let mut request = match read {
+                Ok(Some(request)) => request,
+                Ok(None) => continue,
                 Err(error) => return self.give_up(&error),
             };
-            let request = match header.head {
-                Request::Mail(id, letter) => match mail.add(letter, header, &mut inbound) {
-                    Ok(()) if self.deliver(id, &mut mail) && self.is_local => {
-                        return self.leave(inbound);
-                    }
-                    Ok(()) => continue,
-                    Err(error) => Err(error),
-                },
-                _ => header.read_body(&mut inbound, &mut []),
-            };
-            let mut request = match request {
-                Ok(request) => request,
-                Err(error) => return self.give_up(&error),
-            };
+            if let Request::Mail(id, letter) = request.head {
+                mail.add((id, letter), request, &mut inbound);
+                if self.deliver(id, &mut mail) && self.is_local {
+                    return self.leave(inbound);
+                }
+                continue;
+            }
             // A function may block, and wait for a later request.
             let mut state = self.state.locked();
             state.inbound = Some(inbound);
@@ -251,11 +251,39 @@ impl Switchboard {
         header: Header<Request>,
         inbound: &mut Inbound,
     ) -> io::Result<()> {
-        if let Request::Mail(id, letter) = header.head {
+        let Some(message) = self.read_body(header, inbound)? else { return Ok(()) };
+        if let Request::Mail(id, letter) = message.head {
             let mut mail = Mail::default();
-            return mail.add(letter, header, inbound).map(|()| _ = self.deliver(id, &mut mail));
+            mail.add((id, letter), message, inbound);
+            self.deliver(id, &mut mail);
+        } else {
+            self.answer_in_background(message);
         }
-        header.read_body(inbound, &mut []).map(|request| self.answer_in_background(request))
+        Ok(())
+    }
+
+    /// Reads the rest of a message. A request beyond a confined sink's allowance is answered here and now, so
+    /// that no further one is read until the sink has taken that answer.
+    #[inline]
+    pub(super) fn read_body(
+        &self,
+        header: Header<Request>,
+        inbound: &mut Inbound,
+    ) -> io::Result<Option<Arrived<Request>>> {
+        let Some(allowance) = &self.allowance else {
+            return header.read_body(inbound, &mut []).map(Some);
+        };
+        let mut request = header.read_within(inbound, allowance)?;
+        let mut reply = Message::default();
+        let status = match request.head {
+            head if request.charge.is_some() || !head.wants_answer() => return Ok(Some(request)),
+            Request::Keep(_) | Request::Release(_) | Request::Signal(_) => {
+                self.run(&mut request, &mut reply)
+            }
+            _ => fail(&mut reply, &dispatch::over_allowance(allowance).into()),
+        };
+        self.send(request.id, status, &mut reply, &[]);
+        Ok(None)
     }
 
     /// Takes all of `mail`. Returns whether a thread was waiting for it.

@@ -2,10 +2,19 @@
 
 use offload_sink::function::Incoming;
 use offload_sink::pipeline::{self, Notice};
+use offload_sink::process::is_confined;
 use offload_sink::wire::message::{Failure, Message, Status};
 
 use super::hooks::{self, When};
 use crate::builtin::{Served, builtin, put, take};
+
+/// For a `sandbox` function, which is about to run in this sink.
+#[inline]
+pub fn require_sandbox() -> crate::Result<()> {
+    let text = "it is marked `sandbox`, and this sink is not confined; call it from the source, and give it \
+                no place, or one with `ProcessBuilder::sandbox`";
+    if is_confined() { Ok(()) } else { Err(crate::Error::misuse(text)) }
+}
 
 builtin!(pub(crate) PING, "Pipeline::new", serve_ping);
 

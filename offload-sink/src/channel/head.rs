@@ -59,6 +59,13 @@ const LETTERS: [Letter; 7] = [
 ];
 const FIRST_LETTER: u16 = 16;
 
+impl Request {
+    /// Whether the sink waits for an answer to it.
+    pub fn wants_answer(self) -> bool {
+        !matches!(self, Self::Mail(_, Letter::Item | Letter::End | Letter::Pause | Letter::Nested))
+    }
+}
+
 impl Head for Request {
     #[inline]
     fn to_words(self) -> (u16, u64) {

@@ -6,8 +6,10 @@
 
 use std::io::{self, BufRead, Read};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-use super::head::Head;
+use super::allowance::{Allowance, Charge};
+use super::head::{Head, Request};
 use crate::wire::channel::{Inbound, Outlet, Sender};
 use crate::wire::message::{Message, Part, descriptors};
 use crate::wire::scratch::Scratch;
@@ -17,6 +19,9 @@ use crate::wire::stream::{malformed, skip};
 const FIRST_RESERVATION: u64 = 64 << 10;
 
 const WORD: usize = size_of::<u64>();
+/// What a part costs its reader beside its bytes.
+const PART_OVERHEAD: usize = 32;
+
 const HEADER: usize = 4 * WORD;
 
 /// What an item counts for at least against an iterator's window, so that this bounds their number too.
@@ -62,7 +67,10 @@ impl<'a> Body<'a> {
     pub fn weight(&self) -> u64 {
         match self.count() {
             0 => weight(self.misc.len(), 0),
-            _ => weight(self.misc.len() + self.part_bytes(), descriptors(self.parts).len()),
+            _ => weight(
+                self.misc.len() + self.part_bytes() + PART_OVERHEAD * self.count(),
+                descriptors(self.parts).len(),
+            ),
         }
     }
 
@@ -151,13 +159,37 @@ pub struct Arrived<H> {
     pub descriptors: Vec<Option<OwnedFd>>,
     /// False if there was no room for some of it.
     pub is_whole: bool,
+    /// Its part of a confined sink's allowance.
+    pub charge: Option<Charge>,
 }
 
 impl<H> Arrived<H> {
     /// What it counts for as an item.
     pub fn weight(&self) -> u64 {
-        let parts: usize = self.parts.iter().map(Vec::len).sum();
-        weight(self.misc.len() + parts, self.descriptors.len())
+        weight(self.size(), self.descriptors.len())
+    }
+
+    fn size(&self) -> usize {
+        self.parts.iter().fold(self.misc.len(), |size, part| size + part.len() + PART_OVERHEAD)
+    }
+}
+
+impl Header<Request> {
+    /// Reads the rest of a confined sink's message, or skips it if there is no room. A request that gets
+    /// no [charge](Arrived::charge) must be answered before another is read.
+    pub fn read_within(
+        self,
+        from: &mut Inbound,
+        allowance: &Arc<Allowance>,
+    ) -> io::Result<Arrived<Request>> {
+        let wants_answer = self.head.wants_answer();
+        let room = if wants_answer { allowance.room() } else { Some(allowance.limit) };
+        let mut message = self.empty();
+        self.read_long(from, (&mut [], room.unwrap_or(0)), &mut message)?;
+        if wants_answer && room.is_some() && message.is_whole {
+            message.charge = allowance.charge(message.size() as u64, message.descriptors.len());
+        }
+        Ok(message)
     }
 }
 
@@ -189,26 +221,47 @@ impl<H: Head> Header<H> {
     /// and not to the message.
     #[inline]
     pub fn read_body(self, from: &mut Inbound, landing: &mut [u8]) -> io::Result<Arrived<H>> {
-        let Self { id, head, one_way, .. } = self;
-        let (misc, parts, descriptors) = Default::default();
-        let one_way = one_way.into();
-        let mut message = Arrived { id, head, misc, parts, one_way, descriptors, is_whole: true };
+        let mut message = self.empty();
         if self.append_short(from, &mut message.misc).is_none() {
-            self.read_long(from, landing, &mut message)?;
+            self.read_long(from, (landing, u64::MAX), &mut message)?;
         }
         Ok(message)
     }
 
+    #[inline]
+    fn empty(self) -> Arrived<H> {
+        let (Self { id, head, .. }, (misc, parts, descriptors, charge)) =
+            (self, Default::default());
+        Arrived {
+            id,
+            head,
+            misc,
+            parts,
+            one_way: self.one_way.into(),
+            descriptors,
+            is_whole: true,
+            charge,
+        }
+    }
+
+    /// It skips a message that has more bytes than there is `room` for.
     #[inline(never)]
     fn read_long(
         self,
         from: &mut Inbound,
-        landing: &mut [u8],
+        (landing, room): (&mut [u8], u64),
         into: &mut Arrived<H>,
     ) -> io::Result<()> {
         let mut lengths = Vec::new();
         for _ in 0..self.parts {
             lengths.extend(read_words::<1>(from)?);
+        }
+        let len = lengths.iter().fold(self.misc_len, |sum, &len| sum.saturating_add(len));
+        if len.saturating_add((PART_OVERHEAD * lengths.len()) as u64) > room {
+            (into.is_whole, into.one_way) = (false, 0);
+            skip(from, len)?;
+            drop((self.descriptors > 0).then(|| from.get_mut().take_descriptors()));
+            return Ok(());
         }
         into.is_whole = read_bytes(from, self.misc_len, &mut into.misc)?;
         if let [len] = lengths[..]

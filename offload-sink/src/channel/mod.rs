@@ -3,6 +3,7 @@
 //! Any thread of a sink may ask. One of those that wait reads for all, so a lone caller reads its own
 //! answer, and a sink needs no thread for this. The source reads always, and so a sink can always write.
 
+mod allowance;
 mod head;
 mod message;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub use self::allowance::{Allowance, Charge, MOST_DESCRIPTORS, MOST_REQUESTS};
 pub use self::head::{Answer, Head, Letter, Request, ReturnAddress};
 pub use self::message::{Arrived, Body, Header, split_run, take_run};
 use crate::wire::channel::{self, Inbound, Receiver, Sender};

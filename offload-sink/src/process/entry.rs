@@ -2,16 +2,17 @@
 //!
 //! An entry in `.init_array` sees the marker in the environment, runs the entries after its own so
 //! that `inventory` and C++ initializers are complete, serves, and never returns. Asking for a late
-//! slot by priority instead does not work with GNU ld.
+//! slot by priority instead does not work with GNU ld. A shared library does the same when it is preloaded.
 
 use std::arch::global_asm;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, ptr, slice};
+use std::{env, ptr};
 
-use super::{ROLE, Role, cpus, descriptors};
+use super::{ROLE, Role, cpus, descriptors, loaded};
 use crate::serve::coi;
-use crate::wire::handshake::MARKER;
+use crate::wire::handshake::{LIBRARY_MARKER, MARKER, PRELOAD};
 
 type Initializer = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 
@@ -32,16 +33,13 @@ unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const
     let Some(link) = env::var_os(MARKER).or_else(by_coi) else { return };
     // SAFETY: `getauxval` has no precondition.
     let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    if privileged || !is_in_main_executable() {
-        return;
-    }
+    let Some(end) = end_of_initializers().filter(|_| !privileged) else { return };
     // SAFETY: `main` has not started, so no thread of the program reads the environment.
-    unsafe { env::remove_var(MARKER) };
+    unsafe { restore_environment() };
     ROLE.store(Role::Sink as u8, Relaxed);
     descriptors::fill_standard();
     let run_later_initializers = || {
         let first = (&raw const ENTRY).expose_provenance() + size_of::<Initializer>();
-        let end = (&raw const __init_array_end).addr();
         for slot in (first..end).step_by(size_of::<Initializer>()) {
             // SAFETY: these are the entries that the C library would call next, with these arguments.
             unsafe { (*ptr::with_exposed_provenance::<Initializer>(slot))(argc, argv, envp) };
@@ -50,24 +48,34 @@ unsafe extern "C" fn enter(argc: c_int, argv: *const *const c_char, envp: *const
     crate::serve::serve(&link, &run_later_initializers)
 }
 
-/// Whether this code is part of the executable, and not of a library that it loaded.
-pub fn is_in_main_executable() -> bool {
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: the C library passes a valid description, with that many program headers.
-        let (base, headers) = unsafe {
-            let object = &*object;
-            (object.dlpi_addr, slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()))
-        };
-        let ours = (&raw const ENTRY).addr().wrapping_sub(base as usize);
-        let holds_ours = headers.iter().any(|header| {
-            header.p_type == libc::PT_LOAD
-                && ours.wrapping_sub(header.p_vaddr as usize) < header.p_memsz as usize
-        });
-        // Any value but zero ends the walk, and the first object is the executable.
-        if holds_ours { 1 } else { 2 }
+/// The address after the last entry, if this code's executable or library is the one that is to serve.
+fn end_of_initializers() -> Option<usize> {
+    let ours = loaded::find_own()?;
+    match env::var_os(LIBRARY_MARKER) {
+        None => ours.is_executable.then(|| (&raw const __init_array_end).addr()),
+        Some(wanted) => ours.end_of_initializers.filter(|_| ours.name == wanted),
     }
-    // SAFETY: `visit` ignores the data pointer.
-    unsafe { libc::dl_iterate_phdr(Some(visit), ptr::null_mut()) == 1 }
+}
+
+/// Removes what has made this process a sink, so that its children are none.
+///
+/// # Safety
+/// No other thread uses the environment.
+unsafe fn restore_environment() {
+    let (library, preloaded) = (env::var_os(LIBRARY_MARKER), env::var_os(PRELOAD));
+    let others = library
+        .as_ref()
+        .zip(preloaded.as_ref())
+        .and_then(|(ours, all)| all.as_bytes().strip_prefix(ours.as_bytes()));
+    // SAFETY: the caller's promise.
+    unsafe {
+        [MARKER, LIBRARY_MARKER].into_iter().for_each(|name| env::remove_var(name));
+        match others {
+            Some([]) => env::remove_var(PRELOAD),
+            Some([_separator, others @ ..]) => env::set_var(PRELOAD, OsStr::from_bytes(others)),
+            None => {}
+        }
+    }
 }
 
 /// Has `handler`, which must be async-signal-safe, run in the child of every later `fork`.

@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod cpus;
 pub mod descriptors;
 mod entry;
+mod loaded;
 pub(crate) mod memory_limit;
 pub mod orphans;
 mod out_of_memory;
@@ -31,7 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use rustix::process::Signal;
 
 pub(crate) use entry::in_forked_children;
-pub use entry::is_in_main_executable;
+pub use loaded::is_in_main_executable;
 pub use output::flush;
 
 use crate::registry;

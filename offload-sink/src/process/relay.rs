@@ -3,6 +3,7 @@
 //! Such a sink prints into pipes, and a reply must not overtake that output. The source empties the
 //! pipes in *rounds*, and counts on a futex: odd during a round, and even between two.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
@@ -65,6 +66,16 @@ pub(super) fn ticks() -> u64 {
 pub(super) fn wait_after_call(start: u64) {
     if RELAY.get().is_some_and(|relay| ticks().wrapping_sub(start) >= relay.quickest_system_call) {
         wait();
+    }
+}
+
+/// Likewise for what this thread has printed since it last came here.
+#[inline]
+pub(crate) fn wait_unless_quick() {
+    thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
+    if RELAY.get().is_some() {
+        wait_after_call(LAST.get());
+        LAST.set(ticks());
     }
 }
 

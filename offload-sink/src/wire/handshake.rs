@@ -15,6 +15,12 @@ use super::message::Layout;
 /// The variable that makes an executable a sink. Its value names the link.
 pub const MARKER: &str = "OFFLOAD_SINK";
 
+/// Set with it, if the sink is a shared library: the path by which that is preloaded.
+pub const LIBRARY_MARKER: &str = "OFFLOAD_SINK_LIBRARY";
+
+/// The loader's variable, which then starts with that path.
+pub const PRELOAD: &str = "LD_PRELOAD";
+
 const MAGIC: &[u8] = b"\0offload\x01";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LONGEST_BODY: usize = 64 << 20;

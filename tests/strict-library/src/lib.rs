@@ -156,6 +156,12 @@ impl<T: Serialize + DeserializeOwned + Send> Bag<T> {
     }
 }
 
+/// The process that is this crate's sandbox.
+#[card::offload(sandbox)]
+pub fn sandbox_id() -> u32 {
+    std::process::id()
+}
+
 #[test]
 fn a_unit_test_needs_no_setup() {
     assert_eq!(use_private_functions().unwrap(), (3, false, 'x'));

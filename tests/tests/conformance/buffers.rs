@@ -3,7 +3,7 @@
 use std::{panic, thread};
 
 use offload::{Buffer, ErrorKind, Place, UserEvent, offload};
-use offload_tests::{Census, alone, eventually, is_gone, on_local, tests};
+use offload_tests::{Census, alone, eventually, in_sandbox, is_gone, on_local, tests};
 
 use crate::support::*;
 
@@ -225,7 +225,7 @@ tests! {
         written.try_map(..1).unwrap();
         process.kill();
         assert_eq!((read(&fetched), read(&only_read)), (vec![12; 4], vec![1; 4]));
-        if on_local() {
+        if on_local() && !in_sandbox() {
             return assert_eq!(written.map(), [12; 4]);
         }
         assert_eq!(written.try_map(..1).unwrap(), [12]);

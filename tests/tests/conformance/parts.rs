@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::{hint, mem};
 
 use offload::{Buffer, ErrorKind, UserEvent, offload};
-use offload_tests::{on_local, tests};
+use offload_tests::{in_sandbox, on_local, tests};
 
 use crate::support::{A_WHILE, Gate, fails, pipelines, process};
 
@@ -106,7 +106,7 @@ tests! {
         process.kill();
         assert_eq!((buffer.try_map(..2).unwrap(), buffer.try_map(6..).unwrap()), (&[0, 1][..], &[6, 7, 8][..]));
         assert!(buffer.try_map(4..6).is_ok());
-        assert_eq!(buffer.try_map(2..4).is_ok(), on_local());
+        assert_eq!(buffer.try_map(2..4).is_ok(), on_local() && !in_sandbox());
     }
 
     fn discarded_contents_are_its_own_and_the_same_for_all_who_look() {

@@ -8,8 +8,9 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use offload::{Buffer, Engine, Process, offload};
+use offload::{Buffer, Engine, Process, ProcessBuilder, Sandbox, offload};
 
+use crate::contenders::Contender;
 use crate::measure::data::{self, Record};
 use crate::measure::{build, calls, footprint, remote, streams, time};
 use crate::relay;
@@ -106,7 +107,10 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         Value(value) => values::run(trial, value, process_id()),
         Items => streams::items(trial, items()),
         Reader => streams::reader(trial, |from| Ok(drain(from)?)),
-        Start => calls::start(trial, launch, stop),
+        SandboxStart if trial.contender != Contender::Floor => {
+            calls::start(trial, || launch(local().sandbox(Sandbox::new())), stop)
+        }
+        Start | SandboxStart => calls::start(trial, || launch(local()), stop),
         RemoteBulk => remote_bulk(trial),
         FarItems => far_items(trial),
         FarMap => pools::far_map(trial),
@@ -121,8 +125,12 @@ pub fn run(trial: &Trial) -> Result<Figures> {
     }
 }
 
-fn launch() -> Result<Process> {
-    let process = Process::new(&Engine::local())?;
+fn local() -> ProcessBuilder {
+    Process::builder(&Engine::local())
+}
+
+fn launch(builder: ProcessBuilder) -> Result<Process> {
+    let process = builder.build()?;
     calls::once(|a, b| Ok(add_call(a, b).on(&process).run()?))?;
     Ok(process)
 }

@@ -31,6 +31,11 @@ async fn add_async(a: u64, b: u64) -> u64 {
     a + b
 }
 
+#[offload(sandbox)]
+fn add_confined(a: u64, b: u64) -> u64 {
+    a + b
+}
+
 #[offload(source)]
 fn add_in_source(a: u64, b: u64) -> u64 {
     a + b
@@ -110,6 +115,7 @@ pub fn run(trial: &Trial, way: Way) -> Result<Figures> {
             let call = async |a| Ok(add_call(a, ADDEND).on(&pool).kill_after(TIME_LIMIT).await?);
             time(trial, awaited(call)?)
         }
+        Way::Sandboxed => time(trial, one_by_one(|a| Ok(add_confined(a, ADDEND)))),
         Way::Reverse => time(trial, |calls| {
             ensure!(call_back(calls), "a reverse call gave a wrong result");
             Ok(())

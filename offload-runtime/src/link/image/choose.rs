@@ -10,6 +10,7 @@ use super::arch::{Arch, generation};
 use super::bundle::Part;
 use super::elf::Elf;
 use super::layout::{Artifact, Kind};
+use super::library::OwnLibrary;
 use super::platform::Libc;
 use super::program::Program;
 use super::running::is_same_file;
@@ -35,14 +36,25 @@ pub(crate) fn select(platform: &Platform, launch: &Launch) -> Result<Image> {
             check_named(&path, by, running.ok(), platform)
         }
         Some((path, by)) => match check_named(&path, by, running.ok(), platform)? {
-            image if image.is_this_executable() => Err(in_a_library()),
+            image if image.is_this_executable() => {
+                Err(in_a_library("the program that loaded it is not their image"))
+            }
             image => Ok(image),
         },
         None if is_in_main_executable() => {
             let unreadable = |error| refusal(format!("cannot open this program's file: {error}"));
             of_program(running.map_err(unreadable)?, platform)
         }
-        None => Err(in_a_library()),
+        None if platform.is_local() => {
+            let unusable = |error| {
+                in_a_library(&format!(
+                    "it cannot be preloaded into the program that loaded it, as {error}"
+                ))
+            };
+            let library = Some(OwnLibrary::find().map_err(unusable)?);
+            Ok(Image { library, ..Image::new(running.map_err(unusable)?, None, platform) })
+        }
+        None => Err(in_a_library("that can be a sink only on the engine `local`")),
     }
 }
 
@@ -56,13 +68,11 @@ pub(super) fn select_for(path: &Path, platform: &Platform) -> Result<Image> {
     }
 }
 
-fn in_a_library() -> Error {
-    refusal(
-        "the offloaded functions are in a shared library, so the program that loaded it cannot be \
-         their sink; build an executable that links the same crate, and name it in OFFLOAD_IMAGE \
-         or with `ProcessBuilder::image`"
-            .to_owned(),
-    )
+fn in_a_library(obstacle: &str) -> Error {
+    refusal(format!(
+        "the offloaded functions are in a shared library, and {obstacle}; build an executable that links \
+         the same crate, and name it in OFFLOAD_IMAGE or with `ProcessBuilder::image`"
+    ))
 }
 
 /// The image that the user named, and where.

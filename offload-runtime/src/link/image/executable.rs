@@ -1,5 +1,6 @@
 //! A path that starts an image.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -17,6 +18,8 @@ use super::contents::Contents;
 #[derive(Debug)]
 pub(crate) struct Executable {
     path: PathBuf,
+    /// One that must be preloaded, and that is the sink.
+    library: Option<PathBuf>,
     _open: Option<Arc<File>>,
 }
 
@@ -26,7 +29,21 @@ impl Executable {
     }
 
     pub(super) fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), _open: None }
+        Self { path: path.into(), library: None, _open: None }
+    }
+
+    pub(crate) fn library(&self) -> Option<&OsStr> {
+        self.library.as_deref().map(Path::as_os_str)
+    }
+
+    /// For one that is a folder.
+    pub(super) fn join(self, name: &Path) -> Self {
+        Self { path: self.path.join(name), ..self }
+    }
+
+    /// For one that is a library.
+    pub(super) fn preloaded_into(self, program: &str) -> Self {
+        Self { path: program.into(), library: Some(self.path), ..self }
     }
 
     /// Names a descriptor in this process's own folder of `/proc`, so that no child need inherit it.
@@ -36,11 +53,25 @@ impl Executable {
             // which must lie above the numbers that they overwrite.
             let file = File::from(fcntl_dupfd_cloexec(&file, 16)?);
             let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
-            return Ok(Self { path, _open: Some(Arc::new(file)) });
+            return Ok(Self { path, library: None, _open: Some(Arc::new(file)) });
+        }
+        Self::of_open_after_exec(file)
+    }
+
+    /// Likewise for a path that a child opens once it runs.
+    pub(super) fn of_open_after_exec(file: Arc<File>) -> io::Result<Self> {
+        if dumpable_behavior() != Ok(DumpableBehavior::Dumpable) {
+            return Err(io::Error::other(
+                "it has been replaced, or has a space or a colon in its path, and this process is closed to its children",
+            ));
         }
         // Not `getpid`, because `/proc` may belong to another PID namespace.
         let own = Path::new("/proc").join(fs::read_link("/proc/self")?);
-        Ok(Self { path: own.join(format!("fd/{}", file.as_raw_fd())), _open: Some(file) })
+        Ok(Self {
+            path: own.join(format!("fd/{}", file.as_raw_fd())),
+            library: None,
+            _open: Some(file),
+        })
     }
 }
 

@@ -9,6 +9,7 @@ mod executable;
 mod features;
 mod layout;
 mod libraries;
+mod library;
 mod platform;
 mod program;
 mod runner;
@@ -32,6 +33,7 @@ pub(crate) use runner::Runner;
 use super::Launch;
 use crate::{Error, ErrorKind, Result};
 use bundle::Part;
+use library::OwnLibrary;
 use program::Program;
 
 /// The executable that was chosen for an engine.
@@ -41,16 +43,19 @@ pub(crate) struct Image {
     /// One of the program's cards, or else the program itself.
     card: Option<Part>,
     platform: Platform,
+    /// Set if the program is only there to load that.
+    library: Option<&'static OwnLibrary>,
 }
 
 impl Image {
     fn new(program: Arc<Program>, card: Option<Part>, platform: &Platform) -> Self {
-        Self { program, card, platform: platform.clone() }
+        Self { program, card, platform: platform.clone(), library: None }
     }
 
     /// A path that starts it, on this machine.
     pub(crate) fn executable(&self) -> Result<Executable> {
-        let executable = self.program.executable(self.card.as_ref(), &self.platform);
+        let of_program = || self.program.executable(self.card.as_ref(), &self.platform);
+        let executable = self.library.map_or_else(of_program, OwnLibrary::executable);
         executable.map_err(|error| self.cannot("start", &error))
     }
 

@@ -64,8 +64,12 @@ fn started_through_loader() -> bool {
     !cfg!(target_feature = "crt-static") && unsafe { libc::getauxval(libc::AT_BASE) } == 0
 }
 
-/// Finds the file from which this code is mapped: `offered` by a wrapper, or else by its path.
 fn find_mapped(offered: Option<File>) -> io::Result<Running> {
+    open_mapped(offered).map(|(file, metadata, path)| Running::Wrapped(file, metadata, path))
+}
+
+/// Finds the file from which this code is mapped: `offered` by a wrapper, or else by its path.
+pub(super) fn open_mapped(offered: Option<File>) -> io::Result<(File, Metadata, PathBuf)> {
     let mapping = own_mapping()?;
     let (inode, name) = &mapping;
     let path = without_deleted(name);
@@ -77,12 +81,12 @@ fn find_mapped(offered: Option<File>) -> io::Result<Running> {
     };
     let file = offered.or_else(by_path).ok_or_else(|| {
         io::Error::other(format!(
-            "{} was replaced or deleted after ld.so or an emulator started it; start it again",
+            "{} was replaced or deleted after it was loaded; start the program again",
             path.display()
         ))
     })?;
     let metadata = file.metadata()?;
-    Ok(Running::Wrapped(file, metadata, path))
+    Ok((file, metadata, path))
 }
 
 /// The inode and the path in the line of `/proc/self/maps` that holds this function.

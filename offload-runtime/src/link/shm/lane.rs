@@ -98,7 +98,10 @@ impl ShmLane {
     #[inline(never)]
     fn send_packet(&mut self, request: &Request<'_>) -> Result<()> {
         let Request { misc, parts, returning, objects, .. } = request;
-        let mut write = || packet::write(&mut self.requests, misc, parts, returning, objects);
+        // The spool lies in the file of all buffers, which a confined sink does not have.
+        let sees_spool = self.replies.limit().is_none();
+        let mut write =
+            || packet::write(&mut self.requests, misc, (parts, sees_spool), returning, objects);
         let descriptors = descriptors(parts);
         let tag = [self.sleeper.ring.0.offset(), self.sent];
         let pass_on = || match (!descriptors.is_empty()).then(|| self.control.courier()) {

@@ -39,6 +39,9 @@ use crate::{Error, ErrorKind, Result};
 /// No sleep is longer, since a wild write in the sink can erase the flag that asks for a wake-up.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
+/// So many messages may wait for a confined sink.
+const MOST_ARREARS: usize = 1 << 20;
+
 struct ShmLink {
     child: Arc<Child>,
     control: Arc<ControlSocket>,
@@ -142,6 +145,10 @@ impl Link for ShmLink {
         self.is_confined().then_some(self)
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn message_limit(&self) -> Option<u64> {
         self.message_limit
     }
@@ -160,6 +167,10 @@ impl Link for ShmLink {
             originals.and_then(|file| file.lease_again(offset))
         };
         self.control.forget(&Control::ForgetBuffer(id), lease);
+        if self.is_confined() && self.control.arrears() > MOST_ARREARS {
+            self.child
+                .kill(Some("the sink was killed, because it has stopped listening to the source"));
+        }
     }
 
     fn close(&self) {

@@ -72,11 +72,17 @@ impl State {
 }
 
 impl ControlSocket {
-    pub(super) fn new(socket: Arc<UnixStream>, files: Files, doorbell: Doorbell) -> Arc<Self> {
-        let (unsent, forgotten, courier, asking) = Default::default();
+    /// A confined sink has its `courier` from the start, since it might never offer one.
+    pub(super) fn new(
+        socket: Arc<UnixStream>,
+        files: Files,
+        doorbell: Arc<Doorbell>,
+        courier: Option<Arc<Courier>>,
+    ) -> Arc<Self> {
+        let (unsent, forgotten, asking) = Default::default();
         let state =
             State { socket, unsent, has_sender: false, forgotten, receipts: 0, files, courier };
-        Arc::new(Self { doorbell: Arc::new(doorbell), state: Mutex::new(Some(state)), asking })
+        Arc::new(Self { doorbell, state: Mutex::new(Some(state)), asking })
     }
 
     /// Whether [`courier`](Self::courier) has nothing to wait for.
@@ -134,6 +140,14 @@ impl ControlSocket {
             waiting.push(Arc::downgrade(self));
         }
         self.collect_receipts();
+    }
+
+    /// How many messages about ranges the sink has yet to act on.
+    pub(super) fn arrears(&self) -> usize {
+        self.state
+            .locked()
+            .as_ref()
+            .map_or(0, |state| state.forgotten.len().max(state.unsent.len() / size_of::<u64>()))
     }
 
     fn queue(self: &Arc<Self>, state: &mut State, message: &Control) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The `local` engine: starting a sink as a child, and the handshake with it.
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{self, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -10,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::descriptors;
-use offload_sink::wire::handshake::{MARKER, Welcome};
+use offload_sink::wire::handshake::{LIBRARY_MARKER, MARKER, PRELOAD, Welcome};
 use offload_sink::wire::shm::SharedFile;
 use offload_sink::wire::shm::control::{FIRST_BYTES, LINK_NAME, send_descriptors};
+use offload_sink::wire::shm::courier::{self, Courier};
 use offload_sink::wire::shm::ring::Doorbell;
 use rustix::net::SendFlags;
 
@@ -20,7 +22,7 @@ use super::child::Child;
 use super::relay::Relay;
 use super::socket::{ControlSocket, Files};
 use super::{ShmLink, buffer_file};
-use crate::link::image::{self, Image, Platform};
+use crate::link::image::{self, Executable, Image, Platform};
 use crate::link::launch::{FORWARDED, message_limit};
 use crate::link::{self, Connection, Launch, Link};
 use crate::sync::Lock;
@@ -43,7 +45,7 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     let (relay, pipes) = relay.unzip();
     let (out, err) = pipes.map(|[out, err]| (out, err)).unzip();
     let arg0 = env::args_os().next();
-    let process = command(executable.path(), launch)
+    let process = command(&executable, launch)
         .and_then(|command| link::Child::sink(&command, arg0.as_deref(), theirs, out));
     // All that follows overlaps with the loading of the sink.
     let child = Child::monitor(process.map_err(failed)?, socket.clone(), relay);
@@ -65,21 +67,26 @@ pub(crate) fn launch(launch: &Launch) -> Result<Connection> {
     }
 }
 
-fn command(program: &std::path::Path, launch: &Launch) -> io::Result<Command> {
-    let mut command = Command::new(program);
+fn command(executable: &Executable, launch: &Launch) -> io::Result<Command> {
+    let mut command = Command::new(executable.path());
     if launch.sandbox.is_some() {
         // It erases the loader's path as soon as it runs.
         let needed = FORWARDED.into_iter().chain([LIBRARY_PATH]);
         command.envs(needed.filter_map(|name| Some((name, env::var_os(name)?))));
     }
     command.args(&launch.args).envs(launch.env.iter().map(|(name, value)| (name, value)));
+    let value_of = |variable: &str| {
+        let named =
+            launch.env.iter().rfind(|(name, _)| name == variable).map(|(_, value)| value.clone());
+        named.or_else(|| env::var_os(variable)).filter(|value| !value.is_empty())
+    };
+    if let Some(library) = executable.library() {
+        let others = value_of(PRELOAD).filter(|_| launch.sandbox.is_none());
+        let all = Vec::from_iter([library.into()].into_iter().chain(others));
+        command.env(PRELOAD, all.join(OsStr::new(":"))).env(LIBRARY_MARKER, library);
+    }
     if !launch.library_path.is_empty() {
-        let named = launch
-            .env
-            .iter()
-            .rfind(|(name, _)| name == LIBRARY_PATH)
-            .map(|(_, value)| value.clone());
-        let rest = named.or_else(|| env::var_os(LIBRARY_PATH)).filter(|rest| !rest.is_empty());
+        let rest = value_of(LIBRARY_PATH);
         let folders =
             launch.library_path.iter().cloned().chain(rest.iter().flat_map(env::split_paths));
         command.env(LIBRARY_PATH, env::join_paths(folders).map_err(io::Error::other)?);
@@ -101,16 +108,21 @@ fn connect(
         Some(_) => Arc::new(SharedFile::create()?),
         None => buffer_file()?.clone(),
     };
+    let (courier, theirs) = launch.sandbox.as_ref().map(|_| courier::pair()).transpose()?.unzip();
     let descriptors = [requests.as_fd(), replies.as_fd(), buffers.as_fd(), stderr];
     let hello = launch.hello(!image.is_this_executable());
-    let sent = send_descriptors(socket, descriptors)
+    let sent = send_descriptors(socket, descriptors, theirs.as_ref().map(AsFd::as_fd))
         .and_then(|()| Ok(rustix::net::send(socket, &hello.encode(), SendFlags::NOSIGNAL)?));
     match sent {
         // A program that has already ended is reported with its status and its last words.
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
-            let control =
-                ControlSocket::new(socket.clone(), Files { requests, replies, buffers }, doorbell);
+            let control = ControlSocket::new(
+                socket.clone(),
+                Files { requests, replies, buffers },
+                doorbell,
+                courier.map(|it| Arc::new(Courier::distrustful(it))),
+            );
             Ok(ShmLink::new(child.clone(), control, message_limit(&hello)))
         }
     }

@@ -269,6 +269,12 @@ impl CallQueue {
             Ok(true) if flight.is_withdrawal(&outcome.reply) => self.take_back_oldest(flight),
             Ok(true) => {
                 let InFlight { call, job } = flight.pop();
+                if !outcome.reply.parts.is_empty() {
+                    // The result may be kept for long, so a sink must not get the source to hold files with it.
+                    outcome.reply.close_descriptors_beyond(
+                        job.as_ref().is_some_and(|it| it.takes_descriptor()).into(),
+                    );
+                }
                 let result = self.accept(flight, call.label.name, &mut outcome);
                 self.intake().filter(|_| flight.is_empty()).inspect(|it| it.note_last_reply());
                 call.finish(result.map(|()| Some(outcome)), job);

@@ -180,7 +180,7 @@ fn write_packet(
 ) -> io::Result<Written> {
     let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
     let mut write = |reply: &Message<'_>| {
-        packet::write(&mut replies, &reply.misc, &reply.parts, &[], &reply.objects)
+        packet::write(&mut replies, &reply.misc, (&reply.parts, true), &[], &reply.objects)
     };
     let descriptors = descriptors(&reply.parts);
     let passed = if descriptors.is_empty() { Ok(()) } else { pass_on(&descriptors) };

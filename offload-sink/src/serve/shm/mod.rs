@@ -81,7 +81,7 @@ pub(super) fn serve(initialize: &dyn Fn()) -> ! {
 fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
     let source = rustix::process::getppid();
     let socket = Arc::new(UnixStream::from(descriptors::private_copy(rustix::stdio::stdin())?));
-    let [requests, replies, buffers, stderr] = control::receive_descriptors(&socket)?;
+    let ([requests, replies, buffers, stderr], courier) = control::receive_descriptors(&socket)?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stderr(stderr)?;
     let mut input = BufReader::new(&*socket);
@@ -107,7 +107,7 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
         requests: Arc::new(requests),
         replies: Arc::new(replies),
         buffers: buffers::Buffers::new(buffers),
-        offer: Offer::new(socket.clone()),
+        offer: Offer::new(socket.clone(), courier),
     });
     let doorbell: &Doorbell = Box::leak(Box::new(shared.doorbell.clone()));
     suspects::install(control::board(doorbell));

@@ -1,13 +1,10 @@
 //! Making the [courier's](crate::wire::shm::courier) socket, and offering the source its end.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
-
-use crate::process::descriptors;
 use crate::wire::shm::courier::{self, Courier};
 
 pub(super) struct Offer {
@@ -16,8 +13,9 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    pub(super) fn new(control: Arc<UnixStream>) -> Self {
-        Self { control, made: Mutex::default() }
+    /// A confined sink has been `given` its end.
+    pub(super) fn new(control: Arc<UnixStream>, given: Option<OwnedFd>) -> Self {
+        Self { control, made: Mutex::new(given.map(|it| Arc::new(Courier::new(it)))) }
     }
 
     /// This side's end. By the time that this returns, the source can read the offer.
@@ -27,10 +25,7 @@ impl Offer {
             return Ok(courier.clone());
         }
         let make = || {
-            let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
-            let (ours, theirs) =
-                rustix::net::socketpair(family, SocketType::SEQPACKET, flags, None)?;
-            let ours = descriptors::lift(ours)?;
+            let (ours, theirs) = courier::pair()?;
             courier::send(&*self.control, &[0], &[theirs.as_fd()])?;
             io::Result::Ok(Arc::new(Courier::new(ours)))
         };

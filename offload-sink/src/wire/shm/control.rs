@@ -20,17 +20,25 @@ pub const LINK_NAME: &str = "shm";
 /// sink gets a file of buffers and a stderr of its own.
 const DESCRIPTORS: usize = 4;
 
-/// Sends the descriptors, on one byte of their own.
+/// Sends the descriptors, on one byte of their own. A confined sink also gets its end of the `courier`.
 pub fn send_descriptors(
     socket: impl AsFd,
     descriptors: [BorrowedFd<'_>; DESCRIPTORS],
+    courier: Option<BorrowedFd<'_>>,
 ) -> io::Result<()> {
-    Ok(courier::send(socket, &[0], &descriptors)?)
+    Ok(courier::send(socket, &[0], &Vec::from_iter(descriptors.into_iter().chain(courier)))?)
 }
 
-pub(crate) fn receive_descriptors(socket: impl AsFd) -> io::Result<[OwnedFd; DESCRIPTORS]> {
-    let descriptors = courier::receive(socket, &mut [0], RecvFlags::empty())?.unwrap_or_default();
-    descriptors.try_into().map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"))
+pub(crate) fn receive_descriptors(
+    socket: impl AsFd,
+) -> io::Result<([OwnedFd; DESCRIPTORS], Option<OwnedFd>)> {
+    let mut descriptors =
+        courier::receive(socket, &mut [0], RecvFlags::empty())?.unwrap_or_default();
+    let courier = (descriptors.len() > DESCRIPTORS).then(|| descriptors.pop()).flatten();
+    let descriptors = descriptors
+        .try_into()
+        .map_err(|_| io::Error::other("no descriptors came; raise `ulimit -n`"));
+    Ok((descriptors?, courier))
 }
 
 /// The source's file starts with a page for the doorbell, the [`rounds`] and the [`receipts`], and then has these.

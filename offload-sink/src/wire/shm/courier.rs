@@ -11,14 +11,17 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
 use crate::process::descriptors;
 
 /// The kernel's limit for one datagram.
 const MOST: usize = 253;
+
+/// How many datagrams of a confined sink may wait for their messages.
+const MOST_KEPT: usize = 1024;
 
 /// The lane of a message, or [`CHANNEL`], and its number there.
 pub type Tag = [u64; 2];
@@ -32,6 +35,8 @@ pub type Parcel = Option<Vec<OwnedFd>>;
 /// One end of the socket.
 pub struct Courier {
     socket: OwnedFd,
+    /// Whether to keep only so much for other threads.
+    is_distrustful: bool,
     /// By lane, with their numbers.
     arrived: Mutex<HashMap<u64, VecDeque<(u64, Parcel)>>>,
 }
@@ -39,7 +44,12 @@ pub struct Courier {
 impl Courier {
     /// On a socket that keeps the bounds of messages.
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, arrived: Mutex::default() }
+        Self { socket, is_distrustful: false, arrived: Mutex::default() }
+    }
+
+    /// For the source of a confined sink.
+    pub fn distrustful(socket: OwnedFd) -> Self {
+        Self { is_distrustful: true, ..Self::new(socket) }
     }
 
     /// Sends copies of `descriptors`, without waiting.
@@ -59,7 +69,7 @@ impl Courier {
     /// The descriptors that were sent with `tag`. It closes any earlier ones of that lane.
     pub fn take(&self, [lane, number]: Tag) -> io::Result<Vec<OwnedFd>> {
         let mut arrived = self.arrived.lock().unwrap_or_else(PoisonError::into_inner);
-        loop {
+        for _ in 0..if self.is_distrustful { MOST_KEPT } else { usize::MAX } {
             let mut ours = arrived.remove(&lane).unwrap_or_default();
             while let Some((found, parcel)) = ours.pop_front_if(|(found, _)| *found <= number) {
                 if found == number {
@@ -69,15 +79,33 @@ impl Courier {
             }
             arrived.extend((!ours.is_empty()).then_some((lane, ours)));
             let mut tag = [[0; 8]; 2];
-            let parcel = match receive(&self.socket, tag.as_flattened_mut(), RecvFlags::DONTWAIT) {
-                // A peer that ended with datagrams unread is reported once, before those that it sent.
-                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => continue,
-                received => received?,
-            };
-            let [lane, number] = tag.map(u64::from_ne_bytes);
-            arrived.entry(lane).or_default().push_back((number, parcel));
+            let mut parcel =
+                match receive(&self.socket, tag.as_flattened_mut(), RecvFlags::DONTWAIT) {
+                    // A peer that ended with datagrams unread is reported once, before those that it sent.
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionReset => continue,
+                    received => received?,
+                };
+            let tag = tag.map(u64::from_ne_bytes);
+            if self.is_distrustful && tag != [lane, number] {
+                let kept = || arrived.values().flatten().map(|(_, parcel)| parcel);
+                if kept().count() >= MOST_KEPT {
+                    break;
+                }
+                parcel.take_if(|new| kept().flatten().flatten().count() + new.len() > MOST);
+            } else if self.is_distrustful {
+                arrived.remove(&lane);
+            }
+            arrived.entry(tag[0]).or_default().push_back((tag[1], parcel));
         }
+        Err(io::Error::new(io::ErrorKind::InvalidData, "descriptors came that no message names"))
     }
+}
+
+/// The two ends of a courier's socket.
+pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
+    let (one, other) = rustix::net::socketpair(family, SocketType::SEQPACKET, flags, None)?;
+    Ok((descriptors::lift(one)?, descriptors::lift(other)?))
 }
 
 /// The error for a process that cannot have one more descriptor.

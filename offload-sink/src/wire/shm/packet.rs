@@ -85,11 +85,11 @@ pub struct Written {
     pub returning: Vec<Piece>,
 }
 
-/// Copies a message into a new block. Spooled parts stay where they are.
+/// Copies a message into a new block. Spooled parts stay where they are, if the reader `sees_spool`.
 pub fn write(
     arena: &mut Arena,
     misc: &[u8],
-    parts: &[Part<'_>],
+    (parts, sees_spool): (&[Part<'_>], bool),
     returning: &[&[u8]],
     objects: &[ObjectName],
 ) -> io::Result<Written> {
@@ -97,7 +97,7 @@ pub fn write(
         let own = parts.iter().scan(0, |spooled, part| {
             *spooled += usize::from(matches!(part, Part::Spooled(_)));
             Some(match part {
-                Part::Spooled(part) if *spooled <= MOST_SPOOLED => Err(part),
+                Part::Spooled(part) if sees_spool && *spooled <= MOST_SPOOLED => Err(part),
                 _ => Ok(part.bytes()),
             })
         });

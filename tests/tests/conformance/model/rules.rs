@@ -231,11 +231,11 @@ impl Model {
         result
     }
 
-    /// Notes that a call may have written its output. A local sink shares the source's copy.
+    /// Notes that a call may have written its output. An unconfined local sink shares the source's copy.
     fn hand_over(&mut self, call: &Call) {
         let (process, is_dying) = (process_of(call), self.dying.contains(&process_of(call)));
         if let Some(part) = &call.writes
-            && engine(if process == POOL { 0 } else { process }) != Engine::local()
+            && (engine(if process == POOL { 0 } else { process }) != Engine::local() || offload_tests::in_sandbox())
         {
             for element in self.of_mut(part) {
                 (element.keeper, element.at_risk) = (Some(process), element.at_risk || is_dying);
