@@ -1,6 +1,4 @@
 //! Decodes arbitrary bytes as a serde value. Whatever decodes must survive a round trip.
-//!
-//! Run with `cargo +nightly fuzz run codec`.
 
 #![no_main]
 

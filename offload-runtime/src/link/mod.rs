@@ -32,6 +32,7 @@ pub(crate) use lane::{Lane, Lost, Reply, Request, Wait};
 pub(crate) use launch::Launch;
 pub(crate) use life::{Death, Life};
 pub(crate) use part::{PartWriter, Received, received_descriptors};
+pub(crate) use stdio::defused_failure;
 
 use crate::Result;
 

@@ -23,6 +23,8 @@ use crate::sync::{Lock, wait_while};
 /// How often a write that waits for room looks whether the sink has been killed.
 const KILL_CHECK: Duration = Duration::from_millis(100);
 
+const LONGEST_FAILURE: usize = 64 << 10;
+
 /// Whether standard output and error are the same terminal, pipe or file.
 pub(super) fn is_one_file() -> bool {
     let [out, err] =
@@ -57,8 +59,17 @@ pub(super) fn defused(to: Stdio, bytes: &[u8]) -> Cow<'_, [u8]> {
     if !descriptor(to).is_terminal() {
         return bytes.into();
     }
-    let is_code = |character: char| character.is_control() && !"\n\r\t".contains(character);
-    String::from_utf8_lossy(bytes).replace(is_code, "\u{fffd}").into_bytes().into()
+    without_control_codes(bytes).into()
+}
+
+/// Likewise for the text of its failure, which is also cut short.
+pub(crate) fn defused_failure(text: &[u8]) -> Vec<u8> {
+    without_control_codes(&text[..text.len().min(LONGEST_FAILURE)])
+}
+
+fn without_control_codes(bytes: &[u8]) -> Vec<u8> {
+    let is_code = |character: char| character.is_control() && !"\n\t".contains(character);
+    String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace(is_code, "\u{fffd}").into_bytes()
 }
 
 /// Writes one batch. Once `killed`, it drops what there is no room for.

@@ -329,6 +329,10 @@ impl Job for Fields<'static> {
         if self.objects.is_empty() { Ok(true) } else { self.objects.stage(sink, blocking) }
     }
 
+    fn size_of_objects(&self) -> usize {
+        self.objects.size_since(0)
+    }
+
     fn takes_descriptor(&self) -> bool {
         descriptors::are_required(&self.objects)
     }

@@ -3,7 +3,7 @@
 use std::panic;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offload_sink::channel::{Arrived, Request};
 use offload_sink::process::{Role, role};
@@ -36,6 +36,8 @@ pub(crate) struct Cursor {
     window: u64,
     /// The latest.
     pump: Option<Event>,
+    /// When a pump first ended with no item, since it last had some.
+    dry_since: Option<Instant>,
     has_caught_up: bool,
     /// Set once the end or a failure has been given.
     is_spent: bool,
@@ -55,6 +57,7 @@ impl Cursor {
             nesting: Nesting::default(),
             window: WINDOW,
             pump: None,
+            dry_since: None,
             has_caught_up: false,
             is_spent: false,
             failure: None,
@@ -138,6 +141,7 @@ impl Cursor {
                 self.pump.as_ref().inspect(|pump| pump.spin());
             }
             if !self.hosting.listener.mail.items.is_empty() {
+                self.dry_since = None;
                 let found = self.hosting.listener.mail.items.run_bytes();
                 self.hosting.listener.set_requests_aside();
                 if self.window > 1 {
@@ -152,6 +156,11 @@ impl Cursor {
             }
             if self.hosting.work(hosts) {
                 continue;
+            }
+            if self.pump.as_ref().is_some_and(|pump| matches!(pump.result(), Some(Ok(())))) {
+                self.owner
+                    .0
+                    .note_drought(self.dry_since.get_or_insert_with(Instant::now).elapsed());
             }
             self.keep_pumping();
             let failure = self.pump.as_ref().and_then(Event::result).and_then(Result::err);

@@ -1,5 +1,6 @@
 //! The source's end of a pipeline's lane: sending requests, and matching replies to the calls in flight.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
@@ -17,10 +18,10 @@ use super::job::{Job, Outgoing};
 use super::name::Name;
 use super::records::Records;
 use super::sink::{Sink, Verdict};
-use super::time_limit::TimeLimit;
+use super::time_limit::{Arrival, TimeLimit};
 use super::workers::UNLIMITED;
 use super::{blame, pace, retry};
-use crate::link::{Lane, Lost, Reply, Request, Wait};
+use crate::link::{Lane, Lost, Reply, Request, Wait, defused_failure};
 use crate::sink_side::control::PING;
 use crate::trace::{Record, Track};
 use crate::{Error, ErrorKind, Result};
@@ -228,15 +229,16 @@ impl Flight {
         }
         self.note_size(message.misc.len(), parts.len() + returning.len());
         if let Some(time) = kill_after {
-            let is_large = outgoing.size(returning) > ARRIVES_AT_ONCE;
-            let travels = is_large && !self.sink.link.is_local();
-            self.limit(name, time, travels.then(|| self.watch_arrival()).flatten());
+            let size = outgoing.size(returning);
+            let travels = size > ARRIVES_AT_ONCE && !self.sink.link.is_local();
+            let arrived = travels.then(|| self.watch_arrival()).flatten();
+            self.limit(name, time, arrived.map(|arrived| (arrived, self.sink.grace(size))));
         }
         Ok(())
     }
 
     #[inline]
-    fn limit(&mut self, function: Name, time: Duration, arrival: Option<Arc<AtomicBool>>) {
+    fn limit(&mut self, function: Name, time: Duration, arrival: Option<Arrival>) {
         let limit = TimeLimit::new(time, arrival);
         self.limited.push_back(Limited { number: self.sent - 1, function, limit, ran_out: false });
     }
@@ -312,7 +314,12 @@ impl Flight {
     fn check_unusual(&mut self, name: Name, reply: &Reply) -> Result<()> {
         if reply.status != Status::Done {
             self.refused += u64::from(reply.status == Status::Limit);
-            return Err(Error::from_reply(name.text(), reply.status, &reply.misc));
+            let text = if self.sink.link.is_confined() {
+                defused_failure(&reply.misc).into()
+            } else {
+                Cow::from(&*reply.misc)
+            };
+            return Err(Error::from_reply(name.text(), reply.status, &text));
         }
         let allotted = (0..).map(|index| ObjectId::Resident { call: self.received - 1, index });
         // Whether it may have left an iterator is checked when that is adopted.

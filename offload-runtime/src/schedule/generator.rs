@@ -16,7 +16,6 @@ use offload_sink::wire::message::Message;
 use offload_sink::wire::object::{Access, ObjectId, ObjectName};
 
 use super::batch::WINDOW;
-use super::builtins;
 use super::call::{Call, Label};
 use super::enclosing::{self, Extent, Loop};
 use super::event::Event;
@@ -26,7 +25,9 @@ use super::mailbox::{Ending, Mailbox};
 use super::name::Name;
 use super::object::Table;
 use super::queue::CallQueue;
+use super::sink::Verdict;
 use super::watchdog::Watchdog;
+use super::{blame, builtins};
 use crate::builtin;
 use crate::sink_side::generators::{Advance, PUMP, Pump, STOP};
 use crate::sync::{Lock, thread_id};
@@ -71,6 +72,12 @@ impl Tenure {
         self.fail(failure);
     }
 
+    /// For an iterator whose sink is about to be killed.
+    fn run_out(this: &Weak<Self>, name: &'static str, limit: Duration) -> Verdict {
+        this.upgrade().inspect(|it| it.fail(Some(&blame::ran_too_long(name, limit, None))));
+        Verdict::RanTooLong(name)
+    }
+
     fn fail(&self, failure: Option<&Error>) {
         if let Some(failure) = failure {
             self.held.locked().1.get_or_insert_with(|| failure.clone());
@@ -95,7 +102,8 @@ pub struct Generator {
     buffers: Vec<ObjectName>,
     /// Whether it has stand-ins that only its reader answers.
     needs_reader: bool,
-    watchdog: OnceLock<Arc<Watchdog>>,
+    /// With its limit, for when it runs inside another call.
+    watchdog: OnceLock<(Arc<Watchdog>, Duration)>,
     state: Mutex<State>,
 }
 
@@ -206,11 +214,9 @@ impl Generator {
     pub(super) fn advance(&self, credit: u64, is_needed: bool) -> Option<Advance> {
         let (home, tenure) = self.state.locked().live.clone()?;
         if let Some(limit) = tenure.limit_of_run(&home.queue) {
-            let tenure = self.tenure.clone();
-            let report =
-                move |error: &Error| _ = tenure.upgrade().inspect(|it| it.fail(Some(error)));
-            self.watchdog
-                .get_or_init(|| Watchdog::new(&home.queue.sink, (self.name(), limit), report));
+            let (name, tenure) = (self.name(), self.tenure.clone());
+            let judge = move |limit| Tenure::run_out(&tenure, name, limit);
+            self.watchdog.get_or_init(|| (Watchdog::new(&home.queue.sink, judge), limit));
         }
         let is_limited = self.watchdog.get().is_some();
         Some(Advance {
@@ -223,7 +229,16 @@ impl Generator {
 
     /// Notes that the sink has started on an [`Advance`], or has ended one.
     pub(super) fn note_nested(&self, is_running: bool) {
-        self.watchdog.get().inspect(|watchdog| watchdog.note(is_running));
+        self.watchdog.get().inspect(|(watchdog, limit)| watchdog.set(is_running.then_some(*limit)));
+    }
+
+    /// Kills a confined sink whose pumps have brought no item for `time`, if that is beyond its limit.
+    pub(super) fn note_drought(&self, time: Duration) {
+        let Some((home, tenure)) = self.state.locked().live.clone() else { return };
+        let (sink, limit) = (&home.queue.sink, tenure.limit_of_run(&home.queue));
+        if let Some(limit) = limit.filter(|&limit| time.saturating_sub(limit) > sink.grace(0)) {
+            sink.condemn(Tenure::run_out(&self.tenure, self.name(), limit));
+        }
     }
 
     /// Makes `is_cancelled` true in the iterator.

@@ -193,15 +193,15 @@ impl Hosting {
         });
         match done {
             Ok([]) if request.parts.is_empty() => {
-                switchboard.send(request.id, Status::Done, reply, &[])
+                listener.send(request.id, Status::Done, reply, &[])
             }
             Ok(bytes) => {
                 let returning = request.parts[request.one_way..].iter().map(Vec::as_slice);
                 let returned: Vec<_> =
                     returning.chain((!bytes.is_empty()).then_some(bytes)).collect();
-                switchboard.send(request.id, Status::Done, reply, &returned);
+                listener.send(request.id, Status::Done, reply, &returned);
             }
-            Err(failure) => switchboard.send(request.id, fail(reply, &failure), reply, &[]),
+            Err(failure) => listener.send(request.id, fail(reply, &failure), reply, &[]),
         }
         reply.clear();
         reply.misc.shrink_to(LARGEST_KEPT);
@@ -211,9 +211,8 @@ impl Hosting {
     fn want(&mut self, from: ReturnAddress, request: &Arrived<Request>, hosts: &mut dyn Hosts) {
         let known = self.feeds.iter().position(|feed| feed.from.index == from.index);
         if known.is_none() && hosts.get(from.index).is_none() {
-            let Some((switchboard, _)) = self.listener.parts() else { return };
             let status = fail(&mut self.reply, &dispatch::call_has_ended().into());
-            switchboard.send(request.id, status, &mut self.reply, &[]);
+            self.listener.send(request.id, status, &mut self.reply, &[]);
             return self.reply.clear();
         }
         let index = known.unwrap_or_else(|| {
@@ -274,7 +273,7 @@ impl Hosting {
         // A file that the function never takes must not stay open in the sink.
         let has_file = item.parts.iter().any(|part| matches!(part, Part::Descriptor(_)));
         if is_reading {
-            switchboard.send(feed.id, status, &mut item, &[]);
+            listener.send(feed.id, status, &mut item, &[]);
         } else if has_file
             || !matches!(body.try_send(switchboard.sender(), head, SPARE_CREDIT), Ok(true))
         {

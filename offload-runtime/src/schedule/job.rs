@@ -60,6 +60,11 @@ pub(super) trait Job: Send {
         Ok(true)
     }
 
+    /// The most bytes that staging it can move.
+    fn size_of_objects(&self) -> usize {
+        0
+    }
+
     /// Whether its result may be an open file.
     fn takes_descriptor(&self) -> bool {
         false

@@ -5,15 +5,19 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use offload_sink::channel::{Header, Letter, Request};
+use offload_sink::channel::{Body, Header, Letter, Request};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::channel::{Inbound, has_bytes};
+use offload_sink::wire::message::{Message, Status};
 
 use super::event::Event;
 use super::mailbox::{Mail, Mailbox, Sleeper};
 use super::pace;
+use super::sink::Verdict;
 use super::switchboard::{self, Switchboard};
+use super::watchdog::Watchdog;
 use super::watcher::Watcher;
+use crate::{Error, ErrorKind};
 
 /// After so many messages, the listener turns to what it has.
 const MOST_AT_ONCE: usize = 1024;
@@ -32,6 +36,8 @@ pub(super) struct Listener {
     /// What it has collected.
     pub(super) mail: Mail,
     switchboard: Option<Arc<Switchboard>>,
+    /// Set with that, if the sink is confined.
+    watchdog: Option<Arc<Watchdog>>,
     /// Set if another takes its place.
     pub(super) has_successor: bool,
     /// For the call whose end wakes it.
@@ -40,15 +46,17 @@ pub(super) struct Listener {
 
 impl Listener {
     pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
-        let (mail, switchboard, has_successor, watcher) = Default::default();
-        Self { mailbox, mail, switchboard, has_successor, watcher }
+        let (mail, switchboard, watchdog, has_successor, watcher) = Default::default();
+        Self { mailbox, mail, switchboard, watchdog, has_successor, watcher }
     }
 
     /// There is none before the call is sent, or long after the sink's death.
     #[inline]
     pub(super) fn switchboard(&mut self) -> Option<&Arc<Switchboard>> {
         if self.switchboard.is_none() {
-            self.switchboard = switchboard::of(self.mailbox.sink.get()?);
+            let sink = self.mailbox.sink.get()?;
+            self.switchboard = switchboard::of(sink);
+            self.watchdog = sink.link.is_confined().then(|| Watchdog::new(sink, stalled));
         }
         self.switchboard.as_ref()
     }
@@ -63,7 +71,7 @@ impl Listener {
     #[inline]
     pub(super) fn look(&mut self, patience: Patience) -> bool {
         self.switchboard();
-        let Self { mailbox, mail, switchboard, .. } = self;
+        let Self { mailbox, mail, switchboard, watchdog, .. } = self;
         let mut has_read = false;
         match switchboard
             .as_ref()
@@ -73,7 +81,12 @@ impl Listener {
             Some((switchboard, Some(mut inbound))) => {
                 // What was delivered before the receiver was taken comes first.
                 has_read = wait(mailbox, &mut inbound, patience) && !mailbox.has_news();
-                let read = || read(switchboard, (mailbox.id, mail), &mut inbound);
+                let read = || {
+                    let most = || switchboard.sink.link.message_limit().unwrap_or(0) as usize;
+                    in_time(watchdog, switchboard, most, || {
+                        read(switchboard, (mailbox.id, mail), &mut inbound)
+                    })
+                };
                 match has_read.then(read) {
                     Some(Err(error)) => switchboard.give_up(&error),
                     _ => switchboard.leave(inbound),
@@ -115,6 +128,29 @@ impl Listener {
         !self.mailbox.set_sleeper(Some(Sleeper::Task(task.clone())))
     }
 
+    /// Sends an answer for which the sink is waiting.
+    #[inline]
+    pub(super) fn send(
+        &self,
+        id: u64,
+        status: Status,
+        reply: &mut Message<'static>,
+        returned: &[&[u8]],
+    ) {
+        let Some(switchboard) = &self.switchboard else { return };
+        let size = if self.watchdog.is_some() {
+            Body { returned, ..Body::of(reply) }.weight() as usize
+        } else {
+            0
+        };
+        in_time(
+            &self.watchdog,
+            switchboard,
+            || size,
+            || switchboard.send(id, status, reply, returned),
+        );
+    }
+
     /// Has the end of `call` count as news. Returns true if it has ended.
     fn watch(&mut self, call: &Event) -> bool {
         self.watcher.take_if(|(watched, _)| !watched.is(call));
@@ -149,6 +185,25 @@ impl Drop for Listener {
             switchboard.depart();
         }
     }
+}
+
+/// Runs `transfer`, in which a confined sink could otherwise keep the caller after its call has ended.
+#[inline(always)]
+fn in_time<T>(
+    watchdog: &Option<Arc<Watchdog>>,
+    switchboard: &Switchboard,
+    bytes: impl FnOnce() -> usize,
+    transfer: impl FnOnce() -> T,
+) -> T {
+    watchdog.as_ref().inspect(|it| it.set(Some(switchboard.sink.grace(bytes()))));
+    let result = transfer();
+    watchdog.as_ref().inspect(|it| it.set(None));
+    result
+}
+
+fn stalled(limit: Duration) -> Verdict {
+    let text = format!("the sink was killed, because it took more than {limit:?} over one message");
+    Verdict::Broken(Error::new(ErrorKind::ProcessDied, text))
 }
 
 /// Returns whether there are bytes to read.

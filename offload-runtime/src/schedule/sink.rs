@@ -7,6 +7,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::time::Duration;
 
 use offload_sink::pipeline::{ThreadSpec, read_times};
 use offload_sink::registry::{self, Function, FunctionId, Side};
@@ -23,6 +24,12 @@ use crate::link::{Connection, Lane, Launch, Life, Link, Reply, Request};
 use crate::sink_side::control::TIME_CALLS;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
+
+const LEAST_GRACE: Duration = Duration::from_secs(5);
+
+/// In bytes a second.
+const SLOWEST_LOCAL: u64 = 32 << 20;
+const SLOWEST_REMOTE: u64 = 256 << 10;
 
 /// How many transfers to and from one sink may overlap.
 const TRANSFERS: usize = 4;
@@ -157,6 +164,14 @@ impl Sink {
     /// Refuses new calls from now on. Returns false if that had happened already.
     pub(super) fn begin_closing(&self) -> bool {
         !self.closing.swap(true, SeqCst)
+    }
+
+    /// For how long it may take over so many bytes on their way, where nothing else could tell that it has
+    /// stopped for good. Only a confined sink is held to that.
+    pub(super) fn grace(&self, bytes: usize) -> Duration {
+        let rate = if self.link.is_local() { SLOWEST_LOCAL } else { SLOWEST_REMOTE };
+        let grace = || LEAST_GRACE + Duration::from_secs(bytes as u64 / rate);
+        if self.link.is_confined() { grace() } else { Duration::MAX }
     }
 
     /// Kills it. A running call may yet end well, but the next must go elsewhere.

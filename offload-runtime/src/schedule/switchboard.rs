@@ -10,7 +10,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
-use offload_sink::channel::{Allowance, Answer, Arrived, Body, Header, Request};
+use offload_sink::channel::{Allowance, Answer, Arrived, Body, Header, Letter, Request};
 use offload_sink::function::fail;
 use offload_sink::pipeline::clock;
 use offload_sink::wire::channel::{self, Inbound, Sender};
@@ -23,6 +23,7 @@ use super::mailbox::{Ending, Mail, Mailbox};
 use super::pace::{self, Recall};
 use super::sink::{ChannelServer, Sink, Verdict};
 use super::workers::UNLIMITED;
+use crate::link::defused_failure;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result, trace};
 
@@ -274,6 +275,11 @@ impl Switchboard {
             return header.read_body(inbound, &mut []).map(Some);
         };
         let mut request = header.read_within(inbound, allowance)?;
+        if let (Request::Mail(_, Letter::End), [status, text @ ..]) =
+            (request.head, &request.misc[..])
+        {
+            request.misc = [&[*status][..], &defused_failure(text)].concat().into();
+        }
         let mut reply = Message::default();
         let status = match request.head {
             head if request.charge.is_some() || !head.wants_answer() => return Ok(Some(request)),

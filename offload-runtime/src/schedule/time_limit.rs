@@ -25,13 +25,15 @@ pub(super) struct TimeLimit {
     /// never needs.
     slice: Option<(Instant, Instant)>,
     pardons: u8,
-    /// While a large request is on its way, the flag that its arrival sets.
-    arrival: Option<Arc<AtomicBool>>,
+    arrival: Option<Arrival>,
 }
+
+/// While a large request is on its way: the flag that its arrival sets, and for how long that is still believed.
+pub(super) type Arrival = (Arc<AtomicBool>, Duration);
 
 impl TimeLimit {
     #[inline]
-    pub(super) fn new(total: Duration, arrival: Option<Arc<AtomicBool>>) -> Self {
+    pub(super) fn new(total: Duration, arrival: Option<Arrival>) -> Self {
         Self { total, left: total, slice: None, pardons: 0, arrival }
     }
 
@@ -39,8 +41,11 @@ impl TimeLimit {
     pub(super) fn next_look(&mut self, now: Instant) -> Option<Instant> {
         match self.slice {
             Some((_, end)) if now < end => return Some(end),
-            Some(_) if self.arrival.is_some() => {
-                self.arrival.take_if(|arrived| arrived.load(Relaxed));
+            Some((start, end)) if self.arrival.is_some() => {
+                self.arrival.take_if(|(arrived, grace)| {
+                    *grace = grace.saturating_sub(end - start);
+                    arrived.load(Relaxed) || grace.is_zero()
+                });
             }
             Some((_, end)) if now - end > FAR_TOO_LATE && self.pardons < MOST_PARDONS => {
                 self.pardons += 1;
@@ -99,6 +104,16 @@ mod tests {
             arrived.store(look >= 2 * SLICES, Relaxed);
             Duration::ZERO
         };
-        assert!(lasts(TimeLimit::new(LIMIT, Some(arrived.clone())), lateness) > 3 * LIMIT);
+        assert!(
+            lasts(TimeLimit::new(LIMIT, Some((arrived.clone(), Duration::MAX))), lateness)
+                > 3 * LIMIT
+        );
+    }
+
+    #[test]
+    fn or_when_it_should_have() {
+        let lasted =
+            lasts(TimeLimit::new(LIMIT, Some((Arc::default(), LIMIT))), |_| Duration::ZERO);
+        assert!(2 * LIMIT <= lasted && lasted < 3 * LIMIT, "{lasted:?}");
     }
 }

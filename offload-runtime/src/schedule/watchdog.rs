@@ -1,49 +1,45 @@
-//! The time limit of an iterator while it runs inside another call, where no call of its own keeps that.
+//! A time limit for something that a sink does outside any call that could keep one.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::blame;
 use super::driver::Driven;
 use super::sink::{Sink, Verdict};
 use super::time_limit::TimeLimit;
-use crate::Error;
 use crate::sync::Lock;
 
+/// Dropping it stops it.
 pub(super) struct Watchdog {
     sink: Arc<Sink>,
-    function: &'static str,
-    limit: Duration,
-    /// Is told why the sink is about to be killed.
-    report: Box<dyn Fn(&Error) + Send + Sync>,
+    /// Is told the limit that has run out, and says why the sink is killed.
+    judge: Box<dyn Fn(Duration) -> Verdict + Send + Sync>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Set while the iterator runs.
+    /// Set while it counts.
     left: Option<TimeLimit>,
     has_alarm: bool,
 }
 
 impl Watchdog {
+    /// The sink's driver must have been started.
     pub(super) fn new(
         sink: &Arc<Sink>,
-        (function, limit): (&'static str, Duration),
-        report: impl Fn(&Error) + Send + Sync + 'static,
+        judge: impl Fn(Duration) -> Verdict + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let (sink, report) = (sink.clone(), Box::new(report));
-        Arc::new(Self { sink, function, limit, report, state: Mutex::default() })
+        Arc::new(Self { sink: sink.clone(), judge: Box::new(judge), state: Mutex::default() })
     }
 
-    /// Starts to count afresh, or stops.
-    pub(super) fn note(self: &Arc<Self>, is_running: bool) {
+    /// Starts to count afresh, or with no `limit` stops.
+    pub(super) fn set(self: &Arc<Self>, limit: Option<Duration>) {
         let mut state = self.state.locked();
-        state.left = is_running.then(|| TimeLimit::new(self.limit, None));
-        let State { left: Some(left), has_alarm } = &mut *state else { return };
-        match left.next_look(Instant::now()) {
-            Some(at) if !std::mem::replace(has_alarm, true) => self.set_alarm(at),
-            _ => {}
+        state.left = limit.map(|limit| TimeLimit::new(limit, None));
+        // An alarm that is set starts the count within a slice, and spares a look at the clock.
+        if let State { left: Some(left), has_alarm: has_alarm @ false } = &mut *state {
+            *has_alarm = true;
+            left.next_look(Instant::now()).into_iter().for_each(|at| self.set_alarm(at));
         }
     }
 
@@ -57,13 +53,12 @@ impl Driven for Watchdog {
 
     fn on_alarm(self: Arc<Self>) {
         let mut state = self.state.locked();
-        match state.left.as_mut().map(|left| left.next_look(Instant::now())) {
+        match state.left.as_mut().map(|left| left.next_look(Instant::now()).ok_or(left.total)) {
             None => state.has_alarm = false,
-            Some(Some(at)) => self.set_alarm(at),
-            Some(None) => {
+            Some(Ok(at)) => self.set_alarm(at),
+            Some(Err(limit)) => {
                 drop(state);
-                (self.report)(&blame::ran_too_long(self.function, self.limit, None));
-                self.sink.condemn(Verdict::RanTooLong(self.function));
+                self.sink.condemn((self.judge)(limit));
             }
         }
     }

@@ -98,6 +98,7 @@ const ATTEMPTS: &[Attempt] = &[
         Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
         outcome => Ok(outcome?),
     }),
+    ("have a close linger", Freedom, |_| Ok(rustix::net::sockopt::set_socket_linger(UnixStream::pair()?.0, Some(std::time::Duration::from_secs(9)))?)),
     ("watch a folder", Freedom, |_| Ok(rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::CLOEXEC).map(drop)?)),
     ("connect", Network, |t| TcpStream::connect(t.tcp).map(drop)),
     ("listen", Network, |_| TcpListener::bind("127.0.0.1:0").map(drop)),

@@ -5,12 +5,12 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 use std::{iter, thread};
 
-use offload::{Engine, ErrorKind, Place, Process, offload};
+use offload::{Buffer, Engine, ErrorKind, Place, Process, Shared, offload};
 use offload_sink::channel::{self, Body, Letter, Request, ReturnAddress};
 use offload_sink::wire::message::Part;
-use offload_tests::{Census, alone, proc_field, tests};
+use offload_tests::{Census, all_threads_are, alone, eventually, proc_field, send_signal, tests};
 
-use crate::support::{add, builder, confined, fails, links};
+use crate::support::{add, add_call, builder, confined, fails, links};
 
 const A_WHILE: Duration = Duration::from_millis(500);
 
@@ -152,5 +152,53 @@ tests! {
         drop(writer);
         call.event().wait().unwrap();
         assert_eq!(io::read_to_string(call.wait().unwrap().unwrap()).unwrap(), "hello");
+    }
+
+    fn a_time_limit_ends_one_that_takes_no_arguments() {
+        #[offload]
+        fn take(_: &[u8], _: Option<&Shared<u8>>, _: Option<&Buffer<u8>>) {}
+        let ([local, stream], bytes) = (links(), vec![1; 1 << 17]);
+        let (shared, buffer) = (Shared::new(1).unwrap(), Buffer::from_slice(&[1]).unwrap());
+        let calls = [(&local, take_call(&[], Some(&shared), None)), (&stream, take_call(&bytes, None, None)), (&stream, take_call(&[], None, Some(&buffer)))];
+        let calls = calls.map(|(engine, call)| {
+            let process = confined(engine);
+            send_signal(process.id(), libc::SIGSTOP);
+            eventually(Duration::from_secs(30), "it stops", || all_threads_are('T', process.id()));
+            call.on(&process).kill_after(A_WHILE).spawn()
+        });
+        calls.into_iter().for_each(|call| fails(call.wait(), ErrorKind::TimedOut, "take"));
+    }
+
+    fn one_that_reads_no_answer_cannot_keep_the_caller() {
+        #[offload]
+        fn ask_and_leave(_: impl Fn() -> Vec<u8>) -> io::Result<()> {
+            let from = ReturnAddress { lane: 0, index: 0 }.encode();
+            (0..MAILBOXES).try_for_each(|id| channel::tell(id, Request::Mail(id, Letter::Ask), &Body::misc(&from)))?;
+            thread::sleep(A_WHILE);
+            Ok(())
+        }
+        alone(|| {
+            let (process, was_asked) = (confined(&Engine::local()), std::cell::Cell::new(false));
+            let _ = process.install(|| ask_and_leave(|| vec![was_asked.replace(true).into(); 1 << 20]));
+            assert!(was_asked.get());
+            fails(add_call(1, 1).on(&process).run(), ErrorKind::ProcessDied, "over one message");
+        });
+    }
+
+    fn the_text_of_its_failure_is_short_and_has_no_control_codes() {
+        #[offload]
+        fn shout() -> impl Iterator<Item = ()> {
+            iter::once_with(shout_at_once)
+        }
+        #[offload]
+        fn shout_at_once() {
+            std::panic::resume_unwind(Box::new("\x1b[2J\r".repeat(1 << 20)));
+        }
+        for process in links().each_ref().map(confined) {
+            let in_an_item = shout_call().on(&process).run().unwrap().next().unwrap();
+            for text in [shout_at_once_call().on(&process).run(), in_an_item].map(|it| it.unwrap_err().to_string()) {
+                assert!(text.len() < 1 << 20 && text.contains("[2J") && !text.contains(['\x1b', '\r']));
+            }
+        }
     }
 }

@@ -66,11 +66,17 @@ tests! {
     }
 
     fn a_sink_that_does_not_watch_its_source_still_ends_with_it() {
+        #[offload::offload]
+        fn hold_both_ends_of_every_pipe() {
+            let reopen = |number| fs::File::options().read(true).write(true).open(format!("/proc/self/fd/{number}"));
+            std::mem::forget(Vec::from_iter((0..32).map(reopen)));
+        }
         let mut scenario = source(|| {
             // A stopped group whose parent is gone gets SIGHUP, which an exploit would ignore too.
             // SAFETY: it sets no handler.
             unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
             let sinks = links().each_ref().map(confined);
+            sinks.iter().for_each(|sink| hold_both_ends_of_every_pipe_call().on(sink).run().unwrap());
             sinks.iter().for_each(|sink| println!("sink {}", sink.id()));
             std::thread::sleep(SOON);
         });

@@ -6,6 +6,7 @@
 
 mod killing;
 mod pooled;
+mod staging;
 
 use std::any::Any;
 use std::mem;
@@ -330,7 +331,7 @@ impl CallQueue {
             let Ok((permit, mut job)) = call.take_job() else { continue };
             match job.stage(&self.sink, Blocking::Forbidden) {
                 Ok(true) => self.send(flight, permit, job),
-                Ok(false) => self.stage_in_background(permit, job),
+                Ok(false) => self.stage_in_background(permit, job, flight.default_limit),
                 Err(error) => fail(permit.call(), &error, job),
             }
         }
@@ -402,27 +403,6 @@ impl CallQueue {
             Err(error) => fail(&call, &error, job),
         }
         self.attention.need();
-    }
-
-    /// The call stays first in the backlog, and holds up the others, until its transfers are done.
-    fn stage_in_background(self: &Arc<Self>, permit: Permit, mut job: Box<dyn Job>) {
-        self.change_backlog(|backlog| backlog.push_front(permit.call().clone()));
-        let thread = match self.sink.transfers.reserve() {
-            Ok(thread) => thread,
-            Err(error) => return fail(permit.call(), &error, job),
-        };
-        let queue = self.clone();
-        thread.run(move || {
-            let wanted = !permit.call().has_ended();
-            match if wanted { job.stage(&queue.sink, Blocking::Allowed) } else { Ok(false) } {
-                // The sink's death decides the fate of one that may go elsewhere.
-                Err(error) if !(queue.sink.is_dead() && permit.call().label.may_move()) => {
-                    fail(permit.call(), &error, job)
-                }
-                _ => permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job)),
-            }
-            queue.notify();
-        });
     }
 
     #[inline(never)]

@@ -7,6 +7,7 @@ use std::path::Path;
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::{check, failure};
+use crate::process::loaded;
 use crate::wire::handshake::Policy;
 
 const WRITE_FILE: u64 = 1 << 1;
@@ -60,6 +61,9 @@ impl Ruleset {
         for (path, rights) in ALWAYS {
             // A container may lack a device, and an executable may be a file in memory.
             let _ = empty.grant(path.as_ref(), rights);
+        }
+        if let Some(library) = loaded::find_own().filter(|ours| !ours.is_executable) {
+            let _ = empty.grant(library.name.as_ref(), READ);
         }
         for (paths, rights) in [(&policy.read, READ), (&policy.write, WRITE)] {
             for path in paths {

@@ -42,7 +42,7 @@ const ALLOWED: &[c_long] = &[
     SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2,
     // Sockets that it has.
     SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown, SYS_accept, SYS_accept4, SYS_getsockname,
-    SYS_getpeername, SYS_getsockopt, SYS_setsockopt,
+    SYS_getpeername, SYS_getsockopt,
     // Metadata.
     SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_faccessat, SYS_faccessat2,
     SYS_readlinkat,
@@ -85,6 +85,14 @@ pub(super) fn rules(network: bool) -> Vec<(c_long, Rule)> {
         // A datagram socket could send to any named one.
         (SYS_socketpair, only([vec![is(0, AF_UNIX), socket_type(SOCK_STREAM)]])),
         (SYS_socket, if network { internet_socket() } else { Refuse(EPERM).into() }),
+        // The source would wait for so long when it closed a socket that it had been sent.
+        (
+            SYS_setsockopt,
+            Rule {
+                cases: vec![(vec![is(1, SOL_SOCKET), is(2, SO_LINGER)], Refuse(EPERM))],
+                otherwise: Allow,
+            },
+        ),
         (SYS_connect, with_network()),
         (SYS_bind, with_network()),
         (SYS_listen, with_network()),

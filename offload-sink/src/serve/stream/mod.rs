@@ -19,6 +19,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::fs::{FileType, Mode, fchmod, fstat};
 use rustix::stdio;
 
 use self::capture::Capture;
@@ -72,6 +73,13 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     capture.redirect(one_output)?;
     if hello.sandbox.is_some() {
         revoke_inherited()?;
+        // Landlock lets a pipe be opened again through /proc, and with its other end the sink could hide the
+        // source's hang-up from the supervisor. A pipe of another user's is closed to it already.
+        for pipe in [&requests, &replies] {
+            if FileType::from_raw_mode(fstat(pipe)?.st_mode) == FileType::Fifo {
+                let _ = fchmod(pipe, Mode::empty());
+            }
+        }
     }
     if let Err(error) = process::confine(&hello) {
         refuse(&replies, &error, &stop);

@@ -10,6 +10,9 @@ use super::memory::{Allocator, Block};
 use crate::wire::message::PART_ALIGN;
 use crate::wire::object::ObjectName;
 
+/// How much more memory a reader takes for an entry of the table than its bytes on the stream.
+const TABLE_GROWTH: u64 = 16;
+
 /// A buffer, as a frame names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferName {
@@ -115,7 +118,7 @@ impl Payload {
         let too_long = || malformed("a frame's parts are longer than the frame");
         let table = 8 * (u64::from(parts) + ObjectName::WORDS as u64 * u64::from(objects));
         let content = len.checked_sub(table).ok_or_else(too_long)?;
-        if !allocator.allows(table) {
+        if !allocator.allows(table.saturating_mul(TABLE_GROWTH)) {
             return skip(from, len).and_then(|()| read_end_mark(from, len)).map(|()| None);
         }
         let lengths = (0..parts).map(|_| read_u64(from)).collect::<io::Result<Vec<_>>>()?;

@@ -235,7 +235,8 @@ impl Model {
     fn hand_over(&mut self, call: &Call) {
         let (process, is_dying) = (process_of(call), self.dying.contains(&process_of(call)));
         if let Some(part) = &call.writes
-            && (engine(if process == POOL { 0 } else { process }) != Engine::local() || offload_tests::in_sandbox())
+            && (engine(if process == POOL { 0 } else { process }) != Engine::local()
+                || offload_tests::in_sandbox())
         {
             for element in self.of_mut(part) {
                 (element.keeper, element.at_risk) = (Some(process), element.at_risk || is_dying);
