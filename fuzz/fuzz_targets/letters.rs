@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ type Message<'a> = (u8, u8, &'a [u8], Vec<&'a [u8]>, [u8; 2]);
 type Parcel = (bool, u8, u8);
 
 /// A word of the shared memory, and what it is overwritten with.
-type Scribble = (u16, u32);
+type Scribble = (u16, u64);
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<Message<'_>>, Vec<Parcel>, Vec<Scribble>)| {
     let (messages, parcels, scribbles) = input;
@@ -73,7 +73,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Message<'_>>, Vec<Parcel>, Vec<Scribble
         let _ = sink.send(|to| to.write_all(&bytes).and_then(|()| to.flush()));
     }
     for (index, word) in scribbles {
-        doorbell.0.atomics::<AtomicU32>(AT + 4 * usize::from(index % 4096)).store(word, Relaxed);
+        doorbell.0.atomics::<AtomicU64>(AT + 8 * usize::from(index % 4096)).store(word, Relaxed);
     }
     let (held, end) = sort_letters(source, LIMIT);
     assert!(matches!(end.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidData), "{end}");

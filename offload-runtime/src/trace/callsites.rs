@@ -49,14 +49,15 @@ impl StandIn {
         if let Some(stand_in) = all.get(encoded) {
             return Some(stand_in);
         }
+        let level =
+            *LEVELS.get(usize::from(postcard::from_bytes::<Description<'_>>(encoded).ok()?.2))?;
         // A name of one byte takes a `&str`.
         let cost =
             encoded.len().saturating_mul(size_of::<&str>()).saturating_add(size_of::<Self>());
         *bytes = bytes.checked_add(cost).filter(|&bytes| bytes <= MOST_BYTES)?;
         let encoded: &'static [u8] = encoded.to_vec().leak();
-        let (name, target, level, file, line, module, fields): Description<'static> =
+        let (name, target, _, file, line, module, fields): Description<'static> =
             postcard::from_bytes(encoded).ok()?;
-        let level = *LEVELS.get(usize::from(level))?;
         let stand_in: &'static Self = Box::leak(Box::default());
         let fields = FieldSet::new(fields.leak(), identify_callsite!(stand_in));
         let metadata = Metadata::new(name, target, level, file, line, module, fields, Kind::EVENT);
