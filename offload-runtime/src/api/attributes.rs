@@ -35,6 +35,8 @@ use offload_sink::process::{Role, role};
 ///   `LazyLock` does. It comes after a `Resident` and [`Call::on`](crate::Call::on), and before `install`.
 /// - `#[offload(kill_after = LIMIT)]` gives each call a [time limit](crate::Call::kill_after), unless it
 ///   sets another.
+/// - `#[offload(sandbox)]` never runs unconfined. With no `on`, it goes to its crate's own local
+///   [sandbox](crate::Sandbox), which grants nothing.
 /// - `#[offload(source)]` reverses the direction: called in a sink, the function runs in the source.
 ///   It gets no sibling.
 /// - `#[offload(crate = path)]` names this crate, for code that reaches it through a re-export.

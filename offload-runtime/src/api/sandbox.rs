@@ -10,7 +10,7 @@ use offload_sink::wire::handshake::Policy;
 /// or trace another process, or reach the terminal. A refused operation gives an error.
 ///
 /// ```
-/// use offload::{Engine, Process, Sandbox, offload};
+/// use offload::{Engine, Place, Process, Sandbox, offload};
 ///
 /// #[offload]
 /// fn can_list(folder: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The queues that a call with `retries` goes to on an automatic process, which is replaced when it dies.
 
+use std::panic::RefUnwindSafe;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::call::{Call, Venue};
@@ -14,13 +15,13 @@ static MOVER: LazyLock<Arc<Workers>> = LazyLock::new(|| Workers::new(Some(1)));
 pub(super) struct Succession {
     queue: Mutex<Arc<CallQueue>>,
     /// Gives the queue for retries in the next process, and blocks while that starts.
-    successor: Box<dyn Fn() -> Result<Arc<CallQueue>> + Send + Sync>,
+    successor: Box<dyn Fn() -> Result<Arc<CallQueue>> + Send + Sync + RefUnwindSafe>,
 }
 
 impl Succession {
     pub(super) fn new(
         first: Arc<CallQueue>,
-        successor: impl Fn() -> Result<Arc<CallQueue>> + Send + Sync + 'static,
+        successor: impl Fn() -> Result<Arc<CallQueue>> + Send + Sync + RefUnwindSafe + 'static,
     ) -> Arc<Self> {
         Arc::new(Self { queue: Mutex::new(first), successor: Box::new(successor) })
     }

@@ -78,7 +78,7 @@ tests! {
             if !has_returned {
                 push()?;
             }
-            Ok(iter::once_with(move || push()))
+            Ok(iter::once_with(push))
         }
         alone(|| {
             for has_returned in [false, true] {

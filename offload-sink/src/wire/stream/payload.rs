@@ -13,6 +13,9 @@ use crate::wire::object::ObjectName;
 /// How much more memory a reader takes for an entry of the table than its bytes on the stream.
 const TABLE_GROWTH: u64 = 16;
 
+/// Up to so many bytes, that does not count.
+const SHORT_TABLE: u64 = 4 << 10;
+
 /// A buffer, as a frame names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferName {
@@ -118,7 +121,7 @@ impl Payload {
         let too_long = || malformed("a frame's parts are longer than the frame");
         let table = 8 * (u64::from(parts) + ObjectName::WORDS as u64 * u64::from(objects));
         let content = len.checked_sub(table).ok_or_else(too_long)?;
-        if !allocator.allows(table.saturating_mul(TABLE_GROWTH)) {
+        if !allocator.allows(if table > SHORT_TABLE { table * TABLE_GROWTH } else { table }) {
             return skip(from, len).and_then(|()| read_end_mark(from, len)).map(|()| None);
         }
         let lengths = (0..parts).map(|_| read_u64(from)).collect::<io::Result<Vec<_>>>()?;
