@@ -55,9 +55,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         RemoteCall => ssh::echo(trial),
         RemoteBulk => ssh::discard(trial),
         Build => build::cold(DEPENDENCIES, ONE_FUNCTION),
-        Way(_) | Value(_) | FarItems | FarMap | Recovery | Poll | Idle | Memory | Sweep => {
-            super::not_entered(trial)
-        }
+        Way(_) | Value(_) | SandboxStart | FarItems | FarMap | Recovery | Poll | Idle | Memory
+        | Sweep => super::not_entered(trial),
     }
 }
 
