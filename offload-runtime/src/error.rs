@@ -144,6 +144,7 @@ impl Error {
             Status::Limit => ErrorKind::Limit,
             Status::Cancelled => ErrorKind::Cancelled,
             Status::Launch => ErrorKind::Launch,
+            Status::Returned => ErrorKind::Returned,
         }
     }
 

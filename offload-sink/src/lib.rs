@@ -26,3 +26,6 @@ pub mod retained;
 mod serve;
 #[cfg(target_os = "linux")]
 pub mod wire;
+
+#[cfg(target_os = "linux")]
+pub use serve::stream::peers;

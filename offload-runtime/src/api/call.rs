@@ -1,18 +1,26 @@
 //! A call that has not been made yet, and the stubs' ways to make one.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 use std::{fmt, future, mem};
 
+use offload_sink::registry::FunctionId;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::call_handle::{CallHandle, unpack};
 use super::event::Event;
 use super::place::Place;
+use super::shared::Shared;
+use crate::codec::sharing::{encoder, ok_encoder};
 use crate::codec::{Arguments, Boxed, Prepared, Unpack, WriteBack};
 use crate::schedule::call::Outcome;
 use crate::schedule::name::Name;
 use crate::schedule::pending::Pending;
-use crate::schedule::submit;
+use crate::schedule::shared::SharedValue;
+use crate::schedule::{sharing, submit};
 use crate::sink_side::reverse;
 use crate::{Error, Result};
 
@@ -86,7 +94,7 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
         self
     }
 
-    /// Has dropping the call's handle [kill](CallHandle::kill) it.
+    /// Has dropping the call's handle [kill](CallHandle::kill) it. A [shared](Self::share) call has none.
     pub fn kill_on_drop(mut self) -> Self {
         self.arguments.options_mut().kill_on_drop = true;
         self
@@ -125,15 +133,67 @@ impl<'args, 'out, R> Call<'args, 'out, R> {
     /// [`Misuse`](crate::ErrorKind::Misuse).
     #[inline]
     pub fn enqueue(mut self) -> CallHandle<'static, R> {
-        if self.write_back.get().has_plain() {
-            let text = "`enqueue` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`";
-            self.arguments.fail(Error::misuse(text));
-        }
+        self.refuse_write_back("enqueue");
         let generator = self.write_back.get().generator().cloned();
         let kept = generator.map_or_else(|| Boxed::new(()), Boxed::new);
         let pending = submit::spawn(self.arguments, &[], false);
         pending.detach();
         CallHandle::new(pending, kept, self.unpack)
+    }
+
+    /// Like [`enqueue`](Self::enqueue), but the result stays in the sink, where later calls can take it.
+    ///
+    /// Such a call waits for this one, and is [`Cancelled`](crate::ErrorKind::Cancelled) if this fails. With
+    /// [`retries`](Self::retries), it is made again if the result's only copy is lost.
+    ///
+    /// ```
+    /// use offload::{Shared, offload};
+    ///
+    /// #[offload]
+    /// fn count_to(end: u64) -> Vec<u64> {
+    ///     (1..=end).collect()
+    /// }
+    ///
+    /// #[offload]
+    /// fn sum(numbers: &Shared<Vec<u64>>) -> u64 {
+    ///     numbers.iter().sum()
+    /// }
+    ///
+    /// let numbers = count_to_call(1000).share();
+    /// assert_eq!(sum(&numbers), 500_500); // the numbers have not left the sink
+    /// ```
+    pub fn share(self) -> Shared<R>
+    where
+        R: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        Shared::of_call(self.leave_result(encoder::<R>()))
+    }
+
+    fn leave_result(mut self, encoder: Option<FunctionId>) -> Arc<SharedValue> {
+        self.refuse_write_back("share");
+        sharing::share(self.arguments, encoder)
+    }
+
+    #[inline]
+    fn refuse_write_back(&mut self, method: &str) {
+        if self.write_back.get().has_plain() {
+            let text = format!(
+                "`{method}` cannot write a `&mut` argument back; use `spawn`, or a `Buffer`"
+            );
+            self.arguments.fail(Error::misuse(text));
+        }
+    }
+}
+
+impl<T, E> Call<'_, '_, Result<T, E>> {
+    /// Like [`share`](Self::share), for the value in an `Ok`. An `Err` fails the call with its text, as
+    /// [`Returned`](crate::ErrorKind::Returned).
+    pub fn share_ok(self) -> Shared<T>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        E: fmt::Display + 'static,
+    {
+        Shared::of_call(self.leave_result(ok_encoder::<T, E>()))
     }
 }
 

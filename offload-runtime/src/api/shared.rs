@@ -1,26 +1,34 @@
 //! Read-only values that are sent once to each process.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, OnceLock};
 
 use offload_sink::function::Incoming;
 use offload_sink::wire::object::{Access, ObjectId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::event::Event;
 use crate::codec::nested::{self, Entry, Kind, Lent, Nested};
-use crate::codec::value::{self, Parts};
+use crate::codec::sharing::{decode, encode};
 use crate::codec::{Arguments, Handle, malformed, put_object, stays_in_the_sink, take_object};
+use crate::schedule::event;
+use crate::schedule::name::Name;
 use crate::schedule::object::Object;
 use crate::schedule::shared::SharedValue;
-use crate::{Error, Result, is_sink, sink_side};
+use crate::{Result, is_sink, sink_side};
 
 /// A read-only value that many calls take, as a parameter or inside one.
 ///
 /// It is encoded once, sent to each process when a call there first needs it, and freed there when its
 /// last clone in the source is dropped. That first call decodes it, which counts towards its
 /// [`kill_after`](crate::Call::kill_after). In a result, and outside a call, it serializes as its value.
+///
+/// It may also be the result of a call, which [`share`](crate::Call::share) leaves in the sink. The source then gets
+/// the value only if it reads it. Dereferencing waits for that, and panics where [`try_get`](Self::try_get) fails.
 ///
 /// ```
 /// use offload::{Shared, offload};
@@ -35,9 +43,34 @@ use crate::{Error, Result, is_sink, sink_side};
 /// assert_eq!(look_up(&words, 0), "zero"); // only the index travels
 /// # Ok::<(), offload::Error>(())
 /// ```
-pub struct Shared<T> {
-    value: Arc<T>,
-    origin: Origin,
+pub struct Shared<T>(Value<T>);
+
+enum Value<T> {
+    Here(Arc<T>, Origin),
+    /// The function keeps bounds on `T` out of `Deref`.
+    Result(Arc<Made>, fn(&Made) -> Result<&T>),
+}
+
+/// The result of a call, with its value once the source has fetched that.
+struct Made {
+    encoded: Arc<SharedValue>,
+    decoded: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+// The handle's own `T` decides that.
+impl RefUnwindSafe for Made {}
+
+impl Made {
+    fn get<T: Serialize + DeserializeOwned + Send + Sync + 'static>(&self) -> Result<&T> {
+        let decoded = match self.decoded.get() {
+            Some(decoded) => decoded,
+            None => {
+                let value: T = decode(&self.encoded.fetch()?)?;
+                self.decoded.get_or_init(|| Box::new(value))
+            }
+        };
+        decoded.downcast_ref().ok_or_else(malformed)
+    }
 }
 
 #[derive(Clone)]
@@ -57,44 +90,73 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Shared<T> {
     /// [`Encoding`](crate::ErrorKind::Encoding) or [`Limit`](crate::ErrorKind::Limit) if it could not
     /// arrive equal.
     pub fn new(value: T) -> Result<Self> {
-        let encode = || {
-            let mut bytes = Vec::new();
-            value::encode(&value, |rehearsal| rehearsal.read::<T>(), &mut bytes)?;
-            bytes.shrink_to_fit();
-            Ok(Origin::Source(SharedValue::new(bytes)))
-        };
-        let origin = if is_sink() { Ok(Origin::Sink) } else { nested::outside(encode) };
-        let origin = origin.map_err(|error: Error| error.context("cannot share the value"))?;
-        Ok(Self { value: Arc::new(value), origin })
+        let encoded = || encode(&value).map_err(|error| error.context("cannot share the value"));
+        let origin =
+            if is_sink() { Origin::Sink } else { Origin::Source(SharedValue::new(encoded()?)) };
+        Ok(Self(Value::Here(Arc::new(value), origin)))
+    }
+
+    pub(super) fn of_call(encoded: Arc<SharedValue>) -> Self {
+        Self(Value::Result(Arc::new(Made { encoded, decoded: OnceLock::new() }), Made::get))
     }
 
     fn encoded(&self) -> Result<Arc<SharedValue>> {
-        match &self.origin {
-            Origin::Source(encoded) => Ok(encoded.clone()),
-            _ => Err(stays_in_the_sink()),
-        }
+        self.in_source().cloned().ok_or_else(stays_in_the_sink)
     }
 
     fn sent_as(id: ObjectId) -> Result<Self> {
         let ObjectId::Shared(id) = id else { return Err(malformed()) };
-        let value = sink_side::shared::get(id, |mut bytes| {
-            value::decode_as::<T, T>(&mut bytes, Parts::default())
-        })?;
-        Ok(Self { value, origin: Origin::Sent(id) })
+        Ok(Self(Value::Here(sink_side::shared::get(id, decode)?, Origin::Sent(id))))
+    }
+}
+
+impl<T> Shared<T> {
+    /// The value. If it is a call's result, this waits for the call, and fetches it once.
+    ///
+    /// # Errors
+    /// That of the call, or [`Cancelled`](crate::ErrorKind::Cancelled) if the only copy has been lost.
+    #[inline]
+    pub fn try_get(this: &Self) -> Result<&T> {
+        match &this.0 {
+            Value::Here(value, _) => Ok(value),
+            Value::Result(made, get) => get(made),
+        }
+    }
+
+    /// The end of the call whose result this is. Any other value's event has fired.
+    pub fn event(this: &Self) -> Event {
+        let fired = || event::Event::ended(Name::SHARED, Ok(()));
+        Event::new(this.in_source().and_then(|value| value.event()).unwrap_or_else(fired))
+    }
+
+    fn in_source(&self) -> Option<&Arc<SharedValue>> {
+        match &self.0 {
+            Value::Here(_, Origin::Source(encoded)) => Some(encoded),
+            Value::Result(made, _) => Some(&made.encoded),
+            Value::Here(..) => None,
+        }
     }
 }
 
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), origin: self.origin.clone() }
+        Self(match &self.0 {
+            Value::Here(value, origin) => Value::Here(value.clone(), origin.clone()),
+            Value::Result(made, get) => Value::Result(made.clone(), *get),
+        })
     }
 }
 
 impl<T> Deref for Shared<T> {
     type Target = T;
 
+    #[inline]
+    #[track_caller]
     fn deref(&self) -> &T {
-        &self.value
+        match Self::try_get(self) {
+            Ok(value) => value,
+            Err(error) => panic!("a `Shared` has no value: {error}"),
+        }
     }
 }
 
@@ -123,7 +185,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Handle for Shared<
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Serialize for Shared<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        nested::serialize_shared(self, &*self.value, serializer)
+        nested::serialize_shared(self, || Self::try_get(self), serializer)
     }
 }
 
@@ -138,10 +200,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Nested for Shared<
     const NAME: &str = "Shared";
 
     fn id(&self) -> Option<ObjectId> {
-        match &self.origin {
-            Origin::Source(encoded) => Some(encoded.id()),
-            Origin::Sent(id) => Some(ObjectId::Shared(*id)),
-            Origin::Sink => None,
+        match self.0 {
+            Value::Here(_, Origin::Sent(id)) => Some(ObjectId::Shared(id)),
+            _ => self.in_source().map(|encoded| encoded.id()),
         }
     }
 

@@ -7,6 +7,7 @@ use super::encoding::{ByMut, ByRef, ByValue, Choice, Returned};
 use super::malformed;
 use super::number::Number;
 use super::request::{Answer, Request};
+use super::sharing::Output;
 use crate::{Error, Result};
 
 impl<'de> Request<'de> {
@@ -43,9 +44,10 @@ impl<'de> Request<'de> {
         &'r mut self,
         message: &'r mut Message<'static>,
     ) -> Result<Answer<'r>, Failure> {
-        let Self { incoming: Incoming { caller, misc, returning, .. }, loans, .. } = self;
+        let Self { incoming: Incoming { caller, misc, returning, objects, .. }, loans, .. } = self;
         if misc.is_empty() && returning.is_empty() {
-            Ok(Answer { caller: *caller, message, loans, residents: Default::default() })
+            let (residents, output) = (Default::default(), Output::among(objects));
+            Ok(Answer { caller: *caller, message, loans, residents, output })
         } else {
             Err(unreadable(malformed()))
         }
@@ -62,7 +64,11 @@ impl Answer<'_> {
         result: C::Target,
         settle: impl FnOnce(&mut Answer<'_>) -> Result<()>,
     ) -> Result<(), Failure> {
-        C::send(result, &mut self).map_err(|error| error.context("cannot send the result"))?;
+        match self.output {
+            None => C::send(result, &mut self)
+                .map_err(|error| error.context("cannot send the result"))?,
+            Some(output) => output.keep(result, self.message)?,
+        }
         settle(&mut self)?;
         self.loans.end()?;
         self.residents.keep(self.message);

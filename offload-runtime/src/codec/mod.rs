@@ -26,6 +26,7 @@ mod refused;
 mod request;
 mod response;
 mod select;
+pub(crate) mod sharing;
 mod span;
 mod stand_ins;
 pub(crate) mod value;

@@ -9,6 +9,7 @@ use offload_sink::wire::message::{Layout, Message};
 
 use super::loan::Loans;
 use super::nested::NewResidents;
+use super::sharing::Output;
 use super::value::Parts;
 
 /// What is left of a request. Arguments come off it in order, and it must be dropped after them.
@@ -73,4 +74,6 @@ pub struct Answer<'r> {
     pub(super) message: &'r mut Message<'static>,
     pub(super) loans: &'r mut Loans,
     pub(super) residents: NewResidents,
+    /// Set if the result is to stay in the sink.
+    pub(super) output: Option<Output>,
 }

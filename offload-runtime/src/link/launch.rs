@@ -71,7 +71,8 @@ impl Launch {
             newest_landlock: newest_landlock().unwrap_or_default(),
             ..grants
         });
-        Hello { layout: Layout::NATIVE, wants_functions, memory_limit: self.memory_limit, sandbox }
+        let (layout, memory_limit) = (Layout::NATIVE, self.memory_limit);
+        Hello { layout, wants_functions, memory_limit, sandbox, invitation: None }
     }
 
     /// How long a sink may take to answer the handshake.

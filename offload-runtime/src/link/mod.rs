@@ -24,6 +24,7 @@ use std::time::Instant;
 
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::channel::{Receiver, Sender};
+use offload_sink::wire::direct::Contact;
 use offload_sink::wire::handshake::Welcome;
 use offload_sink::wire::shm::courier;
 
@@ -71,6 +72,11 @@ pub(crate) trait Link: Send + Sync {
 
     /// The sink's own copies of buffers, or `None` if it maps the source's.
     fn memory(&self) -> Option<&dyn RemoteMemory>;
+
+    /// Where other sinks of this source can connect to the sink, if it has a direct link.
+    fn contact(&self) -> Option<Contact> {
+        None
+    }
 
     /// Whether its lanes and its channel are in shared memory.
     fn is_local(&self) -> bool {

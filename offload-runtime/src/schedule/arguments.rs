@@ -15,12 +15,14 @@ use offload_sink::wire::object::{Access, ObjectName};
 use offload_sink::wire::scratch::LARGEST_KEPT;
 
 use super::automatic::{Automatic, DEFAULT};
+use super::call::{Blocker, Job};
 use super::event::Event;
 use super::generator::Tenure;
 use super::hold::Hold;
-use super::job::{Blocking, Job, Outgoing};
+use super::locality::Locality;
 use super::name::Name;
 use super::object::{self, Object, Table};
+use super::outgoing::{Blocking, Outgoing};
 use super::place::{Destination, Target};
 use super::process::Share;
 use super::sink::Sink;
@@ -195,6 +197,9 @@ impl Fields<'_> {
         if let Some(id) = range {
             names.push(ObjectName { id, access });
         }
+        if let Some(maker) = object.maker() {
+            self.after.push(maker);
+        }
         self.objects.push(object, access);
         index
     }
@@ -300,7 +305,7 @@ impl Fields<'_> {
         self.shed();
         self.objects.clear();
         (self.options, self.has_options) = Default::default();
-        self.is_exclusive = false;
+        (self.is_exclusive, self.encoder) = (false, None);
         if self.failure.is_some()
             | self.foreign.is_some()
             | self.share.is_some()
@@ -327,6 +332,14 @@ impl Job for Fields<'static> {
 
     fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
         if self.objects.is_empty() { Ok(true) } else { self.objects.stage(sink, blocking) }
+    }
+
+    fn hold_up(&self, blocker: &Blocker) {
+        self.objects.hold_up(blocker);
+    }
+
+    fn locality(&self) -> Locality {
+        self.objects.locality()
     }
 
     fn size_of_objects(&self) -> usize {

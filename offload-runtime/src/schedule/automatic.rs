@@ -12,6 +12,7 @@ use super::event::Event;
 use super::hold::Hold;
 use super::name::Name;
 use super::place::Target;
+use super::process::Retry;
 use super::queue::CallQueue;
 use super::workers::UNLIMITED;
 use super::{context, launch};
@@ -137,9 +138,9 @@ impl Automatic {
     }
 
     /// Where calls are tried again when its process has died.
-    pub(super) fn retry_queue(&self) -> Result<Arc<CallQueue>> {
+    pub(super) fn retry_queue(&self, of: Retry) -> Result<Arc<CallQueue>> {
         match self.start()? {
-            Target::Process(hold) if !self.is_chosen() => hold.0.retry_queue(),
+            Target::Process(hold) if !self.is_chosen() => hold.0.retry_queue(of),
             _ => Err(Error::new(
                 ErrorKind::ProcessDied,
                 "its process died, and is not the default any more",

@@ -55,6 +55,11 @@ impl Backlog {
         Some(call)
     }
 
+    /// Takes out one that is near the front, and serves no iterator.
+    pub(super) fn remove(&mut self, call: &Call) -> Option<Call> {
+        self.calls.remove(self.calls.iter().position(|it| it.is(call))?)
+    }
+
     pub(super) fn has_overtaker(&self) -> bool {
         self.overtakers > 0
     }

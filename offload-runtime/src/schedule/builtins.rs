@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use offload_sink::wire::message::Message;
 
-use super::call::{Blocker, Call, Label, Outcome, Slot};
-use super::job::{Job, Outgoing};
+use super::call::{Blocker, Call, Job, Label, Outcome, Slot};
 use super::name::Name;
+use super::outgoing::Outgoing;
 use super::queue::CallQueue;
 use crate::builtin::Builtin;
 use crate::sink_side::control::PING;

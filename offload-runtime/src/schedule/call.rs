@@ -10,9 +10,11 @@ use std::thread;
 use std::time::Duration;
 
 use super::cascade;
-use super::job::Job;
 use super::label;
+use super::locality::Locality;
 use super::name::Name;
+use super::outgoing::{Blocking, Outgoing};
+use super::sink::Sink;
 use super::slot::{self, Contents, Phase, Ref, Remains};
 use super::watcher::Watcher;
 use crate::error::report;
@@ -65,6 +67,49 @@ impl Drop for Outcome {
     }
 }
 
+/// A call's request, with whatever must last until the call ends.
+pub(super) trait Job: Send {
+    fn outgoing(&mut self) -> &mut Outgoing<'static>;
+
+    /// Gives `sink` what the call needs. Returns false if that would block, and may not, or if an object
+    /// has yet to be made.
+    fn stage(&mut self, _sink: &Arc<Sink>, _blocking: Blocking) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Holds the call up until the objects that staging could not bring have been made.
+    fn hold_up(&self, _blocker: &Blocker) {}
+
+    fn locality(&self) -> Locality {
+        Locality::default()
+    }
+
+    /// The most bytes that staging it can move.
+    fn size_of_objects(&self) -> usize {
+        0
+    }
+
+    /// Whether its result may be an open file.
+    fn takes_descriptor(&self) -> bool {
+        false
+    }
+
+    /// What is still needed once the request has been copied to the link.
+    fn after_sending(self: Box<Self>) -> Option<Box<dyn Job>> {
+        None
+    }
+
+    /// Gives up what the call has held.
+    fn finish(self: Box<Self>, _failure: Option<&Error>) {}
+}
+
+/// One of the runtime's own calls.
+impl Job for Outgoing<'static> {
+    fn outgoing(&mut self) -> &mut Outgoing<'static> {
+        self
+    }
+}
+
 /// Where calls wait for their turn.
 pub(super) trait Venue: Any + Send + Sync {
     /// Nothing blocks `call` any more.
@@ -94,6 +139,11 @@ impl Blocker {
     /// Stands for the blocker that a [new call](Call::staging) has.
     pub(super) fn first(call: Call, venue: Arc<dyn Venue>) -> Self {
         Self { call, venue }
+    }
+
+    /// One for a call that is being staged, and that must wait after all.
+    pub(super) fn late(call: &Call, venue: Arc<dyn Venue>) -> Self {
+        Self { call: call.block(), venue }
     }
 
     /// One more for the same call.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use offload_sink::wire::object::{Access, ObjectId};
 
-use super::job::Blocking;
 use super::object::{Object, Table};
+use super::outgoing::Blocking;
 use super::sink::Sink;
 use crate::{Error, Result};
 

@@ -39,6 +39,10 @@ impl Event {
         Self::new(Call::manual(name), Weak::new())
     }
 
+    pub(super) fn call(&self) -> &Call {
+        &self.call
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.call.name()
     }

@@ -13,9 +13,9 @@ use offload_sink::pipeline::WITHDRAWN;
 use offload_sink::wire::message::{Message, Status};
 use offload_sink::wire::object::{ObjectId, ObjectName};
 
-use super::call::{Call, Label, Slot};
-use super::job::{Job, Outgoing};
+use super::call::{Call, Job, Label, Slot};
 use super::name::Name;
+use super::outgoing::Outgoing;
 use super::records::Records;
 use super::sink::{Sink, Verdict};
 use super::time_limit::{Arrival, TimeLimit};

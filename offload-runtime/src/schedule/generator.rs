@@ -16,14 +16,14 @@ use offload_sink::wire::message::Message;
 use offload_sink::wire::object::{Access, ObjectId, ObjectName};
 
 use super::batch::WINDOW;
-use super::call::{Call, Label};
+use super::call::{Call, Job, Label};
 use super::enclosing::{self, Extent, Loop};
 use super::event::Event;
 use super::hold::HeldQueue;
-use super::job::{Job, Outgoing};
 use super::mailbox::{Ending, Mailbox};
 use super::name::Name;
 use super::object::Table;
+use super::outgoing::Outgoing;
 use super::queue::CallQueue;
 use super::sink::Verdict;
 use super::watchdog::Watchdog;

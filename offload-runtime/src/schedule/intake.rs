@@ -28,6 +28,9 @@ pub(super) trait Feed: Send + Sync {
     /// The queue runs a guest.
     fn occupy(&self, intake: &Intake);
 
+    /// The queue is free, unless calls wait in the pool.
+    fn release(&self, intake: &Intake);
+
     /// Its process will take no more calls. Its lane has been sent so many.
     fn retire(&self, sent: u64);
 
@@ -223,6 +226,14 @@ impl Intake {
     #[cold]
     pub(super) fn retire(&self, flight: &Flight) {
         self.feed.retire(flight.sent());
+    }
+
+    /// For an empty lane, which may then be engaged at once.
+    #[inline]
+    pub(super) fn release(&self) {
+        if self.is(Engagement::Running) && !self.has_calls.load(Relaxed) {
+            self.feed.release(self);
+        }
     }
 
     /// Notes that the lane's last call is about to end, so that its caller's next finds room in the pool.

@@ -19,6 +19,8 @@ pub(super) struct Label<V: ?Sized> {
     /// Whether it has been asked to make way.
     pub(super) is_asked_to_yield: AtomicBool,
     pub(super) kill_on_drop: bool,
+    /// Whether it makes a lost value again. It then keeps no place in a queue while it waits for another.
+    pub(super) is_remake: bool,
     /// Whether its pool's `kill_on_drop` does not hold for it.
     is_detached: AtomicBool,
     /// How many calls a pool's lane may hold with this one. It is above one only for those of a `map`.
@@ -40,6 +42,7 @@ impl<V: ?Sized> Label<V> {
             serves_iterator: false,
             is_asked_to_yield: AtomicBool::new(false),
             kill_on_drop: false,
+            is_remake: false,
             is_detached: AtomicBool::new(false),
             lead: AtomicU16::new(1),
             number,
@@ -106,6 +109,14 @@ impl<V: ?Sized> Label<V> {
     #[inline]
     pub(super) fn has_retries(&self) -> bool {
         self.retries.is_some()
+    }
+
+    pub(super) fn retries_left(&self) -> u32 {
+        self.retries.as_deref().map_or(0, |(left, _)| left.load(Relaxed))
+    }
+
+    pub(super) fn retry_venue(&self) -> Option<Arc<V>> {
+        self.retries.as_deref().map(|(_, venue)| venue.clone())
     }
 
     /// Uses up a retry, if one is left.

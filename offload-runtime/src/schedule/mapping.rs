@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 
 use super::call::{Call, Venue};
 use super::flight::ARRIVES_AT_ONCE;
-use super::job::Outgoing;
+use super::outgoing::Outgoing;
 use super::pool::Pool;
 
 pub(crate) struct Mapping {

@@ -8,6 +8,7 @@ mod cascade;
 mod combining;
 mod context;
 mod label;
+mod locality;
 pub(crate) mod name;
 mod pace;
 mod primitives;
@@ -23,6 +24,8 @@ mod events;
 mod functions;
 mod grants;
 mod notice;
+mod peers;
+mod reach;
 pub(crate) mod sink;
 
 // A call.
@@ -30,7 +33,7 @@ mod backlog;
 mod blame;
 pub(crate) mod call;
 mod enclosing;
-mod job;
+mod outgoing;
 mod records;
 mod retry;
 mod watchdog;
@@ -75,6 +78,7 @@ pub(crate) mod arguments;
 pub(crate) mod automatic;
 pub(crate) mod launch;
 pub(crate) mod route;
+pub(crate) mod sharing;
 pub(crate) mod submit;
 
 // What a caller does while its call runs: it answers stand-ins, and reads items.

@@ -11,7 +11,7 @@ use crate::sync::Lock;
 const FIXED_FROM: u32 = 1 << 30;
 const FOREIGN_FROM: u32 = 1 << 31;
 
-const FIXED: [&str; 7] = [
+const FIXED: [&str; 8] = [
     "UserEvent",
     "Buffer::write",
     "Buffer::copy_from",
@@ -19,6 +19,7 @@ const FIXED: [&str; 7] = [
     "taking calls back",
     "starting the default process",
     "Buffer::discard",
+    "Shared::new",
 ];
 
 /// The names of C functions, in order and by text. Each distinct one is kept for good.
@@ -37,6 +38,7 @@ impl Name {
     pub(super) const POOL_RECALL: Self = Self(FIXED_FROM + 4);
     pub(super) const DEFAULT_START: Self = Self(FIXED_FROM + 5);
     pub(super) const BUFFER_DISCARD: Self = Self(FIXED_FROM + 6);
+    pub(crate) const SHARED: Self = Self(FIXED_FROM + 7);
 
     #[inline]
     pub(crate) fn function(function: FunctionId) -> Self {

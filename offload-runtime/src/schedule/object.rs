@@ -1,6 +1,7 @@
 //! Objects: what a call takes by handle. Each kind implements [`Object`], and a call lists its own in a
 //! [`Table`].
 
+use std::any::Any;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -9,9 +10,11 @@ use std::{iter, mem};
 use offload_sink::wire::object::{Access, ObjectId, ObjectName, bytes_in_use};
 
 use super::call::{Blocker, Call};
+use super::event::Event;
 use super::grants::Grant;
 use super::hold::HeldQueue;
-use super::job::Blocking;
+use super::locality::Locality;
+use super::outgoing::Blocking;
 use super::queue::CallQueue;
 use super::sink::Sink;
 use crate::sync::Lock;
@@ -34,7 +37,7 @@ pub(crate) struct Claim {
 }
 
 /// The source's side of one kind of handle. Dropping the last reference frees it in the sinks.
-pub(crate) trait Object: Send + Sync {
+pub(crate) trait Object: Any + Send + Sync {
     fn id(&self) -> ObjectId;
 
     /// The entry that follows its own in a message's table, if it is a part of something.
@@ -51,6 +54,14 @@ pub(crate) trait Object: Send + Sync {
     fn home(&self) -> Option<&Arc<HeldQueue>> {
         None
     }
+
+    /// The call that is to make it, unless that has succeeded.
+    fn maker(&self) -> Option<Event> {
+        None
+    }
+
+    /// Tells which sinks have how much of it.
+    fn locate(&self, _locality: &mut Locality) {}
 
     /// Whether its users are ordered by their claims. A call that takes such an object goes only to an
     /// empty lane, where it holds the claim no longer than it runs.
@@ -84,7 +95,8 @@ pub(crate) trait Object: Send + Sync {
         Ok(())
     }
 
-    /// Gets `sink` ready for a call that holds a claim. Returns false if that would block, and may not.
+    /// Gets `sink` ready for a call that holds a claim. Returns false if that would block, and may not, or if
+    /// it has a [maker](Self::maker) to wait for.
     fn bring_to(&self, _sink: &Arc<Sink>, _access: Access, _blocking: Blocking) -> Result<bool> {
         Ok(true)
     }
@@ -151,6 +163,22 @@ impl Table {
     #[inline]
     pub(super) fn is_ordered(&self) -> bool {
         self.is_ordered
+    }
+
+    /// Each with its access, or `None` if it is not a `T`.
+    pub(super) fn each_as<T: Object>(&self) -> impl Iterator<Item = Option<(&T, Access)>> {
+        self.entries.iter().map(|it| Some(((&*it.object as &dyn Any).downcast_ref()?, it.access)))
+    }
+
+    pub(super) fn locality(&self) -> Locality {
+        let mut locality = Locality::default();
+        self.entries.iter().for_each(|entry| entry.object.locate(&mut locality));
+        locality
+    }
+
+    /// Holds up the call of `blocker` until each has been made.
+    pub(super) fn hold_up(&self, blocker: &Blocker) {
+        self.entries.iter().filter_map(|it| it.object.maker()).for_each(|it| it.hold_up(blocker));
     }
 
     /// Whether a call that may have run in part would find them as they were, in another sink.
@@ -224,7 +252,7 @@ impl Table {
         acquired
     }
 
-    /// Gives `sink` what it lacks. Returns false if that would block, and may not.
+    /// Gives `sink` what it lacks. Returns false where [`Object::bring_to`] does.
     pub(super) fn stage(&mut self, sink: &Arc<Sink>, blocking: Blocking) -> Result<bool> {
         if self.staged_in == Some(sink.number) || !self.needs_staging {
             return Ok(true);

@@ -77,6 +77,10 @@ impl Pending {
         Event::new(self.call().clone(), queue)
     }
 
+    pub(super) fn route(&self) -> Option<&Route> {
+        self.route.as_ref()
+    }
+
     /// Keeps its failure from being reported on stderr.
     pub(crate) fn mark_seen(&self) {
         self.call().mark_seen();

@@ -42,7 +42,14 @@ struct Queues {
     shared: Vec<Share>,
     /// Those that were last given to a call of its own.
     reserved: VecDeque<Share>,
-    retries: Option<Arc<CallQueue>>,
+    retries: [Option<Arc<CallQueue>>; 2],
+}
+
+/// What is tried again. The two have a queue each, since a call may wait for a value.
+#[derive(Clone, Copy)]
+pub(super) enum Retry {
+    Call,
+    Value,
 }
 
 /// A queue that `async fn`s share. Each call there holds a clone, so these count how busy it is.
@@ -127,13 +134,12 @@ impl Process {
     }
 
     /// The queue for calls that are tried again after the death of another process.
-    pub(super) fn retry_queue(self: &Arc<Self>) -> Result<Arc<CallQueue>> {
+    pub(super) fn retry_queue(self: &Arc<Self>, of: Retry) -> Result<Arc<CallQueue>> {
         let mut queues = self.queues.locked();
-        let queue = queues
-            .retries
+        let queue = queues.retries[of as usize]
             .take()
             .map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)?;
-        Ok(queues.retries.insert(queue).clone())
+        Ok(queues.retries[of as usize].insert(queue).clone())
     }
 
     pub(super) fn queues(&self) -> Vec<Arc<CallQueue>> {

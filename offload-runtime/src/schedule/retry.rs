@@ -1,8 +1,20 @@
 //! Having a call wait again, when the sink that it went to will not answer it.
 
-use super::call::Call;
-use super::job::Job;
+use std::sync::Arc;
+
+use super::call::{Call, Job, Venue};
 use crate::Error;
+
+/// Where a call that has no place in any queue waits, until another venue takes it back.
+pub(super) struct Readmission(pub(super) Arc<dyn Venue>);
+
+impl Venue for Readmission {
+    fn take_ready(self: Arc<Self>, call: Call) {
+        self.0.clone().take_back(vec![call]);
+    }
+
+    fn note_dropout(self: Arc<Self>) {}
+}
 
 /// Has a call in flight wait with its job, and returns it for its venue. One that is pinned ends, with
 /// the error that `otherwise` gives.

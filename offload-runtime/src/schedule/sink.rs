@@ -1,7 +1,7 @@
 //! One running sink, as the source knows it: its link, its state, and the lane for control calls.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -12,11 +12,13 @@ use std::time::Duration;
 use offload_sink::pipeline::{ThreadSpec, read_times};
 use offload_sink::registry::{self, Function, FunctionId, Side};
 use offload_sink::wire::message::{Layout, Message, Status};
+use offload_sink::wire::object::ObjectId;
 
 use super::context::check_may_call;
 use super::driver::Driver;
 use super::functions::FunctionMap;
 use super::grants::Grants;
+use super::reach::Reach;
 use super::workers::Workers;
 use crate::builtin::Builtin;
 use crate::link::engines::Kind;
@@ -51,6 +53,7 @@ pub(crate) struct Sink {
     pub(super) events: Arc<super::events::Events>,
     pub(super) driver: Arc<Driver>,
     pub(super) transfers: Arc<Workers>,
+    pub(super) reach: Reach,
     /// Set once the source serves its channel.
     pub(super) channel: OnceLock<Weak<dyn ChannelServer>>,
     closing: AtomicBool,
@@ -59,6 +62,7 @@ pub(crate) struct Sink {
     verdict: OnceLock<Verdict>,
     next_lane: AtomicU32,
     control: Mutex<Option<Box<dyn Lane>>>,
+    pulls: Mutex<Option<Box<dyn Lane>>>,
     holdings: Mutex<Holdings>,
 }
 
@@ -89,8 +93,7 @@ pub(super) trait ChannelServer: Any + Send + Sync {
 /// What the sink holds for the source.
 #[derive(Default)]
 pub(super) struct Holdings {
-    /// By id.
-    pub(super) copies: HashMap<u64, Weak<dyn Evacuate>>,
+    pub(super) copies: BTreeMap<ObjectId, Weak<dyn Evacuate>>,
     /// The ids of values that it has yet to be told to free.
     pub(super) garbage: Vec<u64>,
 }
@@ -121,6 +124,8 @@ impl Sink {
             verdict: OnceLock::new(),
             next_lane: AtomicU32::new(0),
             control: Mutex::default(),
+            pulls: Mutex::default(),
+            reach: Reach::default(),
             holdings: Mutex::default(),
         });
         let dying = sink.clone();
@@ -128,6 +133,7 @@ impl Sink {
             dying.link.wake();
             dying.grants.clear();
             dying.control.locked().take();
+            dying.pulls.locked().take();
         });
         Ok(sink)
     }
@@ -244,6 +250,18 @@ impl Sink {
     /// Waits for the control calls of other threads.
     pub(crate) fn control(&self) -> Control<'_> {
         Control { sink: self, lane: self.control.locked() }
+    }
+
+    /// Likewise for those that wait for another sink, and so must hold up no others.
+    pub(super) fn pulls(&self) -> Control<'_> {
+        Control { sink: self, lane: self.pulls.locked() }
+    }
+
+    /// Whether it can take data straight from `peer`, as far as is known.
+    pub(super) fn reaches(&self, peer: &Self) -> bool {
+        self.link.contact().is_some()
+            && !peer.is_doomed()
+            && peer.link.contact().is_some_and(|contact| self.reach.includes(contact))
     }
 
     pub(super) fn holdings(&self) -> MutexGuard<'_, Holdings> {

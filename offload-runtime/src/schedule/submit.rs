@@ -15,6 +15,7 @@ use super::mapping::Mapping;
 use super::pending::{Pending, Sent};
 use super::place::{Route, Target};
 use super::pool::seats::Seats;
+use super::process::Retry;
 use super::queue::{CallQueue, HeldLane};
 use super::sink::Sink;
 use super::succession::Succession;
@@ -33,9 +34,9 @@ pub(crate) fn run(
         #[inline(always)]
         |route, fields| {
             with_queue(
-                route,
+                (route, fields),
                 #[inline(always)]
-                |queue, _| {
+                |queue, fields, _| {
                     let mut lane = queue.try_hold()?;
                     admit(&lane, fields, true)?;
                     let result = lane.call((fields.name(), fields, returning), outcome);
@@ -74,9 +75,9 @@ pub(crate) fn send_now(
                 return returning.is_empty().then(|| send_ahead(&mapping.pool.0, lead, fields))?;
             }
             with_queue(
-                route,
+                (route, fields),
                 #[inline(always)]
-                |queue, in_pool| {
+                |queue, fields, in_pool| {
                     Some(Sent(send(queue, fields, returning, (awaited, in_pool))?, queue.clone()))
                 },
             )
@@ -190,23 +191,28 @@ fn named_route(fields: &Fields<'_>) -> Result<Option<Route>> {
 
 /// Tries `send` on the route's queue, or on that of a free process of its pool, which it is told.
 #[inline(always)]
-fn with_queue<T>(
-    route: &Route,
-    send: impl FnOnce(&Arc<CallQueue>, bool) -> Option<T>,
+fn with_queue<'args, T>(
+    (route, arguments): (&Route, &mut Arguments<'args>),
+    send: impl FnOnce(&Arc<CallQueue>, &mut Arguments<'args>, bool) -> Option<T>,
 ) -> Option<T> {
     let engaged;
     let (queue, in_pool) = match route {
         Route::Queue(queue) => (queue, false),
         route => {
-            engaged = route.pool()?.engage(1)?;
+            engaged = engage(route.pool()?, 1, arguments)?;
             (&engaged, true)
         }
     };
-    let sent = send(queue, in_pool);
+    let sent = send(queue, arguments, in_pool);
     if in_pool && sent.is_none() {
         queue.disengage();
     }
     sent
+}
+
+#[inline(always)]
+fn engage(seats: &Seats, lead: u16, Fields { objects, .. }: &Fields<'_>) -> Option<Arc<CallQueue>> {
+    seats.engage(lead, (!objects.is_empty()).then_some(|| objects.locality()))
 }
 
 /// Claims the call's objects and gets the sink ready, if that and its turn in `lane` need no wait.
@@ -247,7 +253,7 @@ fn send(
 /// request, since it may be taken back. An error is left in `arguments`.
 #[inline(never)]
 fn send_ahead(seats: &Seats, lead: u16, arguments: &mut Arguments<'_>) -> Option<Sent> {
-    let queue = seats.engage(lead)?;
+    let queue = engage(seats, lead, arguments)?;
     let mut try_send = || {
         let (name, mut lane) = (arguments.name(), queue.try_hold()?);
         (lane.admits_ahead(lead) && arguments.objects.try_acquire(&queue.sink)).then_some(())?;
@@ -393,7 +399,9 @@ fn prepare_to_wait(
     if let Route::Queue(queue) = &route {
         queue.sink.driver.start()?;
         if is_implicit && may_retry(arguments) && route::is_automatic(automatic) {
-            route = Route::Succession(Succession::new(queue.clone(), || automatic.retry_queue()));
+            route = Route::Succession(Succession::new(queue.clone(), || {
+                automatic.retry_queue(Retry::Call)
+            }));
         }
     }
     arguments.copy_borrowed(returning).map(|()| (route, left))

@@ -1,6 +1,7 @@
 //! The runtime's part in a sink: the state that outlasts a call, the run functions that look after it,
 //! and the way back to the source.
 
+pub(crate) mod buffers;
 pub(crate) mod control;
 #[cfg(feature = "tracing")]
 pub(crate) mod events;

@@ -2,7 +2,7 @@
 
 pub(crate) mod coi;
 mod shm;
-mod stream;
+pub(crate) mod stream;
 
 use std::ffi::OsStr;
 

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::direct::{Contact, Invitation, Key};
 use super::message::Layout;
 
 /// The variable that makes an executable a sink. Its value names the link.
@@ -37,6 +38,23 @@ pub struct Hello {
     pub memory_limit: Option<u64>,
     /// Set if the sink must confine itself.
     pub sandbox: Option<Policy>,
+    /// Set if the sink is to listen for a direct connection. It then sends an [`Offer`] before its welcome.
+    pub invitation: Option<Invitation>,
+}
+
+/// From a sink that has an invitation: where it listens, or why it cannot.
+pub struct Offer(pub Result<Contact, String>);
+
+impl Offer {
+    /// The bytes to send.
+    pub fn encode(&self) -> Vec<u8> {
+        seal(Layout::NATIVE, &self.0)
+    }
+
+    /// Like [`Welcome::read`].
+    pub fn read(from: &mut impl Read, noise: &mut Vec<u8>) -> io::Result<Self> {
+        open(from, noise).map(|(_, offer)| Self(offer))
+    }
 }
 
 /// What a confined sink keeps.
@@ -86,14 +104,18 @@ impl Hello {
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
         let sandbox = self.sandbox.as_ref().map(Policy::to_fields);
-        seal(self.layout, &(self.wants_functions, self.memory_limit, sandbox))
+        let invitation = self.invitation.as_ref().map(|it| (it.key.0, &it.interfaces));
+        seal(self.layout, &(self.wants_functions, self.memory_limit, sandbox, invitation))
     }
 
     /// Reads exactly one hello.
     pub fn read(from: &mut impl Read) -> io::Result<Self> {
-        let (layout, (wants_functions, memory_limit, sandbox)) = open(from, &mut Vec::new())?;
+        let (layout, (wants_functions, memory_limit, sandbox, invitation)) =
+            open(from, &mut Vec::new())?;
         let sandbox = Option::map(sandbox, Policy::from_fields);
-        Ok(Self { layout, wants_functions, memory_limit, sandbox })
+        let invitation =
+            Option::map(invitation, |(key, interfaces)| Invitation { key: Key(key), interfaces });
+        Ok(Self { layout, wants_functions, memory_limit, sandbox, invitation })
     }
 }
 

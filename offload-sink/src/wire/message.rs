@@ -11,6 +11,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use super::object::ObjectName;
 use super::scratch::Scratch;
@@ -47,6 +48,19 @@ pub fn descriptors<'a>(parts: &'a [Part<'_>]) -> Vec<BorrowedFd<'a>> {
 }
 
 impl Part<'_> {
+    /// One whose bytes others go on using.
+    pub fn shared(bytes: Arc<Vec<u8>>) -> Self {
+        struct Shared(Arc<Vec<u8>>);
+
+        impl AsRef<[u8]> for Shared {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        Self::Owned(Box::new(Shared(bytes)))
+    }
+
     /// The bytes to send.
     pub fn bytes(&self) -> &[u8] {
         match self {
@@ -134,6 +148,8 @@ pub enum Status {
     Cancelled,
     /// Something that the sink needs could not be started or loaded.
     Launch,
+    /// The function returned an `Err`, where its `Ok` was to stay in the sink.
+    Returned,
 }
 
 impl Status {
@@ -141,7 +157,9 @@ impl Status {
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         use Status::*;
-        [Done, Panicked, Encoding, Misuse, Limit, Cancelled, Launch].get(usize::from(code)).copied()
+        [Done, Panicked, Encoding, Misuse, Limit, Cancelled, Launch, Returned]
+            .get(usize::from(code))
+            .copied()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod channel;
 pub mod coi;
+pub mod direct;
 pub mod handshake;
 pub mod message;
 pub mod object;

@@ -23,6 +23,8 @@ pub enum ObjectId {
     Range { at: u64, len: u64 },
     /// A `Shared`.
     Shared(u64),
+    /// The `Shared` that the call's result is to become, by the function with the index `encoder`.
+    Output { id: u64, encoder: u32 },
     /// A `UserEvent`.
     UserEvent(u64),
     /// A `Resident`. With its number in its lane, a `call` gets the ids of all that it may return, which
@@ -56,6 +58,7 @@ impl ObjectName {
             ObjectId::Resident { call, index } => (4, call, index.into()),
             ObjectId::Range { at, len } => (5, at, len),
             ObjectId::Mailbox(id) => (6, id, 0),
+            ObjectId::Output { id, encoder } => (7, id, encoder.into()),
         };
         [id, extra << 8 | (self.access as u64) << 4 | kind]
     }
@@ -76,6 +79,7 @@ impl ObjectName {
             (4, index) => ObjectId::Resident { call: id, index: index.try_into().ok()? },
             (5, len) => ObjectId::Range { at: id, len },
             (6, 0) => ObjectId::Mailbox(id),
+            (7, encoder) => ObjectId::Output { id, encoder: encoder.try_into().ok()? },
             _ => return None,
         };
         Some(Self { id, access })
@@ -103,12 +107,13 @@ mod tests {
             ObjectId::Buffer { id: u64::MAX, len: 1 << 55 },
             ObjectId::Range { at: 1 << 55, len: 0 },
             ObjectId::Shared(0),
+            ObjectId::Output { id: 1, encoder: u32::MAX },
             ObjectId::UserEvent(7),
             ObjectId::Mailbox(8),
             ObjectId::Resident { call: u64::MAX, index: u32::MAX },
         ];
         for (id, access) in
-            ids.into_iter().zip([Access::Write, Access::Read, Access::Move].repeat(2))
+            ids.into_iter().zip([Access::Write, Access::Read, Access::Move].repeat(3))
         {
             let name = ObjectName { id, access };
             assert_eq!(ObjectName::from_words(name.to_words()), Some(name));

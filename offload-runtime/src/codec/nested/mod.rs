@@ -105,9 +105,9 @@ pub(crate) fn deserialize<'de, H: Nested, D: Deserializer<'de>>(
 }
 
 /// Writes a `Shared`: as a marker if that can be, and otherwise as its `value`.
-pub(crate) fn serialize_shared<H: Nested, S: Serializer>(
+pub(crate) fn serialize_shared<'v, H: Nested, T: Serialize + 'v, S: Serializer>(
     handle: &H,
-    value: &impl Serialize,
+    value: impl FnOnce() -> Result<&'v T>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     let mark = |scope: &mut Scope<'_>| {
@@ -117,10 +117,15 @@ pub(crate) fn serialize_shared<H: Nested, S: Serializer>(
         found.unread.insert(marker);
         marker
     };
+    let value = || {
+        let refuse =
+            |error: &Error| _ = scope::with(|it| it.found.get_mut().refusal = Some(error.clone()));
+        outside(value).inspect_err(refuse).map_err(ser::Error::custom)
+    };
     match marks_shared::<S::Error>().then(|| scope::with(mark)).flatten() {
         Some(Some(marker)) => marker.serialize(serializer),
-        Some(None) => Kind::Value.serialize(value, serializer),
-        None => value.serialize(serializer),
+        Some(None) => Kind::Value.serialize(value()?, serializer),
+        None => value()?.serialize(serializer),
     }
 }
 

@@ -35,6 +35,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     let (place, outbox) = (String::new(), Outbox::new(to_sink.into(), &wires));
     let link = Shared {
         place,
+        contact: None,
         wires: Arc::downgrade(&wires),
         outbox,
         inbox,

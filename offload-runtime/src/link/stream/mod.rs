@@ -5,6 +5,7 @@
 //! the [`keeper`] sends what had to be queued, beats, and ends the link.
 
 mod credit;
+mod direct;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod handshake;
@@ -26,9 +27,12 @@ use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::suspects;
 use offload_sink::process::{Role, descriptors, role};
 use offload_sink::wire::channel::{Receiver, Sender};
+use offload_sink::wire::direct::Contact;
 use offload_sink::wire::handshake::Hello;
 use offload_sink::wire::stream::{Ending, Frame, Inlet, Intake, Stop};
 
+pub(super) use self::direct::invitation;
+use self::handshake::Opened;
 use self::inbox::Inbox;
 use self::keeper::Keeper;
 use self::lane::StreamLane;
@@ -58,13 +62,20 @@ pub(crate) fn connect(
     let link_timeout = seconds_from_env("OFFLOAD_LINK_TIMEOUT", Duration::from_secs(30))?;
     let setup = Frame::Setup { link_timeout, one_output: stdio::is_one_file() };
     let greeting = [hello.encode(), setup.with_body(&[])].concat();
-    let (welcome, requests, replies) =
-        handshake::run(&mut transport, requests, replies, &greeting, rebuild.as_deref(), place)?;
+    let key = hello.invitation.as_ref().map(|invitation| invitation.key);
+    let Opened { welcome, requests, replies, contact } = handshake::run(
+        &mut transport,
+        [requests, replies],
+        (greeting, key),
+        rebuild.as_deref(),
+        place,
+    )?;
     transport.child.note_sink(welcome.pid);
 
     let wires = Arc::new(Wires::new(replies, link_timeout).map_err(cannot)?);
     let shared = Arc::new(Shared {
         place: place.to_owned(),
+        contact,
         wires: Arc::downgrade(&wires),
         outbox: Outbox::new(requests, &wires),
         inbox: Inbox::new(message_limit(hello)),
@@ -82,6 +93,8 @@ pub(crate) fn connect(
 /// What a link, its lanes and its threads share.
 struct Shared {
     place: String,
+    /// Set if the stream is on a direct connection.
+    contact: Option<Contact>,
     /// The threads own these, so that they are closed at the sink's death.
     wires: Weak<Wires>,
     outbox: Outbox,
@@ -158,6 +171,10 @@ impl Link for StreamLink {
 
     fn memory(&self) -> Option<&dyn RemoteMemory> {
         Some(&*self.0)
+    }
+
+    fn contact(&self) -> Option<Contact> {
+        self.0.contact
     }
 
     fn message_limit(&self) -> Option<u64> {

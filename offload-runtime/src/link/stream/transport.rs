@@ -1,6 +1,7 @@
 //! The child process that carries the stream: `ssh`, `srun`, an emulator, or the sink's supervisor.
 
 use std::io;
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -15,6 +16,9 @@ use crate::link::Child;
 /// How long a transport has to end by itself, once its stream is closed.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// How much later than the end of a direct connection the trailer may come.
+const TRAILER_PATIENCE: Duration = Duration::from_secs(2);
+
 /// How long it has after SIGTERM, which lets `srun` and the supervisor take the sink with them.
 const GRACE_AFTER_TERM: Duration = Duration::from_secs(2);
 
@@ -27,6 +31,8 @@ pub(super) struct Transport {
     pub(super) child: Child,
     was_forced: bool,
     stderr: Option<OwnedFd>,
+    /// The connection that carries the stream in its stead.
+    direct: Option<TcpStream>,
     said: Vec<u8>,
     pub(super) trailer: Option<Trailer>,
 }
@@ -34,7 +40,7 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn new(mut child: Child) -> Self {
         let stderr = child.stderr.take().map(OwnedFd::from);
-        Self { child, was_forced: false, stderr, said: Vec::new(), trailer: None }
+        Self { child, was_forced: false, stderr, direct: None, said: Vec::new(), trailer: None }
     }
 
     /// Its standard input and output, made non-blocking.
@@ -45,6 +51,23 @@ impl Transport {
             ioctl_fionbio(fd, true)?;
         }
         Ok((requests, replies))
+    }
+
+    /// Takes its input and output back, now that the stream is on `direct`. Their end would end the sink.
+    pub(super) fn bypass(&mut self, direct: TcpStream, input: OwnedFd, output: OwnedFd) {
+        self.direct = Some(direct);
+        (self.child.stdin, self.child.stdout) = (Some(input.into()), Some(output.into()));
+    }
+
+    /// Closes the direct connection, which tells the supervisor to kill. The trailer still comes the slow way.
+    fn hang_up(&mut self) {
+        let Some(direct) = self.direct.take() else { return };
+        let _ = direct.shutdown(Shutdown::Both);
+        self.child.stdin = None;
+        let deadline = Instant::now() + TRAILER_PATIENCE;
+        while self.trailer.is_none() && self.stderr.is_some() && Instant::now() < deadline {
+            self.listen(&[], Some(deadline));
+        }
     }
 
     /// The end of what it has printed on its standard error, apart from a trailer.
@@ -85,6 +108,7 @@ impl Transport {
     /// Returns its status if it ended by itself. Its process group is then left alone, because it may
     /// hold the proxy of a shared ssh connection. One that we may not signal is left to end later.
     pub(super) fn reap(&mut self) -> Option<ExitStatus> {
+        self.hang_up();
         if let Some(status) = self.wait(GRACE) {
             return status;
         }

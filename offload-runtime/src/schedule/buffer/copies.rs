@@ -1,7 +1,7 @@
 //! Coherence: which ranges of a buffer are current where, and moving those that are not.
 //!
 //! The *home* is the source's memory, which local sinks share. Any other sink has a copy. Data moves
-//! between a copy and the home, only when it is stale where it is needed.
+//! only when it is stale where it is needed: between a copy and the home, or between sinks that reach each other.
 
 use std::ops::Range;
 use std::slice;
@@ -9,7 +9,10 @@ use std::sync::{Arc, Weak};
 
 use super::home::Home;
 use super::ranges::Ranges;
+use crate::schedule::locality::Locality;
+use crate::schedule::peers;
 use crate::schedule::sink::{Evacuate, Sink};
+use crate::sink_side::buffers::PULL;
 use crate::{Error, Result, trace};
 
 struct Copy {
@@ -95,7 +98,7 @@ impl Copies {
         let known = self.remote.iter().position(|copy| Arc::ptr_eq(&copy.sink, sink));
         Holder::Copy(known.unwrap_or_else(|| {
             self.is_all_at_home = false;
-            sink.holdings().copies.insert(home.id(), self.store.clone());
+            sink.holdings().copies.insert(home.name(), self.store.clone());
             self.remote.push(Copy { sink: sink.clone(), current: self.zeros.clone() });
             self.remote.len() - 1
         }))
@@ -144,6 +147,35 @@ impl Copies {
         trace::transfer("upload", sink.pid, total(stale), upload)?;
         stale.iter().for_each(|range| current.insert(range.clone()));
         Ok(())
+    }
+
+    /// Has a copy take from its peers what it can of the ranges that are `stale` both there and at home.
+    pub(super) fn pull(&mut self, home: &Home, copy: usize, stale: &[Range<usize>]) {
+        let sink = self.remote[copy].sink.clone();
+        for peer in 0..self.remote.len() {
+            let Copy { sink: peer, current } = &self.remote[peer];
+            if peer.layout.big_endian != sink.layout.big_endian || !sink.reaches(peer) {
+                continue;
+            }
+            let wanted =
+                self.stale_at_home(stale).flat_map(|gap| self.remote[copy].current.missing(gap));
+            let ranges: Vec<_> = wanted.flat_map(|gap| current.present(gap)).collect();
+            let wanted = (home.id(), home.len, &ranges);
+            if !ranges.is_empty() && peers::pull(&sink, peer, total(&ranges), &PULL, &wanted) {
+                ranges.into_iter().for_each(|range| self.remote[copy].current.insert(range));
+            }
+        }
+    }
+
+    /// Tells how much of `range` is current in each sink.
+    pub(super) fn locate(&self, range: &Range<usize>, locality: &mut Locality) {
+        if self.is_all_at_home {
+            return;
+        }
+        let held = |current: &Ranges| current.present(range.clone()).map(|it| it.len()).sum();
+        self.remote.iter().for_each(|copy| locality.add(copy.sink.number, held(&copy.current)));
+        let local = self.local.iter().filter_map(Weak::upgrade);
+        local.for_each(|sink| locality.add(sink.number, held(&self.home)));
     }
 
     /// Makes `ranges` current at home, where they must be committed.

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use offload_sink::wire::message::Layout;
+use offload_sink::wire::object::ObjectId;
 use offload_sink::wire::shm::{Lease, Mapping, packet};
 
 use crate::element::Element;
@@ -45,6 +46,12 @@ impl Home {
     #[inline]
     pub(super) fn id(&self) -> u64 {
         self.id
+    }
+
+    /// What a message knows the buffer by.
+    #[inline]
+    pub(super) fn name(&self) -> ObjectId {
+        ObjectId::Buffer { id: self.id, len: self.len as u64 }
     }
 
     /// Backs `range` with memory. Returns the end of what is now backed, which may be further.

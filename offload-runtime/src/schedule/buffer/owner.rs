@@ -16,8 +16,9 @@ use super::region::Region;
 use super::store::Store;
 use crate::element::Element;
 use crate::schedule::call::Blocker;
-use crate::schedule::job::Blocking;
+use crate::schedule::locality::Locality;
 use crate::schedule::object::{Claim, Object};
+use crate::schedule::outgoing::Blocking;
 use crate::schedule::sink::Sink;
 use crate::sync::Lock;
 use crate::{Error, Result};
@@ -207,6 +208,10 @@ impl Object for Nested {
 
     fn holds_up(&self, is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
         self.region.holds_up(is_wanted)
+    }
+
+    fn locate(&self, locality: &mut Locality) {
+        self.region.locate(locality);
     }
 
     fn check(&self) -> Result<()> {

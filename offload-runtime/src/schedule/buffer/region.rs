@@ -10,10 +10,11 @@ use super::store::Store;
 use crate::schedule::call::Blocker;
 use crate::schedule::event::Event;
 use crate::schedule::hold::Hold;
-use crate::schedule::job::Blocking;
+use crate::schedule::locality::Locality;
 use crate::schedule::name::Name;
 use crate::schedule::object::{Claim, Object, Table};
 use crate::schedule::operation;
+use crate::schedule::outgoing::Blocking;
 use crate::schedule::sink::Sink;
 use crate::schedule::workers::COPIERS;
 use crate::{Error, ErrorKind, Result};
@@ -148,7 +149,7 @@ fn table<const N: usize>(claims: [(&Region, &Range<usize>, Access); N]) -> Table
 impl Object for Region {
     #[inline]
     fn id(&self) -> ObjectId {
-        ObjectId::Buffer { id: self.store.home.id(), len: self.store.home.len as u64 }
+        self.store.home.name()
     }
 
     #[inline]
@@ -176,6 +177,10 @@ impl Object for Region {
 
     fn holds_up(&self, is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
         self.store.has_waiter(&self.range, is_wanted)
+    }
+
+    fn locate(&self, locality: &mut Locality) {
+        self.store.locate(&self.range, locality);
     }
 
     fn check(&self) -> Result<()> {

@@ -14,8 +14,9 @@ use crate::element::Element;
 use crate::schedule::call::Blocker;
 use crate::schedule::context::check_may_call;
 use crate::schedule::enclosing::{self, Extent};
-use crate::schedule::job::Blocking;
+use crate::schedule::locality::Locality;
 use crate::schedule::object::Claim;
+use crate::schedule::outgoing::Blocking;
 use crate::schedule::pace;
 use crate::schedule::sink::{Evacuate, Sink};
 use crate::sync::{Lock, wait_while};
@@ -200,15 +201,20 @@ impl Store {
         range: &Range<usize>,
         blocking: Blocking,
     ) -> Result<bool> {
-        let stale = copies.stale_in(holder, range.clone());
+        let mut stale = copies.stale_in(holder, range.clone());
         let needs_home = holder == Holder::Home;
         let is_slow = !stale.is_empty()
             || (needs_home && copies.uncommitted_in(range.clone()) > QUICK_TO_COMMIT);
         if is_slow && blocking == Blocking::Forbidden {
             return Ok(false);
         }
-        if needs_home {
-            copies.commit(&self.home, range.clone())?;
+        match holder {
+            Holder::Home => copies.commit(&self.home, range.clone())?,
+            Holder::Copy(copy) if !stale.is_empty() => {
+                copies.pull(&self.home, copy, &stale);
+                stale = copies.stale_in(holder, range.clone());
+            }
+            Holder::Copy(_) => {}
         }
         if !stale.is_empty() {
             stale.iter().try_for_each(|range| copies.commit(&self.home, range.clone()))?;
@@ -221,6 +227,11 @@ impl Store {
             }
         }
         Ok(true)
+    }
+
+    /// It tells nothing while data moves.
+    pub(super) fn locate(&self, range: &Range<usize>, locality: &mut Locality) {
+        self.lock_copies(Blocking::Forbidden).inspect(|copies| copies.locate(range, locality));
     }
 
     /// Writes `data` from byte `at`, unless some of `checked` is poisoned.
@@ -287,7 +298,7 @@ impl Drop for Store {
         if role() == Role::Source {
             let copies = self.copies.get_mut().unwrap_or_else(PoisonError::into_inner);
             copies.sinks().for_each(|sink| {
-                sink.holdings().copies.remove(&self.home.id());
+                sink.holdings().copies.remove(&self.home.name());
                 sink.link.forget_buffer(self.home.id());
             });
         }

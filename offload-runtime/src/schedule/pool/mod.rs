@@ -18,6 +18,7 @@ use offload_sink::process::{Role, role};
 
 use self::recipe::{Member, Recipe, Supply};
 use self::seats::{Seats, Settings, State};
+use super::call::Venue;
 use super::context::{check_may_call, stall_during_exit};
 use super::hold::HeldQueue;
 use crate::link::Launch;
@@ -179,9 +180,14 @@ fn start_timeout() -> Duration {
 impl Drop for Pool {
     fn drop(&mut self) {
         if role() == Role::Source {
-            let closed = mem::take(&mut *self.0.state());
+            let mut closed = mem::take(&mut *self.0.state());
             self.0.changed.notify_all();
             closed.preparing.values().for_each(|sink| sink.link.kill());
+            // Only a call that makes a lost value again does not keep its pool.
+            let assigned =
+                Vec::from_iter(closed.roster.members().filter_map(|it| it.assigned.take()));
+            let waiting = mem::take(&mut closed.ready).into_iter().chain(assigned);
+            self.0.clone().take_back(waiting.collect());
         }
     }
 }

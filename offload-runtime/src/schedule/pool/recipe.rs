@@ -1,6 +1,7 @@
 //! How to start some of a pool's processes.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use super::roster::Fault;
 use crate::error::report;
 use crate::link::engines::Kind;
+use crate::schedule::call::Call;
 use crate::schedule::hold::{HeldQueue, Hold};
 use crate::schedule::intake::Intake;
 use crate::schedule::process::Process;
@@ -27,6 +29,8 @@ pub(crate) struct Recipe {
 pub(super) struct Member {
     pub(super) held: Arc<HeldQueue>,
     pub(super) process: Arc<Process>,
+    /// A call that the pool has chosen it for, and that its queue has yet to ask for.
+    pub(super) assigned: Cell<Option<Call>>,
 }
 
 impl Member {
@@ -61,7 +65,7 @@ impl Recipe {
         let process = hold.0.clone();
         process.sink.driver.start()?;
         let held = HeldQueue::new(&process, process.lend_queue()?);
-        Ok(Member { held, process })
+        Ok(Member { held, process, assigned: Cell::default() })
     }
 
     pub(super) fn fault(&self, error: &Error) -> Fault {

@@ -14,6 +14,7 @@ use crate::schedule::backlog::Backlog;
 use crate::schedule::call::{Call, Venue};
 use crate::schedule::flight::Flight;
 use crate::schedule::intake::{Defaults, Engagement, Feed, Intake};
+use crate::schedule::locality::Locality;
 use crate::schedule::queue::CallQueue;
 use crate::schedule::sink::Sink;
 use crate::schedule::workers::UNLIMITED;
@@ -74,6 +75,18 @@ impl State {
         member.map(|member| member.queue().clone())
     }
 
+    /// Engages the free member that has most of a call's data.
+    fn choose_by(&mut self, locality: &Locality, engagement: Engagement) -> Option<&Member> {
+        let held = |member: &Member| locality.bytes_in(member.process.sink.number);
+        self.roster.take_heaviest(held).inspect(|member| member.intake().engage(engagement))
+    }
+
+    /// Gives the call that a member has not asked for to the backlog. Returns false if there is none.
+    fn unassign(&mut self, tenure: Tenure) -> bool {
+        let assigned = self.roster.member(tenure).and_then(|member| member.assigned.take());
+        assigned.map(|call| self.ready.push_front(call)).is_some()
+    }
+
     /// The dormant seats, which the caller must now start.
     pub(super) fn rouse(&mut self) -> Vec<usize> {
         if self.roster.has_dormant() {
@@ -116,13 +129,22 @@ impl Seats {
     /// The queue for a call with this lead, if the call is ahead of none. The caller must make its call
     /// there, or else disengage the queue.
     #[inline]
-    pub(in crate::schedule) fn engage(&self, lead: u16) -> Option<Arc<CallQueue>> {
+    pub(in crate::schedule) fn engage(
+        &self,
+        lead: u16,
+        locality: Option<impl FnOnce() -> Locality>,
+    ) -> Option<Arc<CallQueue>> {
         if self.has_calls.load(Relaxed) {
             return None;
         }
         let mut state = self.state();
-        (state.ready.is_empty() && !state.roster.has_dormant())
-            .then(|| state.choose(lead, Engagement::ForCaller))?
+        (state.ready.is_empty() && !state.roster.has_dormant()).then_some(())?;
+        match locality.filter(|_| state.roster.has_choice()) {
+            None => state.choose(lead, Engagement::ForCaller),
+            Some(locality) => {
+                Some(state.choose_by(&locality(), Engagement::ForCaller)?.queue().clone())
+            }
+        }
     }
 
     /// Whether it has all its processes, and `test` holds for the queue of each.
@@ -148,6 +170,13 @@ impl Seats {
         {
             return state.ready.push_back(call);
         }
+        if state.roster.has_free() && self.size.load(Relaxed) > 1 && !state.roster.has_dormant() {
+            drop(state);
+            if let Some(queue) = self.assign(&call) {
+                return queue.notify();
+            }
+            state = self.state();
+        }
         let roused = state.rouse();
         let refused = match state.is_full(most) {
             true => Some(call),
@@ -164,6 +193,17 @@ impl Seats {
             );
             call.drop_out(Error::new(ErrorKind::Limit, text).in_call(call.name()));
         }
+    }
+
+    /// Gives a call that has data in a sink to a free process. From the backlog, another could take it.
+    fn assign(&self, call: &Call) -> Option<Arc<CallQueue>> {
+        let (permit, job) = call.clone().take_job().ok()?;
+        let locality = job.locality();
+        permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job));
+        let mut state = (!locality.is_empty()).then(|| self.state())?;
+        let member = state.choose_by(&locality, Engagement::ForBacklog)?;
+        member.assigned.set(Some(call.clone()));
+        Some(member.queue().clone())
     }
 
     /// Sets up to so many processes to the backlog, or fails that if no process can come.
@@ -342,6 +382,9 @@ struct SeatFeed {
 impl Feed for SeatFeed {
     fn next(&self, intake: &Intake, in_flight: usize) -> Option<Call> {
         let mut state = self.seats.state();
+        if in_flight == 0 {
+            state.unassign(self.tenure);
+        }
         let State { ready, roster, .. } = &mut *state;
         let may_follow = |call: &Call| {
             call.has_ended() || (in_flight < call.label.lead().into() && !roster.has_free())
@@ -367,14 +410,24 @@ impl Feed for SeatFeed {
         state.roster.occupy(self.tenure);
         intake.engage(Engagement::Running);
         // It may have been engaged for a call that another process can take.
-        if state.roster.has_free() {
+        if state.unassign(self.tenure) || state.roster.has_free() {
             self.seats.dispatch(state, 1);
+        }
+    }
+
+    fn release(&self, intake: &Intake) {
+        let mut state = self.seats.state();
+        if state.ready.is_empty() {
+            intake.engage(Engagement::Free);
+            state.roster.release(self.tenure);
+            self.seats.keep_balance(state);
         }
     }
 
     fn retire(&self, sent: u64) {
         let was_sound = sent > self.first_call || self.since.elapsed() > YOUTH;
         let mut state = self.seats.state();
+        state.unassign(self.tenure);
         if let Some((member, pause)) = state.roster.vacate(self.tenure, was_sound) {
             let members = state.roster.members().len().max(1);
             self.seats.dispatch(state, members);

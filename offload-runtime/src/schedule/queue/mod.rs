@@ -21,14 +21,14 @@ use offload_sink::wire::object::ObjectName;
 use self::killing::Fence;
 use super::attention::{Attention, Plan};
 use super::backlog::Backlog;
-use super::call::{Call, Outcome, Permit, Venue};
+use super::call::{Call, Job, Outcome, Permit, Venue};
 use super::combining::{Combine, CombiningLock, Guard};
 use super::driver::Driven;
 use super::flight::{Flight, InFlight, Manner};
 use super::intake::{Engagement, Intake, Turn};
-use super::job::{Blocking, Job, Outgoing};
 use super::name::Name;
 use super::notice;
+use super::outgoing::{Blocking, Outgoing};
 use super::pace::Recall;
 use super::sink::{Sink, Verdict};
 use super::slot::Phase;
@@ -159,9 +159,12 @@ impl CallQueue {
         match call.reunite(in_flight) {
             Ok(slot) => {
                 held.flight.recycle(slot);
-                job.into_iter().for_each(|job| job.finish(result.as_ref().err()));
+                if let Some(job) = job {
+                    self.release_if_idle(&held.flight);
+                    job.finish(result.as_ref().err());
+                }
             }
-            Err((call, _)) => announce(&call, &result, job),
+            Err((call, _)) => self.announce(&held.flight, &call, &result, job),
         }
         Ok(result)
     }
@@ -170,7 +173,8 @@ impl CallQueue {
     pub(super) fn poll(self: &Arc<Self>, call: &Call, outcome: &mut Outcome) -> Option<Result<()>> {
         let mut held = self.hold_to_collect(call)?;
         let result = self.receive_own(&mut held.flight, call, outcome, Wait::Moment)?;
-        announce(call, &result, held.flight.pop().job);
+        let job = held.flight.pop().job;
+        self.announce(&held.flight, call, &result, job);
         Some(result)
     }
 
@@ -262,6 +266,19 @@ impl CallQueue {
         }
     }
 
+    /// Ends a call whose caller has received the reply itself.
+    #[inline(never)]
+    fn announce(
+        &self,
+        flight: &Flight,
+        call: &Call,
+        result: &Result<()>,
+        job: Option<Box<dyn Job>>,
+    ) {
+        self.note_reply(flight, call);
+        call.finish(result.clone().map(|()| None).inspect_err(|_| call.mark_seen()), job);
+    }
+
     /// Ends the oldest call in flight. Returns false if its reply has not come.
     fn read_oldest(self: &Arc<Self>, flight: &mut Flight, wait: Wait) -> bool {
         let mut outcome = Outcome::default();
@@ -277,7 +294,7 @@ impl CallQueue {
                     );
                 }
                 let result = self.accept(flight, call.label.name, &mut outcome);
-                self.intake().filter(|_| flight.is_empty()).inspect(|it| it.note_last_reply());
+                self.note_reply(flight, &call);
                 call.finish(result.map(|()| Some(outcome)), job);
                 // Its killer may be slow, and must not hit the next call.
                 if call.is_killed() && !call.label.may_follow() {
@@ -390,10 +407,11 @@ impl CallQueue {
             Err(cancelled) => return cancelled.abandon(job),
         };
         let outgoing = job.outgoing();
+        let addressed = outgoing.address_to(&self.sink);
         let record = outgoing.take_record(call.label.may_move());
         let returning: Vec<_> = outgoing.returning.iter().map(Vec::as_slice).collect();
         let manner = if cancellable { Manner::Cancellable } else { Manner::Committed };
-        match flight.send((name, outgoing, &returning), manner, record) {
+        match addressed.and_then(|()| flight.send((name, outgoing, &returning), manner, record)) {
             Ok(()) => {
                 // Only now, since the next call gets the number of one that could not be sent.
                 call.label.set_number(flight.sent() - 1);
@@ -419,12 +437,6 @@ impl CallQueue {
 #[cold]
 fn fail(call: &Call, error: &crate::Error, job: Box<dyn Job>) {
     call.finish(Err(error.in_call(call.name())), Some(job));
-}
-
-/// Ends a call whose caller has received the reply itself.
-#[inline(never)]
-fn announce(call: &Call, result: &Result<()>, job: Option<Box<dyn Job>>) {
-    call.finish(result.clone().map(|()| None).inspect_err(|_| call.mark_seen()), job);
 }
 
 impl Combine<State> for Arc<CallQueue> {

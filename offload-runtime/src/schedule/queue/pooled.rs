@@ -11,8 +11,8 @@ use crate::link::Wait;
 use crate::schedule::call::{Call, Outcome};
 use crate::schedule::flight::{Flight, InFlight, Manner};
 use crate::schedule::intake::Intake;
-use crate::schedule::job::Outgoing;
 use crate::schedule::name::Name;
+use crate::schedule::outgoing::Outgoing;
 use crate::schedule::retry;
 use crate::sink_side::control::WITHDRAW_ALL;
 use crate::{Result, builtin};
@@ -47,6 +47,29 @@ impl CallQueue {
         (flight.sent() < intake.last_call || self.holders.load(Relaxed) > 1)
             && self.sink.is_open()
             && !self.sink.is_doomed()
+    }
+
+    /// For a call that has left the lane, and is about to end.
+    #[inline]
+    pub(super) fn note_reply(&self, flight: &Flight, call: &Call) {
+        if let Some(intake) = self.intake().filter(|_| flight.is_empty()) {
+            if !call.label.may_follow() {
+                self.release_if_idle(flight);
+            }
+            intake.note_last_reply();
+        }
+    }
+
+    /// Frees its process before the calls that waited for its last one are placed, as it may have their data.
+    #[inline]
+    pub(super) fn release_if_idle(&self, flight: &Flight) {
+        if let Some(intake) = self.intake()
+            && flight.is_empty()
+            && !self.backlogged.load(Acquire)
+            && self.is_fit(intake, flight)
+        {
+            intake.release();
+        }
     }
 
     #[cold]

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CallQueue, fail};
-use crate::schedule::call::{Call, Permit};
-use crate::schedule::job::{Blocking, Job};
+use crate::schedule::call::{Blocker, Call, Job, Permit};
+use crate::schedule::outgoing::Blocking;
+use crate::schedule::retry::Readmission;
 use crate::schedule::sink::Verdict;
 use crate::schedule::watchdog::Watchdog;
 use crate::{Error, ErrorKind};
@@ -33,10 +34,31 @@ impl CallQueue {
                 Err(error) if !(queue.sink.is_dead() && permit.call().label.may_move()) => {
                     fail(permit.call(), &error, job)
                 }
-                _ => permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job)),
+                staged => {
+                    let is_unmade = wanted && matches!(staged, Ok(false));
+                    let blocker = is_unmade.then(|| queue.set_aside(permit.call()));
+                    blocker.iter().for_each(|blocker| job.hold_up(blocker));
+                    permit.put_back(job).unwrap_or_else(|(ended, job)| ended.abandon(job));
+                    blocker.into_iter().for_each(Blocker::remove);
+                }
             }
             queue.notify();
         });
+    }
+
+    /// Blocks a call whose value is being made again. That may need this very lane, so the call leaves it,
+    /// unless it has an order to keep here.
+    fn set_aside(self: &Arc<Self>, call: &Call) -> Blocker {
+        let (label, pool) = (&call.label, self.intake().map(|intake| intake.pool.clone()));
+        let venue = pool.filter(|_| label.member().is_some()).or_else(|| label.retry_venue());
+        match venue {
+            Some(venue) if label.member().is_some() || label.is_remake => {
+                self.change_backlog(|backlog| backlog.remove(call));
+                label.clear_place();
+                Blocker::late(call, Arc::new(Readmission(venue)))
+            }
+            venue => Blocker::late(call, venue.unwrap_or_else(|| self.clone())),
+        }
     }
 
     /// A confined sink must not get round a call's time limit by never taking its objects.

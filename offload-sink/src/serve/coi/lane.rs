@@ -47,6 +47,7 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
                 wants_functions: false,
                 memory_limit: None,
                 sandbox: None,
+                invitation: None,
             });
             match memory_limit::check(hello.memory_limit) {
                 Ok(()) => outcome.message.misc.extend(process::prepare(&hello).encode()),

@@ -7,8 +7,10 @@
 
 mod buffers;
 mod capture;
+mod direct;
 mod lane;
 mod outlet;
+pub mod peers;
 mod requests;
 mod supervisor;
 mod writer;
@@ -25,6 +27,7 @@ use rustix::stdio;
 use self::capture::Capture;
 use self::outlet::Outlet;
 use self::requests::Server;
+use self::supervisor::Direct;
 use self::writer::Writer;
 use crate::process;
 use crate::process::descriptors::{private_copy, revoke_inherited};
@@ -65,10 +68,18 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     };
     drop(greeting);
 
-    let capture = Capture::new()?;
-    supervisor::fork(&capture, hello.memory_limit)?;
+    let offered = hello.invitation.as_ref().map(|invitation| direct::offer(invitation, &stop));
+    let (mut listener, source) = offered.transpose()?.flatten().unzip();
 
-    let (requests, replies) = (private_copy(stdio::stdin())?, private_copy(stdio::stdout())?);
+    let capture = Capture::new()?;
+    let direct =
+        source.as_ref().map(|source| Direct { source, listener: &mut listener, link_timeout });
+    supervisor::fork(&capture, hello.memory_limit, direct)?;
+
+    let (requests, replies) = match source {
+        Some(source) => (private_copy(&source)?, source.into()),
+        None => (private_copy(stdio::stdin())?, private_copy(stdio::stdout())?),
+    };
     stdio::dup2_stdin(File::open("/dev/null")?)?;
     capture.redirect(one_output)?;
     if hello.sandbox.is_some() {
@@ -93,7 +104,9 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let writer = Writer::start(outlet.clone(), beat_interval(link_timeout))?;
     let inlet =
         Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
-    Ok(Server::new(&hello, inlet, outlet, writer))
+    let server = Server::new(&hello, inlet, outlet, writer);
+    listener.map_or(Ok(()), |listener| peers::start(listener, server.clone(), link_timeout))?;
+    Ok(server)
 }
 
 fn refuse(source: impl AsFd, reason: &io::Error, stop: &Stop) {

@@ -172,7 +172,7 @@ impl Server {
     }
 
     /// The buffer of this name, if there is memory for the ranges that are to be `used`.
-    fn buffer(
+    pub(super) fn buffer(
         &self,
         name: BufferName,
         used: impl IntoIterator<Item = Range<u64>>,

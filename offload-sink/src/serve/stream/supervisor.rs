@@ -10,10 +10,12 @@
 
 use std::ffi::c_int;
 use std::io::{self, IoSlice};
+use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{array, mem, ptr};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
@@ -21,9 +23,11 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::stdio;
 
 use super::capture::Capture;
+use super::direct;
 use crate::process::memory_limit::Watch;
 use crate::process::orphans;
 use crate::process::suspects::{self, Board};
+use crate::wire::direct::Listener;
 use crate::wire::stream::{Ending, Stop, Trailer, write_all};
 
 const WATCHED: [c_int; 5] =
@@ -33,8 +37,20 @@ const MEMORY_CHECK_NANOS: i32 = 20_000_000;
 
 static TOLD_TO_END: AtomicBool = AtomicBool::new(false);
 
+/// What a sink has whose stream is on a direct connection.
+pub(super) struct Direct<'a> {
+    pub(super) source: &'a TcpStream,
+    /// The supervisor closes its copy.
+    pub(super) listener: &'a mut Option<Listener>,
+    pub(super) link_timeout: Duration,
+}
+
 /// Forks, and returns in the child, which leads a process group of its own.
-pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<()> {
+pub(super) fn fork(
+    capture: &Capture,
+    memory_limit: Option<u64>,
+    direct: Option<Direct<'_>>,
+) -> io::Result<()> {
     let supervisor = process::getpid();
     let memory = Watch::if_needed(memory_limit)?;
     // An emulator may refuse, and then orphans pass on as usual.
@@ -51,7 +67,7 @@ pub(super) fn fork(capture: &Capture, memory_limit: Option<u64>) -> io::Result<(
     if let Some(sink) = Pid::from_raw(sink) {
         // Both do this, so that the group exists whichever runs first.
         let _ = process::setpgid(Some(sink), Some(sink));
-        supervise(sink, capture, memory, board);
+        supervise(sink, capture, memory, board, direct);
     }
     process::setpgid(None, None)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -74,13 +90,21 @@ fn shared_board() -> io::Result<&'static Board> {
     }
 }
 
-fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>, board: &Board) -> ! {
+fn supervise(
+    sink: Pid,
+    capture: &Capture,
+    memory: Option<Watch>,
+    board: &Board,
+    mut direct: Option<Direct<'_>>,
+) -> ! {
+    direct.iter_mut().for_each(|direct| *direct.listener = None);
+    let source = direct.as_ref().map(|direct| direct.source);
     let _ = rustix::thread::set_name(c"offload-watch");
     let mut over_memory_limit = false;
     while !has_ended(sink)
         && !TOLD_TO_END.load(Relaxed)
         && !over_memory_limit
-        && !wait_for_hang_up(capture, memory.is_some())
+        && !wait_for_hang_up(capture, source, memory.is_some())
     {
         capture.follow_the_sink();
         over_memory_limit = memory.as_ref().is_some_and(|memory| memory.is_exceeded_by(sink));
@@ -100,6 +124,7 @@ fn supervise(sink: Pid, capture: &Capture, memory: Option<Watch>, board: &Board)
     set_blocked(&signal_set(&[]));
     let _ = Stop::new()
         .and_then(|stop| write_all(stdio::stderr(), &mut [IoSlice::new(&trailer)], &stop));
+    direct.inspect(|it| direct::drain(it.source, it.link_timeout));
     orphans::reap_group(sink);
     let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
     // SAFETY: this only skips the exit handlers, which are the sink's to run.
@@ -124,11 +149,12 @@ fn has_ended(sink: Pid) -> bool {
 }
 
 /// Returns false if a signal comes first, a closed pipe, or the time for a look at the sink's memory.
-fn wait_for_hang_up(capture: &Capture, watches_memory: bool) -> bool {
+fn wait_for_hang_up(capture: &Capture, source: Option<&TcpStream>, watches_memory: bool) -> bool {
     // Hang-ups and errors are reported unasked, except for a socket that is only half closed.
     let mut fds = [
         (libc::STDIN_FILENO, libc::POLLRDHUP),
         (libc::STDOUT_FILENO, 0),
+        (source.map_or(-1, AsRawFd::as_raw_fd), libc::POLLRDHUP),
         (capture.closed.as_raw_fd(), libc::POLLIN),
     ]
     .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
@@ -138,9 +164,9 @@ fn wait_for_hang_up(capture: &Capture, watches_memory: bool) -> bool {
         interval.tv_nsec = MEMORY_CHECK_NANOS.into();
         let limit = if watches_memory { &raw const interval } else { ptr::null() };
         // Signals are let in only here, so none slips between a check and the wait.
-        libc::ppoll(fds.as_mut_ptr(), 3, limit, &signal_set(&[]));
+        libc::ppoll(fds.as_mut_ptr(), fds.len() as _, limit, &signal_set(&[]));
     }
-    fds[..2].iter().any(|fd| fd.revents != 0)
+    fds[..3].iter().any(|fd| fd.revents != 0)
 }
 
 extern "C" fn on_signal(signal: c_int) {

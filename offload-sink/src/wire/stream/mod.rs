@@ -1,7 +1,7 @@
 //! What both ends of a byte stream share: the format, and the way to read and write it.
 //!
 //! The stream is the standard input and output of a *transport*: `ssh`, `srun`, an emulator or any
-//! other command. After the handshake, each direction is a series of frames.
+//! other command. Under `srun` it moves to a [direct](super::direct) connection. After the handshake, each direction is a series of frames.
 //!
 //! # Frames
 //!

@@ -55,7 +55,11 @@ pub(super) fn launch(remote: &RemoteCommand, launch: &Launch) -> Result<Connecti
     command.extend(launch.args.iter().cloned());
     let words: Vec<_> = command.iter().map(|word| word as &dyn AsRef<OsStr>).collect();
     let (child, noise) = far.hand_over(&words).map_err(|e| Stage::Start.failed(remote, &e))?;
-    let hello = launch.hello(!image.is_this_executable());
+    let mut hello = launch.hello(!image.is_this_executable());
+    // With the key, a confined sink could read what any other sink has.
+    if matches!(remote, RemoteCommand::Slurm(_)) && launch.sandbox.is_none() {
+        hello.invitation = stream::invitation()?;
+    }
     stream::connect(child, &hello, image.rebuild_command(), &remote.to_string())
         .map_err(|error| advice::for_start(&error, &noise, &platform))
 }

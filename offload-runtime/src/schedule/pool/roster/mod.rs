@@ -291,6 +291,14 @@ impl<M> Roster<M> {
         it.member()
     }
 
+    /// Likewise for the one of the greatest `weight`, and of equal ones that which was freed last.
+    pub(super) fn take_heaviest(&mut self, weight: impl Fn(&M) -> usize) -> Option<&M> {
+        let weight = |&at: &usize| self.seats[self.free[at]].member().map(&weight);
+        let heaviest = (0..self.free.len()).max_by_key(weight)?;
+        self.free[heaviest..].rotate_left(1);
+        self.take_free()
+    }
+
     /// The next member in turn that `has_room` for a call to be sent ahead.
     #[inline]
     pub(super) fn take_turn(&mut self, has_room: impl Fn(&M) -> bool) -> Option<&M> {
@@ -304,6 +312,11 @@ impl<M> Roster<M> {
     #[inline]
     pub(super) fn has_free(&self) -> bool {
         !self.free.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_choice(&self) -> bool {
+        self.free.len() > 1
     }
 
     pub(super) fn note_followers(&mut self, tenure: Tenure, any: bool) {

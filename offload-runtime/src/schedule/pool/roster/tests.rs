@@ -35,6 +35,15 @@ fn the_member_that_was_freed_last_is_taken_first_and_once() {
 }
 
 #[test]
+fn the_heaviest_free_member_is_taken_and_the_others_keep_their_order() {
+    let (mut roster, tenures) = running(&[(0, false); 5]);
+    roster.occupy(tenures[3]);
+    let weights = [0, 7, 0, 9, 0];
+    let taken = [(); 5].map(|()| roster.take_heaviest(|&member| weights[member]).copied());
+    assert_eq!(taken, [Some(1), Some(4), Some(2), Some(0), None]);
+}
+
+#[test]
 fn calls_are_sent_ahead_in_turn_to_those_with_room() {
     let (mut roster, tenures) = running(&[(0, false); 4]);
     let turns = [(); 4].map(|()| *roster.take_turn(|&member| member != 2).unwrap());

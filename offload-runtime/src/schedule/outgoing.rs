@@ -1,20 +1,22 @@
-//! What a call carries with it while it is in the source, as a pipeline sees that.
+//! A call's request, as a pipeline sees it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use offload_sink::registry::FunctionId;
 use offload_sink::wire::message::{Message, Part};
+use offload_sink::wire::object::{ObjectId, ObjectName};
 
 use super::sink::Sink;
+use crate::Result;
 use crate::trace::Record;
-use crate::{Error, Result};
 
 /// What is to be sent.
 pub struct Outgoing<'args> {
     pub(crate) function: FunctionId,
     pub(crate) message: Message<'args>,
     pub(crate) kill_after: Option<Duration>,
+    /// If its result stays in the sink: the function that encodes it there.
+    pub(super) encoder: Option<FunctionId>,
     /// Whether no call may be sent behind it. Those could otherwise be what it comes to wait for.
     pub(super) is_exclusive: bool,
     /// For a call that has to wait: copies of the arrays that come back changed, and when it was made.
@@ -24,8 +26,18 @@ pub struct Outgoing<'args> {
 
 impl<'args> Outgoing<'args> {
     pub(super) fn new(function: FunctionId, message: Message<'args>) -> Self {
-        let (kill_after, is_exclusive, returning, record) = Default::default();
-        Self { function, message, kill_after, is_exclusive, returning, record }
+        let (kill_after, encoder, is_exclusive, returning, record) = Default::default();
+        Self { function, message, kill_after, encoder, is_exclusive, returning, record }
+    }
+
+    /// Names its encoder as `sink` knows it.
+    pub(super) fn address_to(&mut self, sink: &Sink) -> Result<()> {
+        if let (Some(ours), Some(ObjectName { id: ObjectId::Output { encoder, .. }, .. })) =
+            (self.encoder, self.message.objects.last_mut())
+        {
+            *encoder = sink.index_of(ours)?;
+        }
+        Ok(())
     }
 
     /// Its record, for one sending. One that `may_move` keeps what a later sending needs.
@@ -49,39 +61,4 @@ impl<'args> Outgoing<'args> {
 pub(crate) enum Blocking {
     Forbidden,
     Allowed,
-}
-
-/// A call's request, with whatever must last until the call ends.
-pub(super) trait Job: Send {
-    fn outgoing(&mut self) -> &mut Outgoing<'static>;
-
-    /// Gives `sink` what the call needs. Returns false if that would block, and may not.
-    fn stage(&mut self, _sink: &Arc<Sink>, _blocking: Blocking) -> Result<bool> {
-        Ok(true)
-    }
-
-    /// The most bytes that staging it can move.
-    fn size_of_objects(&self) -> usize {
-        0
-    }
-
-    /// Whether its result may be an open file.
-    fn takes_descriptor(&self) -> bool {
-        false
-    }
-
-    /// What is still needed once the request has been copied to the link.
-    fn after_sending(self: Box<Self>) -> Option<Box<dyn Job>> {
-        None
-    }
-
-    /// Gives up what the call has held.
-    fn finish(self: Box<Self>, _failure: Option<&Error>) {}
-}
-
-/// One of the runtime's own calls.
-impl Job for Outgoing<'static> {
-    fn outgoing(&mut self) -> &mut Outgoing<'static> {
-        self
-    }
 }
