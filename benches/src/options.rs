@@ -76,6 +76,10 @@ impl Options {
         {
             ensure!(options.ssh.is_some(), "`{}` needs --ssh HOST", workload.name());
         }
+        let in_allocation = std::env::var_os("SLURM_JOB_ID").is_some();
+        for workload in named.iter().chain(&options.profile).filter(|it| it.needs_allocation()) {
+            ensure!(in_allocation, "`{}` must run under `salloc` or `sbatch`", workload.name());
+        }
         let by_default = |workload| match options.against {
             Some(_) => workload == Workload::Call,
             None => workload != Workload::Build,
@@ -85,7 +89,8 @@ impl Options {
                 || (named.is_empty() && by_default(workload))
                 || (options.chart.is_some() && workload == Workload::Sweep)
         };
-        options.workloads = Workload::ALL.into_iter().filter(chosen).collect();
+        let can_run = |workload: &Workload| in_allocation || !workload.needs_allocation();
+        options.workloads = Workload::ALL.into_iter().filter(chosen).filter(can_run).collect();
         Ok(options)
     }
 

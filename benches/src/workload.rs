@@ -25,6 +25,8 @@ pub enum Workload {
     Silence,
     RemoteCall,
     RemoteBulk,
+    SlurmCall,
+    SlurmBulk,
     FarItems,
     FarMap,
     Recovery,
@@ -126,7 +128,7 @@ pub enum Target {
 }
 
 impl Workload {
-    pub const ALL: [Self; 40] = [
+    pub const ALL: [Self; 42] = [
         Self::Call,
         Self::Queue,
         Self::Way(Way::Limited),
@@ -160,6 +162,8 @@ impl Workload {
         Self::Silence,
         Self::RemoteCall,
         Self::RemoteBulk,
+        Self::SlurmCall,
+        Self::SlurmBulk,
         Self::FarItems,
         Self::FarMap,
         Self::Recovery,
@@ -192,6 +196,8 @@ impl Workload {
             Self::Silence => "silence",
             Self::RemoteCall => "remote-call",
             Self::RemoteBulk => "remote-bulk",
+            Self::SlurmCall => "slurm-call",
+            Self::SlurmBulk => "slurm-bulk",
             Self::FarItems => "far-items",
             Self::FarMap => "far-map",
             Self::Recovery => "recovery",
@@ -209,6 +215,10 @@ impl Workload {
 
     pub fn is_remote(self) -> bool {
         matches!(self, Self::RemoteCall | Self::RemoteBulk)
+    }
+
+    pub fn needs_allocation(self) -> bool {
+        matches!(self, Self::SlurmCall | Self::SlurmBulk)
     }
 
     /// Whether its floor is offload itself, used in another way.
@@ -287,6 +297,10 @@ impl Workload {
             Self::RemoteCall => vec![time("remote call", 1.3)],
             Self::RemoteBulk => {
                 vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
+            }
+            Self::SlurmCall => vec![time("slurm call", 1.5)],
+            Self::SlurmBulk => {
+                vec![row("slurm bulk", BytesPerSecond, least(0.8, Contender::Floor))]
             }
             Self::FarItems => ["far items, returned", "far items, passed"]
                 .map(|label| row(label, CallsPerSecond, Some(Target::Above(1e5))))

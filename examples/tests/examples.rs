@@ -164,6 +164,12 @@ fn ep() {
 }
 
 #[test]
+fn cg() {
+    let lines = run!("cg");
+    assert!((number(&lines, "zeta = ") / 8.597_177_507_864_8 - 1.0).abs() < 1e-10, "{lines:#?}");
+}
+
+#[test]
 fn parse() {
     let [plain, malformed, crashes, after] = &run!("parse")[..] else { panic!("not four lines") };
     assert_eq!(plain, r#""red=3\nblue=4": 7"#);

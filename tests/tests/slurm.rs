@@ -1,5 +1,11 @@
 //! The `slurm` engine, in an allocation of three CPUs on each of the nodes n1 and n2.
 
+#[path = "slurm/cluster.rs"]
+mod cluster;
+#[path = "slurm/direct.rs"]
+mod in_allocation_direct;
+#[path = "slurm/network.rs"]
+mod in_allocation_in_namespaces;
 #[path = "slurm/shares.rs"]
 mod in_allocation_of_its_own;
 mod remote;
@@ -24,14 +30,11 @@ mod in_allocation {
     use std::process::Command;
     use std::time::Duration;
 
-    use offload::{Engine, Pool, Process, offload};
+    use offload::{Pool, Process, offload};
     use offload_tests::{eventually, source, succeed, tests};
 
+    use crate::cluster::nodes;
     use crate::remote::*;
-
-    fn nodes() -> Vec<Engine> {
-        Engine::parse_list("slurm").expect("run `bash .ci/run slurm`")
-    }
 
     #[offload]
     fn reverse(mut bytes: Vec<u8>) -> Vec<u8> {

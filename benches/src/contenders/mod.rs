@@ -58,7 +58,12 @@ impl Contender {
             Self::Offload | Self::OtherBuild => true,
             _ if matches!(workload, Way(_) | Poll | FarItems) => false,
             Self::Floor => !matches!(workload, Idle | Memory | Sweep),
-            _ if workload.is_its_own_floor() || workload.is_remote() => false,
+            _ if workload.is_its_own_floor()
+                || workload.is_remote()
+                || workload.needs_allocation() =>
+            {
+                false
+            }
             _ => !matches!(workload, Resident | Items | Reader | Memory | Build),
         }
     }

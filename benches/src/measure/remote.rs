@@ -1,12 +1,31 @@
-//! `remote-bulk`: data sent one way.
+//! Workloads on another machine: an echo, and data sent one way.
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use offload::{Engine, Process};
 
+use super::mean_time;
 use crate::trial::{Figures, Trial};
 
 const BLOCKS: usize = 4;
+
+pub const ECHOED: usize = 5000;
+
+/// A batch script runs on the first node of its allocation.
+pub fn on_last_node() -> Result<Process> {
+    Ok(Process::new(Engine::parse_list("slurm")?.last().context("there is no node")?)?)
+}
+
+pub fn echo(trial: &Trial, mut call: impl FnMut(&[u8]) -> Result<Vec<u8>>) -> Result<Figures> {
+    let mut bytes = vec![0u8; ECHOED];
+    let step = || {
+        bytes[ECHOED - 1] = bytes[ECHOED - 1].wrapping_add(1);
+        ensure!(call(&bytes)? == bytes, "wrong echo");
+        Ok(())
+    };
+    Ok(vec![mean_time(trial.round(), step)?])
+}
 
 /// Noise, so that ssh's compression gains nothing.
 pub fn block(trial: &Trial) -> Vec<u64> {

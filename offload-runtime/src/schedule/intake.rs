@@ -28,8 +28,8 @@ pub(super) trait Feed: Send + Sync {
     /// The queue runs a guest.
     fn occupy(&self, intake: &Intake);
 
-    /// The queue is free, unless calls wait in the pool.
-    fn release(&self, intake: &Intake);
+    /// Frees a queue that is still engaged as `from`, unless calls wait in the pool. A caller may call this too.
+    fn release(&self, intake: &Intake, from: Engagement);
 
     /// Its process will take no more calls. Its lane has been sent so many.
     fn retire(&self, sent: u64);
@@ -129,10 +129,17 @@ impl Intake {
         self.engagement.load(Acquire) == engagement as u8
     }
 
-    /// For a caller who could not make its own call after all.
+    /// Returns false if it is not engaged as `from`.
+    #[inline]
+    pub(super) fn reengage(&self, from: Engagement, to: Engagement) -> bool {
+        self.is(from)
+            && self.engagement.compare_exchange(from as u8, to as u8, Release, Relaxed).is_ok()
+    }
+
+    /// For a caller who could not make its own call after all. That call may yet come here, for its data.
     pub(super) fn release_caller(&self) {
-        let [from, to] = [Engagement::ForCaller, Engagement::ForBacklog].map(|it| it as u8);
-        let _ = self.engagement.compare_exchange(from, to, Release, Relaxed);
+        self.feed.release(self, Engagement::ForCaller);
+        self.reengage(Engagement::ForCaller, Engagement::ForBacklog);
     }
 
     /// Whether it has no call, or is about to ask for the next.
@@ -215,10 +222,10 @@ impl Intake {
 
     #[inline]
     fn occupy(&self) {
-        if self.is(Engagement::ForCaller) {
-            // The pool counts it as busy already.
-            self.engage(Engagement::Running);
-        } else if !self.is(Engagement::Running) {
+        // The pool counts one that a caller has engaged as busy already.
+        if !self.reengage(Engagement::ForCaller, Engagement::Running)
+            && !self.is(Engagement::Running)
+        {
             self.feed.occupy(self);
         }
     }
@@ -232,7 +239,7 @@ impl Intake {
     #[inline]
     pub(super) fn release(&self) {
         if self.is(Engagement::Running) && !self.has_calls.load(Relaxed) {
-            self.feed.release(self);
+            self.feed.release(self, Engagement::Running);
         }
     }
 

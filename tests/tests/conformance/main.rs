@@ -31,6 +31,7 @@ mod reverse;
 mod scattered;
 mod serde_types;
 mod services;
+mod sharing;
 mod signatures;
 mod slices;
 mod staying;

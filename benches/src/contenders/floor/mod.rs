@@ -5,6 +5,7 @@ mod line;
 mod memory;
 mod ring;
 mod ssh;
+mod tcp;
 
 use std::hint::black_box;
 use std::io::{self, Read, Write};
@@ -54,6 +55,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         Start => first_byte(trial),
         RemoteCall => ssh::echo(trial),
         RemoteBulk => ssh::discard(trial),
+        SlurmCall => tcp::echo(trial),
+        SlurmBulk => tcp::bulk(trial),
         Build => build::cold(DEPENDENCIES, ONE_FUNCTION),
         Way(_) | Value(_) | SandboxStart | FarItems | FarMap | Recovery | Poll | Idle | Memory
         | Sweep => super::not_entered(trial),

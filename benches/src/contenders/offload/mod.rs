@@ -43,6 +43,11 @@ fn increment(bytes: &mut [u8]) {
 }
 
 #[offload]
+fn copy(bytes: &[u8]) -> Vec<u8> {
+    bytes.to_vec()
+}
+
+#[offload]
 fn checksum(words: &[u64], stride: usize) -> u64 {
     remote::checksum(words, stride)
 }
@@ -80,6 +85,9 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         ensure!(engines.len() == 1, "--ssh takes one host");
         offload::set_default(Process::new(&engines[0])?)?;
     }
+    if trial.workload.needs_allocation() {
+        offload::set_default(remote::on_last_node()?)?;
+    }
     let plain_add = |a, b| Ok(add(a, b));
     let plain_increment = |bytes: &mut [u8]| {
         increment(bytes);
@@ -111,7 +119,8 @@ pub fn run(trial: &Trial) -> Result<Figures> {
             calls::start(trial, || launch(local().sandbox(Sandbox::new())), stop)
         }
         Start | SandboxStart => calls::start(trial, || launch(local()), stop),
-        RemoteBulk => remote_bulk(trial),
+        RemoteBulk | SlurmBulk => remote_bulk(trial),
+        SlurmCall => remote::echo(trial, |bytes| Ok(copy(bytes))),
         FarItems => far_items(trial),
         FarMap => pools::far_map(trial),
         Recovery => pools::recovery(trial),

@@ -415,10 +415,9 @@ impl Feed for SeatFeed {
         }
     }
 
-    fn release(&self, intake: &Intake) {
+    fn release(&self, intake: &Intake, from: Engagement) {
         let mut state = self.seats.state();
-        if state.ready.is_empty() {
-            intake.engage(Engagement::Free);
+        if state.ready.is_empty() && intake.reengage(from, Engagement::Free) {
             state.roster.release(self.tenure);
             self.seats.keep_balance(state);
         }

@@ -2,8 +2,9 @@
 //!
 //! A seed gives a [`script`], which the [`world`] plays on real sinks, waiting as little as it can.
 //! The [`rules`] then replay it in the order of queueing, and judge each outcome.
-//! `OFFLOAD_MODEL_SEEDS=100..200` chooses other seeds.
+//! Graphs of shared [`results`] have a model of their own. `OFFLOAD_MODEL_SEEDS=100..200` chooses other seeds.
 
+mod results;
 mod rules;
 mod script;
 mod work;
@@ -14,7 +15,7 @@ use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
-use offload_tests::{TIME_LIMIT, on_local};
+use offload_tests::{TIME_LIMIT, limited, on_local};
 
 use self::rules::Model;
 use self::script::Round;
@@ -39,6 +40,13 @@ fn play(seed: u64, report: &mpsc::Sender<Round>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn random_graphs_of_shared_results_outlive_deaths_as_their_retries_allow() {
+    for seed in seeds() {
+        limited(move || results::play(seed).unwrap_or_else(|why| panic!("seed {seed}: {why}")));
+    }
 }
 
 #[test]
