@@ -14,6 +14,7 @@ pages! {
     debugging: "docs/debugging.md",
     engines: "docs/engines.md",
     failure: "docs/failure.md",
+    graphs: "docs/graphs.md",
     guide: "docs/guide.md",
     pools: "docs/pools.md",
     remote: "docs/remote.md",
