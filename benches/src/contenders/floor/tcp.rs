@@ -10,7 +10,10 @@ use offload::{Process, offload};
 use crate::measure::remote;
 use crate::trial::{Figures, Trial};
 
-/// Serves one connection: reads so many bytes at a time, and sends back the first so many of them.
+/// The far end reads into so much memory, which stays in the cache.
+const CHUNK: usize = 256 << 10;
+
+/// Serves one connection: reads a request of so many bytes, and sends so many of them back.
 #[offload]
 fn listen(request: usize, reply: usize) -> Result<SocketAddr> {
     let source: IpAddr = env::var("SLURM_LAUNCH_NODE_IPADDR")?.parse()?;
@@ -19,10 +22,12 @@ fn listen(request: usize, reply: usize) -> Result<SocketAddr> {
     let listener = TcpListener::bind((route.local_addr()?.ip(), 0))?;
     let address = listener.local_addr()?;
     thread::spawn(move || -> io::Result<()> {
-        let (mut socket, mut bytes) = (listener.accept()?.0, vec![0; request]);
+        let (mut socket, mut bytes) = (listener.accept()?.0, vec![0; CHUNK]);
         socket.set_nodelay(true)?;
         loop {
-            socket.read_exact(&mut bytes)?;
+            for at in (0..request).step_by(CHUNK) {
+                socket.read_exact(&mut bytes[..CHUNK.min(request - at)])?;
+            }
             socket.write_all(&bytes[..reply])?;
         }
     });

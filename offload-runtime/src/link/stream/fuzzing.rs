@@ -28,7 +28,7 @@ pub fn read_from_a_sink(stream: &[u8]) -> io::Result<(usize, io::Error)> {
     let ((_requests, to_sink), (from_sink, mut replies)) = (io::pipe()?, io::pipe()?);
     replies.write_all(stream)?;
     drop(replies);
-    let wires = Arc::new(Wires::new(from_sink.into(), Duration::MAX)?);
+    let wires = Arc::new(Wires::new(from_sink.into(), Duration::MAX, false)?);
     // A fuzzer takes even untouched address space for a huge allocation.
     let inbox = Inbox::new(Some(1 << 20));
     let (output, killed, read_error, ending, life) = Default::default();

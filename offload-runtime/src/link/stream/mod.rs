@@ -72,7 +72,7 @@ pub(crate) fn connect(
     )?;
     transport.child.note_sink(welcome.pid);
 
-    let wires = Arc::new(Wires::new(replies, link_timeout).map_err(cannot)?);
+    let wires = Arc::new(Wires::new(replies, link_timeout, contact.is_some()).map_err(cannot)?);
     let shared = Arc::new(Shared {
         place: place.to_owned(),
         contact,
@@ -116,9 +116,10 @@ struct Wires {
 }
 
 impl Wires {
-    fn new(replies: OwnedFd, link_timeout: Duration) -> io::Result<Self> {
+    fn new(replies: OwnedFd, link_timeout: Duration, is_direct: bool) -> io::Result<Self> {
         let stop = Arc::new(Stop::new()?);
-        let inlet = Inlet::new(Intake::new(replies, stop.clone(), link_timeout))?;
+        let inlet =
+            Inlet::new(Intake::new(replies, stop.clone(), link_timeout).spinning_if(is_direct))?;
         Ok(Self { inlet, stop, nudge: descriptors::event()? })
     }
 

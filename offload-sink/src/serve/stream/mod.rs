@@ -102,8 +102,8 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let outlet = Arc::new(Outlet::new(replies, capture, stop.clone()));
     outlet.send(&mut [IoSlice::new(&welcome.encode())]);
     let writer = Writer::start(outlet.clone(), beat_interval(link_timeout))?;
-    let inlet =
-        Inlet::new(Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE)))?;
+    let intake = Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE));
+    let inlet = Inlet::new(intake.spinning_if(listener.is_some()))?;
     let server = Server::new(&hello, inlet, outlet, writer);
     listener.map_or(Ok(()), |listener| peers::start(listener, server.clone(), link_timeout))?;
     Ok(server)

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use crate::wire::shm::spin::Spinner;
+
 /// Waits until one of `fds` is ready, and returns false if `deadline` comes first.
 pub fn poll_until(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<bool> {
     loop {
@@ -83,12 +85,19 @@ pub struct Intake {
     patience: Duration,
     silence: Duration,
     pub(super) reads: Arc<AtomicUsize>,
+    spinner: Option<Spinner>,
 }
 
 impl Intake {
     /// Reads `fd`, and bears `patience` of silence.
     pub fn new(fd: OwnedFd, stop: Arc<Stop>, patience: Duration) -> Self {
-        Self { fd, stop, patience, silence: Duration::ZERO, reads: Arc::default() }
+        Self { fd, stop, patience, silence: Duration::ZERO, reads: Arc::default(), spinner: None }
+    }
+
+    /// Has it spin before it sleeps if it `is_direct`, where no transport needs the CPU. Its socket must not
+    /// block, and only shutting that down is sure to stop a read.
+    pub fn spinning_if(self, is_direct: bool) -> Self {
+        Self { spinner: is_direct.then(Spinner::default), ..self }
     }
 
     pub(super) fn slice(&self) -> Duration {
@@ -108,19 +117,20 @@ impl Intake {
 
 impl Read for Intake {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        loop {
-            if !self.is_ready_within(self.slice())? {
-                self.note_silence()?;
-                continue;
-            }
-            match rustix::io::read(&self.fd, &mut *into) {
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                count => {
-                    self.silence = Duration::ZERO;
-                    self.reads.fetch_add(1, Relaxed);
-                    return Ok(count?);
-                }
+        let mut count = Err(Errno::AGAIN);
+        let mut try_read = |fd: &OwnedFd| {
+            count = rustix::io::read(fd, &mut *into);
+            !matches!(count, Err(Errno::AGAIN | Errno::INTR))
+        };
+        let mut has_come = self.spinner.as_mut().is_some_and(|it| it.spin(|| try_read(&self.fd)));
+        while !has_come {
+            match self.is_ready_within(self.slice())? {
+                true => has_come = try_read(&self.fd),
+                false => self.note_silence()?,
             }
         }
+        self.silence = Duration::ZERO;
+        self.reads.fetch_add(1, Relaxed);
+        Ok(count?)
     }
 }
