@@ -169,6 +169,15 @@ tests! {
         calls.into_iter().for_each(|call| fails(call.wait(), ErrorKind::TimedOut, "take"));
     }
 
+    fn one_that_does_not_give_a_shared_result_is_killed() {
+        let process = confined(&Engine::local());
+        let sum = add_call(1, 2).on(&process).share();
+        Shared::event(&sum).wait().unwrap();
+        send_signal(process.id(), libc::SIGSTOP);
+        eventually(Duration::from_secs(30), "it stops", || all_threads_are('T', process.id()));
+        fails(Shared::try_get(&sum), ErrorKind::Cancelled, "had not given a `Shared`");
+    }
+
     fn one_that_reads_no_answer_cannot_keep_the_caller() {
         #[offload]
         fn ask_and_leave(_: impl Fn() -> Vec<u8>) -> io::Result<()> {
