@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use lexopt::{Arg, Parser, ValueExt};
 
 use crate::card::{self, Card};
-use crate::runner;
+/// What this program is given when Cargo runs it as the runner.
+pub const RUNNER_VERB: &str = "runner";
 
 /// Cargo's flags that take a value, each with its letter if it has one.
 const WITH_VALUE: [(&str, Option<char>); 17] = [
@@ -71,7 +72,7 @@ impl Request {
             "info" => Verb::Info,
             "" | "help" | "-h" | "--help" => return Ok(Self::Help),
             "-V" | "--version" => return Ok(Self::Version),
-            runner::VERB => return Ok(Self::Runner(words.collect())),
+            RUNNER_VERB => return Ok(Self::Runner(words.collect())),
             other => bail!("`{other}` is not a command; use build, run, test or info"),
         };
         let (cards, flags, rest) = Default::default();

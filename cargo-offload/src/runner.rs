@@ -14,12 +14,11 @@ use anyhow::{Context, Result, ensure};
 use cargo_metadata::cargo_platform::Platform;
 use offload::__private::cards::{Runner, is_bundle};
 
-use crate::args::{Args, Verb};
+use crate::args::{Args, RUNNER_VERB, Verb};
 use crate::cargo;
 use crate::plan::Plan;
 use crate::toolchain::write_if_changed;
 
-pub const VERB: &str = "runner";
 /// Holds a [`Handover`] as JSON.
 const HANDOVER: &str = "OFFLOAD_CARGO_RUNNER";
 
@@ -67,7 +66,7 @@ pub fn run_with(plan: &Plan, args: &Args) -> Result<Infallible> {
             this.file_name().unwrap_or_default().to_string_lossy().into_owned()
         }
     };
-    changes.push((variable, format!("{program} {VERB}").into()));
+    changes.push((variable, format!("{program} {RUNNER_VERB}").into()));
 
     let json = serde_json::to_vec(plan)?;
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&json);

@@ -1,7 +1,7 @@
 //! The attributes of offload. Use them through `offload-runtime`, which documents them.
 //!
 //! `ast` parses an item, `valid` refuses what cannot work, and `expand` writes the code. A refused
-//! item goes to `fallback`, which keeps its callers compiling.
+//! item goes to `expand::fallback`, which keeps its callers compiling.
 
 mod ast;
 mod attr;
@@ -9,7 +9,6 @@ mod bounds;
 mod convert;
 mod enclosing;
 mod expand;
-mod fallback;
 mod hook;
 mod manifests;
 mod returned;

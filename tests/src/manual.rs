@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    c_library: "docs/c-library.md",
     coi: "docs/coi.md",
     data: "docs/data.md",
     debugging: "docs/debugging.md",
@@ -16,6 +17,7 @@ pages! {
     failure: "docs/failure.md",
     graphs: "docs/graphs.md",
     guide: "docs/guide.md",
+    machines: "docs/machines.md",
     pools: "docs/pools.md",
     remote: "docs/remote.md",
     sandbox: "docs/sandbox.md",

@@ -4,6 +4,7 @@
 
 mod callee;
 mod caller;
+mod fallback;
 mod sibling;
 mod stand_ins;
 mod stub;
@@ -18,7 +19,7 @@ use syn::{FnArg, ItemImpl, ReceiverKind, Result, Signature, parse_quote};
 use crate::ast::{Block, Function, Item, Member, Parameter};
 use crate::attr::Options;
 use crate::types::{self, Passing};
-use crate::{fallback, tokens, valid};
+use crate::{tokens, valid};
 
 pub(crate) fn item(option_tokens: TokenStream, tokens: TokenStream) -> TokenStream {
     let mut options = Options::default();

@@ -10,8 +10,7 @@ use std::{fmt, fs};
 use offload_sink::wire::message::{Message, Part};
 
 use super::place::{Destination, Place, Sealed};
-use super::run_function::RunFunction;
-use crate::builtin::{self, Builtin};
+use crate::builtin::Builtin;
 use crate::link::{Launch, Reply};
 use crate::schedule::hold::Hold;
 use crate::schedule::place::Target;
@@ -84,15 +83,6 @@ impl Process {
         load().map_err(|error| error.context(format_args!("cannot load {}", path.display())))
     }
 
-    /// Finds a COI run function in the libraries that [`load_library`](Self::load_library) has loaded.
-    ///
-    /// # Errors
-    /// [`Misuse`](ErrorKind::Misuse) if none of them exports `name`.
-    pub fn function(&self, name: &str) -> Result<RunFunction> {
-        let reply = self.ask(&libraries::FIND, builtin::message(&name))?;
-        Ok(RunFunction::new(self.0.clone(), builtin::take(&mut &*reply.misc)?, name))
-    }
-
     /// Ends the sink in order, and returns its exit status.
     ///
     /// It takes no new calls, finishes those that are queued, sends back the buffers of which it has
@@ -116,7 +106,7 @@ impl Process {
         &self.0.0.sink
     }
 
-    fn ask(&self, question: &Builtin, message: Message<'_>) -> Result<Reply> {
+    pub(super) fn ask(&self, question: &Builtin, message: Message<'_>) -> Result<Reply> {
         check_may_call("a call")?;
         self.sink().control().call(question, &message)
     }

@@ -10,6 +10,7 @@ use offload_sink::wire::object;
 
 use super::buffer::Buffer;
 use super::call::Call;
+use super::process::Process;
 use crate::builtin;
 use crate::codec::{Arguments, Prepared};
 use crate::schedule::buffer::Region;
@@ -18,7 +19,7 @@ use crate::schedule::name::Name;
 use crate::sink_side::libraries;
 use crate::{Error, ErrorKind, Result};
 
-/// A function with COI's seven parameters, from [`Process::function`](crate::Process::function).
+/// A function with COI's seven parameters, from [`Process::function`].
 ///
 /// ```no_run
 /// use offload::{Access, Buffer, Engine, Process};
@@ -38,11 +39,19 @@ pub struct RunFunction {
     name: Name,
 }
 
-impl RunFunction {
-    pub(super) fn new(process: Arc<Hold>, index: u64, name: &str) -> Self {
-        Self { process, index, name: Name::foreign(name) }
+impl Process {
+    /// Finds a COI run function in the libraries that [`load_library`](Self::load_library) has loaded.
+    ///
+    /// # Errors
+    /// [`Misuse`](ErrorKind::Misuse) if none of them exports `name`.
+    pub fn function(&self, name: &str) -> Result<RunFunction> {
+        let reply = self.ask(&libraries::FIND, builtin::message(&name))?;
+        let index = builtin::take(&mut &*reply.misc)?;
+        Ok(RunFunction { process: self.0.clone(), index, name: Name::foreign(name) })
     }
+}
 
+impl RunFunction {
     /// A call with this misc data and these buffers. Its result is the return area, which starts as
     /// `return_len` zeros.
     ///

@@ -15,6 +15,7 @@ mod decode;
 mod depth;
 mod encode;
 mod fault;
+mod hash;
 mod plain;
 mod proofs;
 mod rehearsal;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Rehearse;
-use super::shape::mix;
+use super::hash::mix;
 
 /// 256 KiB, of which only the pages in use take memory.
 static FACTS: Table<{ 1 << 15 }> = Table::new();

@@ -5,7 +5,7 @@
 
 use super::Fault;
 use super::bytes::{Input, Output, cut_short};
-use super::shape::{identity, mix};
+use super::hash::{identity, mix};
 
 /// How many names are remembered at a time. A byte below this repeats the name in that slot. A byte
 /// below twice this fills a slot with the string that follows.

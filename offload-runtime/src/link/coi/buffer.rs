@@ -7,7 +7,8 @@ use std::sync::{Arc, RwLock};
 use offload_sink::wire::coi::abi::{self, COI_BUFFER_NORMAL, COI_COPY_UNSPECIFIED};
 
 use super::emulator;
-use super::process::{Handle, Litter, Process};
+use super::process::{Litter, Process};
+use super::raw::Handle;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 

@@ -32,7 +32,7 @@ use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::process::{Handle, Recipe};
+use super::raw::{Handle, Recipe};
 use crate::sync::{self, Lock};
 use crate::{Error, ErrorKind, Result};
 

@@ -9,7 +9,8 @@ use std::{mem, thread};
 use offload_sink::process::{Role, role};
 use offload_sink::wire::coi::abi::{COI_PROCESS_DIED, COI_TIME_OUT_REACHED, Code};
 
-use super::process::{Ending, Handle, Process, State};
+use super::process::{Ending, Process, State};
+use super::raw::{Handle, flush_output};
 use super::results::check;
 use crate::link::Death;
 use crate::sync::{self, Lock, wait_while};
@@ -120,7 +121,7 @@ fn end(process: &Arc<Process>) {
     if { processes }.source_is_exiting {
         let_the_source_exit();
     }
-    super::pipeline::flush_output();
+    flush_output();
     process.life.end(Death { status: outcome.ok().flatten(), reason });
 }
 

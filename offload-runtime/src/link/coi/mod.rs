@@ -6,6 +6,7 @@
 mod buffer;
 mod channel;
 mod client;
+mod creation;
 mod emulator;
 mod ending;
 mod interrupt;
@@ -14,6 +15,7 @@ mod library;
 mod memory;
 mod pipeline;
 mod process;
+mod raw;
 mod results;
 mod start;
 

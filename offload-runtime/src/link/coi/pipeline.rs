@@ -10,7 +10,8 @@ use offload_sink::wire::coi::RUN_FUNCTION;
 use offload_sink::wire::coi::abi::{self, COI_TIME_OUT_REACHED, Code, Event};
 
 use super::buffer::Buffer;
-use super::process::{Handle, Litter, Process, pointer_to};
+use super::process::{Litter, Process};
+use super::raw::{Completion, Handle, flush_output, pointer_to};
 use super::results;
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
@@ -43,9 +44,6 @@ pub(super) struct Pipeline {
     report: Sender<Completion>,
     completions: Receiver<Completion>,
 }
-
-/// How a run function ended, and its return area.
-pub(super) type Completion = (Code, Vec<u8>);
 
 /// What COI may use until a run function has completed. Its callback frees it, so it leaks if that
 /// never comes.
@@ -167,13 +165,4 @@ impl Drop for Pipeline {
     fn drop(&mut self) {
         self.process.discard(Litter::Pipeline(self.handle));
     }
-}
-
-/// COI writes a sink's output to C's `stdout`, and leaves it in the buffer there.
-pub(super) fn flush_output() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: `stdout` is a valid stream for the life of the process.
-    unsafe { libc::fflush(stdout) };
 }

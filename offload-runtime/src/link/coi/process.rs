@@ -4,60 +4,20 @@
 //! buffers are left to a thread that may block, and the process to one that never waits for the sink.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::marker::PhantomData;
 use std::ops::Deref;
-use std::ptr;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use offload_sink::process::{Role, role};
-use offload_sink::wire::coi::IMAGE_NAME;
 use offload_sink::wire::coi::abi::{self, COI_PROCESS_DIED, Code, Events, Host};
-use offload_sink::wire::coi::startup::Startup;
 
 use super::emulator::Emulated;
-use super::library::{self, Coi};
-use super::pipeline::Completion;
-use super::{ending, interrupt, results};
+use super::raw::{Completion, Handle};
+use super::results;
 use crate::link::Life;
 use crate::sync::{Lock, wait_while};
 use crate::{Error, ErrorKind, Result};
-
-/// One of COI's handles, which any thread may use.
-pub(super) struct Handle<T>(pub(super) usize, PhantomData<fn() -> T>);
-
-impl<T> Handle<T> {
-    pub(super) fn new(pointer: *mut T) -> Self {
-        Self(pointer.expose_provenance(), PhantomData)
-    }
-
-    pub(super) fn get(self) -> *mut T {
-        ptr::with_exposed_provenance_mut(self.0)
-    }
-
-    pub(super) fn at(address: usize) -> Self {
-        Self(address, PhantomData)
-    }
-}
-
-impl<T> Copy for Handle<T> {}
-
-impl<T> Clone for Handle<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-/// What a process is made from.
-pub(super) struct Recipe {
-    pub(super) card: u32,
-    pub(super) image: Vec<u8>,
-    /// It holds no NUL.
-    pub(super) startup: Startup,
-    pub(super) library_path: CString,
-}
 
 /// Something that its owner has dropped.
 pub(super) enum Litter {
@@ -91,24 +51,12 @@ pub(super) struct Process {
     pub(super) emulated: Option<Emulated>,
     pub(super) state: Mutex<State>,
     pub(super) changed: Condvar,
-    /// Apart from what [`ending`] does, called only through a [`Gate`].
+    /// Apart from what [`ending`](super::ending) does, called only through a [`Gate`].
     pub(super) host: Host,
     pub(super) events: Option<Events>,
 }
 
 impl Process {
-    pub(super) fn create(coi: &Coi, mut recipe: Recipe) -> Result<Arc<Self>> {
-        let own_copy = coi.emulator.as_ref().map(|it| it.prepare(&mut recipe)).transpose()?;
-        let host = own_copy.as_ref().map_or(coi.host, |copy| copy.host);
-        ending::before_the_library_is_unloaded();
-        let handle = Handle::new(interrupt::keeping_the_handler(&host, || create(&host, &recipe))?);
-        let emulated = own_copy.map(|copy| copy.adopt(handle)).transpose()?;
-        let (life, state, changed) = Default::default();
-        let process =
-            Arc::new(Self { life, handle, emulated, state, changed, host, events: coi.events });
-        ending::keep(&process).map(|()| process)
-    }
-
     /// Lets the caller use COI, unless the process is ending.
     pub(super) fn enter(&self) -> Result<Gate<'_>> {
         let mut state = self.state.locked();
@@ -220,43 +168,4 @@ impl Drop for Gate<'_> {
             self.0.changed.notify_all();
         }
     }
-}
-
-/// COI wants a null pointer for an empty array.
-pub(super) fn pointer_to<T>(items: &[T]) -> *const T {
-    if items.is_empty() { ptr::null() } else { items.as_ptr() }
-}
-
-fn create(host: &Host, recipe: &Recipe) -> Result<*mut abi::Process> {
-    let [args, env] = [&recipe.startup.args, &recipe.startup.env].map(|texts| {
-        Vec::from_iter(texts.iter().map(|text| CString::new(&text[..]).expect("it holds no NUL")))
-    });
-    let [argv, envp] = [&args, &env].map(|texts| -> Vec<*const c_char> {
-        let end = (!texts.is_empty()).then_some(ptr::null());
-        texts.iter().map(|text| CStr::as_ptr(text)).chain(end).collect()
-    });
-    let (engine, mut process) = (library::engine(host, recipe.card)?, ptr::null_mut());
-    // SAFETY: each pointer is null where COI allows it, or to what outlives the call. COI changes
-    // neither array.
-    let code = unsafe {
-        (host.COIProcessCreateFromMemory)(
-            engine,
-            IMAGE_NAME.as_ptr(),
-            recipe.image.as_ptr().cast(),
-            recipe.image.len() as u64,
-            args.len() as c_int,
-            pointer_to(&argv).cast_mut(),
-            false.into(),
-            pointer_to(&envp).cast_mut(),
-            true.into(),
-            ptr::null(),
-            // The card then takes memory for buffers as they need it.
-            0,
-            recipe.library_path.as_ptr(),
-            ptr::null(),
-            0,
-            &mut process,
-        )
-    };
-    results::check("COIProcessCreateFromMemory", code).map(|()| process)
 }

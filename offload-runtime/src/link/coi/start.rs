@@ -19,8 +19,9 @@ use offload_sink::wire::message::Status;
 use super::client::{Client, Prober};
 use super::library::Coi;
 use super::pipeline::{self, Function};
-use super::process::{Process, Recipe};
-use super::{CoiLink, ending, results};
+use super::process::Process;
+use super::raw::Recipe;
+use super::{CoiLink, creation, ending, results};
 use crate::link::image::{self, Image, Platform};
 use crate::link::launch::FORWARDED;
 use crate::link::{Connection, Launch, Reply};
@@ -58,11 +59,11 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     let hello = launch.hello(!image.is_this_executable()).encode();
 
     // COI has no time limits, so a thread does all that may block. It then stays, to watch the sink.
-    let ((created, creation), (greeted, greeting)) = (mpsc::sync_channel(0), mpsc::sync_channel(1));
+    let ((created, process), (greeted, greeting)) = (mpsc::sync_channel(0), mpsc::sync_channel(1));
     let permit = ending::permit_to_create()?;
     let (start, same_permit) = (Instant::now(), permit.clone());
     sync::spawn("coi-watcher", move || {
-        let outcome = Process::create(coi, recipe);
+        let outcome = creation::create(coi, recipe);
         drop(same_permit);
         match outcome {
             Ok(process) if created.send(Ok(process.clone())).is_ok() => {
@@ -72,7 +73,7 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
             Err(error) => drop(created.send(Err(error))),
         }
     })?;
-    let process: Arc<Process> = receive(&creation, start, limit)?;
+    let process: Arc<Process> = receive(&process, start, limit)?;
     drop(permit);
     let connect = || {
         let (function, prober, reply) = receive(&greeting, start, limit)?;

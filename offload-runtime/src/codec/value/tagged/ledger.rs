@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use serde::de::IgnoredAny;
 
 use super::super::Fault;
+use super::super::hash::mix;
 use super::super::run::{Data, Run, bits};
-use super::super::shape::mix;
 use super::super::tags::Tag;
 use super::spelling::letters;
 use super::{Manner, TaggedReader};

@@ -4,13 +4,13 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Error, Signature, parse_quote};
 
+use super::{bare_parameter, with_generated_name};
 use crate::ast::Function;
 use crate::attr::{self, Options};
-use crate::expand;
 use crate::returned::ReturnedIterator;
 
 /// The errors, the function as it was written, and a stand-in for its sibling.
-pub(crate) fn function(
+pub(super) fn function(
     function: &Function,
     options: &Options,
     with_sibling: bool,
@@ -19,7 +19,7 @@ pub(crate) fn function(
     let Function { attributes, signature, body, .. } = function;
     let cfg = attr::named(attributes, &["cfg"]);
     let errors = error.into_iter().map(Error::into_compile_error);
-    let head = expand::with_generated_name(function, signature);
+    let head = with_generated_name(function, signature);
     let sibling = with_sibling.then(|| sibling(function, options, error));
     quote!(#(#cfg #errors)* #(#attributes)* #head #body #sibling)
 }
@@ -38,11 +38,11 @@ fn sibling(function: &Function, options: &Options, error: &Error) -> TokenStream
         ident: function.sibling_name(),
         constness: None,
         asyncness: None,
-        inputs: function.parameters.iter().map(expand::bare_parameter).collect(),
+        inputs: function.parameters.iter().map(bare_parameter).collect(),
         output: parse_quote!(-> #root::Call<'static, 'static, #result>),
         ..function.signature.clone()
     };
     let attributes = attr::for_sibling(&function.attributes);
-    let head = expand::with_generated_name(function, &signature);
+    let head = with_generated_name(function, &signature);
     quote!(#[doc(hidden)] #attributes #head { (#first) })
 }
