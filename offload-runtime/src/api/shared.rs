@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
 use std::panic::RefUnwindSafe;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use offload_sink::function::Incoming;
 use offload_sink::wire::object::{Access, ObjectId};
@@ -19,6 +19,7 @@ use crate::schedule::event;
 use crate::schedule::name::Name;
 use crate::schedule::object::Object;
 use crate::schedule::shared::SharedValue;
+use crate::sync::Lock;
 use crate::{Result, is_sink, sink_side};
 
 /// A read-only value that many calls take, as a parameter or inside one.
@@ -55,6 +56,8 @@ enum Value<T> {
 struct Made {
     encoded: Arc<SharedValue>,
     decoded: OnceLock<Box<dyn Any + Send + Sync>>,
+    /// Has threads that read it at once decode it once.
+    decoding: Mutex<()>,
 }
 
 // The handle's own `T` decides that.
@@ -62,14 +65,15 @@ impl RefUnwindSafe for Made {}
 
 impl Made {
     fn get<T: Serialize + DeserializeOwned + Send + Sync + 'static>(&self) -> Result<&T> {
-        let decoded = match self.decoded.get() {
-            Some(decoded) => decoded,
-            None => {
-                let value: T = decode(&self.encoded.fetch()?)?;
-                self.decoded.get_or_init(|| Box::new(value))
+        if self.decoded.get().is_none() {
+            let bytes = self.encoded.fetch()?;
+            let _decoding = self.decoding.locked();
+            if self.decoded.get().is_none() {
+                let value: T = decode(&bytes)?;
+                self.decoded.get_or_init(|| Box::new(value));
             }
-        };
-        decoded.downcast_ref().ok_or_else(malformed)
+        }
+        self.decoded.get().and_then(|it| it.downcast_ref()).ok_or_else(malformed)
     }
 }
 
@@ -97,7 +101,8 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Shared<T> {
     }
 
     pub(super) fn of_call(encoded: Arc<SharedValue>) -> Self {
-        Self(Value::Result(Arc::new(Made { encoded, decoded: OnceLock::new() }), Made::get))
+        let made = Made { encoded, decoded: OnceLock::new(), decoding: Mutex::default() };
+        Self(Value::Result(Arc::new(made), Made::get))
     }
 
     fn encoded(&self) -> Result<Arc<SharedValue>> {

@@ -166,6 +166,20 @@ impl<T, F: Encoding<Target = T> + for<'de> Form<'de, Decoded = T>> Returned for 
     fn receive(from: &mut Response<'_>) -> Result<T> {
         receive::<F>(None, from)
     }
+
+    #[cold]
+    fn into_owned(value: T) -> Result<T> {
+        let mut bytes = Vec::new();
+        nested::outside(|| {
+            value::encode(F::written(&value), rehearse_owned::<F>, &mut bytes)?;
+            decode::<F>(&mut &*bytes, Parts::default())
+        })
+    }
+}
+
+#[inline]
+fn decode<'de, F: Form<'de>>(input: &mut &'de [u8], parts: Parts<'de>) -> Result<F::Decoded> {
+    value::decode_as::<F::Written, F::Read>(input, parts).and_then(F::decoded)
 }
 
 fn rehearse_owned<F: for<'de> Form<'de>>(rehearsal: &mut Rehearsal<'_>) -> Result<(), Fault> {
@@ -282,5 +296,5 @@ fn take<'de, F: Form<'de>>(
     if let [UNMARKED, rest @ ..] = *input {
         (*input, scope.marks_shared) = (rest, false);
     }
-    scope.enter(|| value::decode_as::<F::Written, F::Read>(input, parts)).and_then(F::decoded)
+    scope.enter(|| decode::<F>(input, parts))
 }

@@ -144,6 +144,13 @@ pub trait Returned: Encoding<Target: Sized> {
     fn send(value: Self::Target, to: &mut Answer<'_>) -> Result<()>;
 
     fn receive(from: &mut Response<'_>) -> Result<Self::Target>;
+
+    /// An equal value that borrows nothing from the request. Only a serde type can hide such a borrow from
+    /// its encoding.
+    #[inline]
+    fn into_owned(value: Self::Target) -> Result<Self::Target> {
+        Ok(value)
+    }
 }
 
 /// Stands for the encoding `C` in generated code, which cannot name it.

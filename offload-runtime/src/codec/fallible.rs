@@ -39,6 +39,13 @@ impl<T: Returned, E: Returned> Returned for Either<T, E> {
             E::receive(from).map(Err)
         }
     }
+
+    fn into_owned(value: Self::Target) -> Result<Self::Target> {
+        match value {
+            Ok(value) => T::into_owned(value).map(Ok),
+            Err(error) => E::into_owned(error).map(Err),
+        }
+    }
 }
 
 /// A way to turn an `E` into text.

@@ -16,14 +16,30 @@ use offload_sink::wire::object::{Access, ObjectId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::encoding::Returned;
 use super::value::{self, Parts};
 use super::{malformed, nested};
 use crate::builtin::{self, Served};
-use crate::{Result, sink_side};
+use crate::{Error, Result, sink_side};
 
 thread_local! {
-    /// The result that `keep` lends to the encoder, and its type.
-    static RESULT: Cell<Option<(TypeId, NonNull<()>)>> = const { Cell::new(None) };
+    static RESULT: Cell<Option<Lent>> = const { Cell::new(None) };
+}
+
+/// The result that `keep` lends to the encoder.
+#[derive(Clone, Copy)]
+struct Lent {
+    /// It tells no lifetimes apart.
+    type_id: TypeId,
+    address: NonNull<()>,
+    /// Whether it is known to borrow nothing from the request.
+    is_owned: bool,
+}
+
+impl Lent {
+    fn new<R>(result: &R, is_owned: bool) -> Self {
+        Self { type_id: typeid::of::<R>(), address: NonNull::from(result).cast(), is_owned }
+    }
 }
 
 /// The bytes of a `Shared`, which are the same on every machine.
@@ -41,7 +57,7 @@ pub(crate) fn decode<T: Serialize + DeserializeOwned>(mut bytes: &[u8]) -> Resul
 /// The encoder of a whole result.
 pub(crate) fn encoder<R: Serialize + DeserializeOwned + 'static>() -> Option<FunctionId> {
     register(|request: Incoming<'_>, reply: &mut Message<'static>| {
-        with_result(|result: &R| store(result, request, reply))
+        with_result(|result: &R, _| store(result, request, reply))
     })
 }
 
@@ -52,9 +68,11 @@ where
     E: Display + 'static,
 {
     register(|request: Incoming<'_>, reply: &mut Message<'static>| {
-        with_result(|result: &Result<T, E>| match result {
+        with_result(|result: &Result<T, E>, is_owned| match result {
             Ok(value) => store(value, request, reply),
-            Err(error) => Err(Failure::new(Status::Returned, format!("{error:#}"))),
+            Err(error) if is_owned => Err(Failure::new(Status::Returned, format!("{error:#}"))),
+            // `Display` may be there for `'static` alone, and keep what it is shown.
+            Err(_) => Err(Failure::new(Status::Returned, "")),
         })
     })
 }
@@ -69,17 +87,23 @@ fn store<T: Serialize + DeserializeOwned>(
     mut request: Incoming<'_>,
     reply: &mut Message<'static>,
 ) -> Served {
-    let bytes = encode(value).map_err(|error| error.context("cannot share the result"))?;
+    let bytes = encode(value).map_err(unsharable)?;
     builtin::put(reply, &bytes.len());
     sink_side::shared::keep(builtin::take(&mut request.misc)?, bytes, true);
     Ok(())
 }
 
-fn with_result<R: 'static>(encode: impl FnOnce(&R) -> Served) -> Served {
-    let lent = RESULT.take().filter(|&(type_id, _)| type_id == TypeId::of::<R>());
+#[cold]
+fn unsharable(error: Error) -> Error {
+    error.context("cannot share the result")
+}
+
+fn with_result<R: 'static>(encode: impl FnOnce(&R, bool) -> Served) -> Served {
+    let lent = RESULT.take().filter(|it| it.type_id == TypeId::of::<R>()).ok_or_else(malformed)?;
     // SAFETY: `keep` borrows the result until it has emptied the cell, and an encoder returns before that. The
-    // types can differ only in lifetimes, and a result holds no borrow, as its caller could not decode one.
-    encode(unsafe { lent.ok_or_else(malformed)?.1.cast().as_ref() })
+    // types can differ only in lifetimes. Unless the result is owned, an encoder uses only `Serialize`, which the
+    // callee's encoding needs at the true lifetimes too.
+    encode(unsafe { lent.address.cast().as_ref() }, lent.is_owned)
 }
 
 /// Where a call's result is to stay.
@@ -99,13 +123,23 @@ impl Output {
         }
     }
 
+    /// An `Err` is lent twice: the second time as a copy, for its text.
     #[inline]
-    pub(super) fn keep<R>(self, result: R, reply: &mut Message<'static>) -> Served {
-        self.lend((typeid::of::<R>(), NonNull::from(&result).cast()), reply)
+    pub(super) fn keep<C: Returned>(
+        self,
+        result: C::Target,
+        reply: &mut Message<'static>,
+    ) -> Served {
+        match self.lend(Lent::new(&result, false), reply) {
+            Err(failure) if failure.status == Status::Returned => {
+                self.lend(Lent::new(&C::into_owned(result).map_err(unsharable)?, true), reply)
+            }
+            kept => kept,
+        }
     }
 
     #[inline(never)]
-    fn lend(self, result: (TypeId, NonNull<()>), reply: &mut Message<'static>) -> Served {
+    fn lend(self, result: Lent, reply: &mut Message<'static>) -> Served {
         let encoder = registry::functions().get(self.encoder as usize).ok_or_else(malformed)?;
         let request = builtin::message(&self.id);
         RESULT.set(Some(result));

@@ -75,6 +75,9 @@ pub(crate) trait Lane: Send {
     /// lane still keeps some. From the first large message until it returns false, it is called about
     /// once a second, with nothing in flight.
     fn trim(&mut self) -> bool;
+
+    /// Has the memory of the replies so far given back as soon as they are dropped, where it is the source's.
+    fn keep_no_replies(&mut self) {}
 }
 
 /// A call, as a link carries it.

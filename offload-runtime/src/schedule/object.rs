@@ -136,7 +136,7 @@ impl Table {
 
     #[inline]
     pub(super) fn size_since(&self, id: u64) -> usize {
-        self.entries.iter().map(|entry| entry.object.size_since(id)).sum()
+        self.entries.iter().map(|entry| entry.object.size_since(id)).fold(0, usize::saturating_add)
     }
 
     #[inline(always)]

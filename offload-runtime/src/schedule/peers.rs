@@ -10,26 +10,30 @@ use super::workers::UNLIMITED;
 use crate::builtin::{self, Builtin};
 use crate::error::report;
 use crate::sink_side::control::PING;
-use crate::{Error, trace};
+use crate::{Error, ErrorKind, Result, trace};
 
 /// Runs `function` in `sink`, with the contact of `peer` and what is `wanted` from there, which has so many
-/// `bytes`. If that fails, the data must go another way.
+/// `bytes`. Returns false if the data must go another way, and fails if `sink` has no room for it.
 pub(super) fn pull(
     sink: &Arc<Sink>,
     peer: &Arc<Sink>,
     bytes: usize,
     function: &Builtin,
     wanted: &impl Serialize,
-) -> bool {
-    let Some(contact) = peer.link.contact() else { return false };
+) -> Result<bool> {
+    let Some(contact) = peer.link.contact() else { return Ok(false) };
     let message = builtin::message(&(contact, wanted));
     let pull = || sink.pulls().call(function, &message);
-    let Err(error) = trace::transfer("pull", sink.pid, bytes, pull) else { return true };
+    let error = match trace::transfer("pull", sink.pid, bytes, pull) {
+        Ok(_) => return Ok(true),
+        Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
+        Err(error) => error,
+    };
     sink.reach.shun(contact);
     let (sink, peer) = (sink.clone(), peer.clone());
     // Without a thread, each sink of that node is tried in turn.
     let _ = UNLIMITED.run(move || blame_network(&sink, &peer, &error));
-    false
+    Ok(false)
 }
 
 /// It is the network's fault if both sinks live.

@@ -68,7 +68,7 @@ impl Route {
     }
 
     #[inline]
-    pub(super) fn pool(&self) -> Option<&Seats> {
+    pub(super) fn pool(&self) -> Option<&Arc<Seats>> {
         match self {
             Self::Pool(seats) => Some(seats),
             Self::Map(mapping) => Some(&mapping.pool.0),

@@ -1,7 +1,7 @@
 //! A process: a sink, with the queues of its pipelines.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,14 +42,18 @@ struct Queues {
     shared: Vec<Share>,
     /// Those that were last given to a call of its own.
     reserved: VecDeque<Share>,
-    retries: [Option<Arc<CallQueue>>; 2],
+    retries: BTreeMap<Retry, Weak<CallQueue>>,
 }
 
-/// What is tried again. The two have a queue each, since a call may wait for a value.
-#[derive(Clone, Copy)]
+/// What is tried again. Each has a queue of its own, since one may wait for another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Retry {
-    Call,
-    Value,
+    /// The calls that first went to this lane of the sink with this number.
+    Calls {
+        sink: u64,
+        lane: u32,
+    },
+    Values,
 }
 
 /// A queue that `async fn`s share. Each call there holds a clone, so these count how busy it is.
@@ -136,10 +140,13 @@ impl Process {
     /// The queue for calls that are tried again after the death of another process.
     pub(super) fn retry_queue(self: &Arc<Self>, of: Retry) -> Result<Arc<CallQueue>> {
         let mut queues = self.queues.locked();
-        let queue = queues.retries[of as usize]
-            .take()
-            .map_or_else(|| self.open(&mut queues, ThreadSpec::default()), Ok)?;
-        Ok(queues.retries[of as usize].insert(queue).clone())
+        if let Some(queue) = queues.retries.get(&of).and_then(Weak::upgrade) {
+            return Ok(queue);
+        }
+        let queue = self.open(&mut queues, ThreadSpec::default())?;
+        queues.retries.retain(|_, queue| queue.strong_count() > 0);
+        queues.retries.insert(of, Arc::downgrade(&queue));
+        Ok(queue)
     }
 
     pub(super) fn queues(&self) -> Vec<Arc<CallQueue>> {

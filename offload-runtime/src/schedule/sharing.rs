@@ -29,13 +29,14 @@ pub(crate) fn share(mut arguments: Arguments<'_>, encoder: Option<FunctionId>) -
     arguments.attach(output, Access::Move);
     let pending = submit::enqueue(arguments, &[]);
     pending.detach();
+    let pool = pending.route().and_then(Route::pool);
+    pool.inspect(|pool| value.set_pool(pool));
     let venue = || -> Option<Arc<dyn Venue>> {
         match pending.route()? {
             Route::Queue(_) => None,
-            Route::Pool(seats) => Some(seats.clone()),
-            Route::Map(mapping) => Some(mapping.pool.0.clone()),
+            Route::Pool(_) | Route::Map(_) => Some(pool?.clone()),
             Route::Succession(first) => {
-                Some(Succession::new(first.queue(), || automatic.retry_queue(Retry::Value)))
+                Some(Succession::new(first.queue(), || automatic.retry_queue(Retry::Values)))
             }
         }
     };

@@ -308,6 +308,9 @@ impl Control<'_> {
         if !message.parts.is_empty() && lane.trim() {
             lane.trim();
         }
+        if !reply.parts.is_empty() {
+            lane.keep_no_replies();
+        }
         Ok(reply)
     }
 }

@@ -1,7 +1,6 @@
 //! How a call enters the scheduler. It goes out at once if nothing holds it up, and otherwise waits in a
 //! slot.
 
-use std::ptr;
 use std::sync::{Arc, Weak};
 
 use offload_sink::process::{Role, role};
@@ -14,7 +13,7 @@ use super::flight::Manner;
 use super::mapping::Mapping;
 use super::pending::{Pending, Sent};
 use super::place::{Route, Target};
-use super::pool::seats::Seats;
+use super::pool::seats::{EXHAUSTED, Seats};
 use super::process::Retry;
 use super::queue::{CallQueue, HeldLane};
 use super::sink::Sink;
@@ -356,17 +355,11 @@ fn may_retry(fields: &Fields<'_>) -> bool {
 #[cold]
 fn deadlock(call: &Call, fields: &Fields<'_>, route: &Route) -> Option<&'static str> {
     let shares_buffer = || enclosing::extents(&fields.message.objects).iter().any(enclosing::uses);
-    let is_exhausted = |pool: &Seats| {
-        let is_held_up = enclosing::hold_up_for_pool(ptr::from_ref(pool).addr(), call);
-        pool.is_all(|queue| is_held_up(&queue.sink, queue.lane))
-    };
     match route {
         Route::Queue(queue) if enclosing::occupies(&queue.sink, queue.lane) => {
             Some("its pipeline, or that of its `Resident`, is running the call")
         }
-        _ if route.pool().is_some_and(is_exhausted) => {
-            Some("its pool has no other process that can become free than that of the call")
-        }
+        _ if route.pool().is_some_and(|pool| pool.is_exhausted(call)) => Some(EXHAUSTED),
         _ if fields.objects.must_wait() && shares_buffer() => {
             Some("its `Buffer` is in use by the call")
         }
@@ -399,9 +392,9 @@ fn prepare_to_wait(
     if let Route::Queue(queue) = &route {
         queue.sink.driver.start()?;
         if is_implicit && may_retry(arguments) && route::is_automatic(automatic) {
-            route = Route::Succession(Succession::new(queue.clone(), || {
-                automatic.retry_queue(Retry::Call)
-            }));
+            let calls = Retry::Calls { sink: queue.sink.number, lane: queue.lane };
+            let successor = move || automatic.retry_queue(calls);
+            route = Route::Succession(Succession::new(queue.clone(), successor));
         }
     }
     arguments.copy_borrowed(returning).map(|()| (route, left))

@@ -41,7 +41,7 @@ fn encoded(id: u64) -> Option<Encoded> {
     VALUES.locked().get(&id)?.passed_on.clone()
 }
 
-builtin!(pub(crate) KEEP, "Shared::new", serve_keep);
+builtin!(pub(crate) KEEP, "sending a `Shared`", serve_keep);
 
 fn serve_keep(mut request: Incoming<'_>, _: &mut Message<'static>) -> Served {
     let (id, is_passed_on) = take(&mut request.misc)?;

@@ -1,13 +1,15 @@
 //! Results that stay in their sink: `Call::share`.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::{io, process, thread};
+use std::sync::mpsc;
+use std::{fmt, io, process, thread};
 
 use ndarray::Array2;
 use offload::{Buffer, ErrorKind, Place, Shared, offload};
-use offload_tests::{alone, eventually, on_local, tests};
+use offload_tests::{Census, alone, eventually, on_local, tests};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::support::*;
@@ -138,6 +140,99 @@ tests! {
         });
     }
 
+    fn an_error_that_is_displayed_for_static_alone_is_shown_no_borrow() {
+        #[derive(Serialize, Deserialize)]
+        struct Quoted<'a>(Cow<'a, str>);
+        impl fmt::Display for Quoted<'static> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{} is owned: {}", self.0, matches!(self.0, Cow::Owned(_)))
+            }
+        }
+        #[offload]
+        #[allow(mismatched_lifetime_syntaxes, reason = "the attribute must not see them")]
+        fn quote(text: &str) -> Result<Cow<str>, Quoted> {
+            Err(Quoted(text.into()))
+        }
+        let quoted = quote_call("this").on(&process()).share_ok();
+        fails(Shared::try_get(&quoted), ErrorKind::Returned, &["this is owned: true"]);
+    }
+
+    fn threads_that_read_a_value_at_once_decode_it_once() {
+        static DECODED: AtomicUsize = AtomicUsize::new(0);
+        #[derive(Serialize, Deserialize)]
+        struct Slow(#[serde(deserialize_with = "arrive")] u8);
+        fn arrive<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+            DECODED.fetch_add(1, SeqCst);
+            thread::sleep(A_WHILE);
+            u8::deserialize(from)
+        }
+        #[offload]
+        fn make() -> Slow {
+            Slow(7)
+        }
+        let value = make_call().on(&process()).share();
+        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| assert_eq!(value.0, 7))));
+        assert_eq!(DECODED.load(SeqCst), 1);
+    }
+
+    fn the_source_keeps_nothing_of_a_value_that_it_has_read_and_dropped() {
+        alone(|| {
+            let (process, len) = (process(), 4 << 20);
+            let before = Census::take();
+            assert_eq!(filled_call(len, 1.0).on(&process).share().len(), len);
+            eventually(SOON, "it is freed", || Census::take().resident < before.resident + 4 * len as u64);
+        });
+    }
+
+    fn a_callback_is_refused_a_value_that_only_its_own_process_could_make() {
+        #[offload]
+        fn call_back(body: impl FnOnce()) {
+            body();
+        }
+        let pool = pool(1);
+        let lost = add_call(1, 2).on(&pool).retries(1).share();
+        lose_a_process(&pool);
+        let read = || _ = fails(Shared::try_get(&lost), ErrorKind::Misuse, &["for ever", "add"]);
+        pool.install(|| call_back(read));
+        assert_eq!(*lost, 3);
+    }
+
+    fn threads_that_wait_for_each_other_are_retried_on_the_default_process() {
+        #[offload]
+        fn crash_once(gate: Gate, runs: Runs) -> (u64, u32) {
+            (wait_at(gate), flaky(runs, 1, 1));
+            (1, 0)
+        }
+        alone(|| {
+            let ((ask, asked), (answer, answered)) = (mpsc::channel(), mpsc::channel());
+            let step = |last| next_call(vec![last]).retries(1).share();
+            let other = thread::spawn(move || asked.iter().for_each(|it| answer.send(step(it)).unwrap()));
+            let gate = Gate::new();
+            let last = chain(crash_once_call(gate, Runs::new()).retries(1).share(), 2, |_, last| {
+                ask.send(last).unwrap();
+                step(answered.recv().unwrap())
+            });
+            gate.open();
+            assert_eq!(last.0, 5);
+            drop(ask);
+            other.join().unwrap();
+        });
+    }
+
+    fn a_chain_that_is_made_again_stays_in_one_process() {
+        /// How often the chain has changed its process.
+        #[offload]
+        fn step(last: &Traced) -> (u64, u32) {
+            (last.0 + u64::from(![0, process::id()].contains(&last.1)), process::id())
+        }
+        let pool = pool(2);
+        let last = chain(zero(), 10, |_, last| step_call(&last).on(&pool).retries(1).share());
+        Shared::event(&last).wait().unwrap();
+        pool.broadcast(crash_call);
+        assert!(pool.broadcast(pid_call).iter().all(Result::is_ok));
+        assert!(last.0 <= 1, "{} moves", last.0);
+    }
+
     fn it_may_write_a_buffer_and_no_plain_argument() {
         #[offload]
         fn bump(buffer: &mut Buffer<u64>) -> u64 {
@@ -201,7 +296,7 @@ tests! {
         first.kill();
         assert_eq!((copied.0, second.install(|| read(&fetched))), (1, 1));
         fails(read_call(&alone).on(&second).run(), ErrorKind::Cancelled, &["only copy", "SIGKILL"]);
-        fails(Shared::try_get(&alone), ErrorKind::Cancelled, &["only copy"]);
+        fails(Shared::try_get(&alone), ErrorKind::Cancelled, &["only copy", "next`", "`retries`"]);
     }
 
     fn a_lost_value_is_made_again_with_what_it_came_from_and_only_so_often() {

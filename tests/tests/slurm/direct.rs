@@ -91,6 +91,18 @@ tests! {
     }
 
     #[ignore = "needs the slurm rig"]
+    fn a_sink_with_no_room_for_a_value_does_not_blame_the_network() {
+        let (_, err) = succeed(&mut source(|| {
+            let from = Process::new(&nodes()[0]).unwrap();
+            let to = Process::builder(&nodes()[1]).memory_limit(64 << 20).build().unwrap();
+            let error = last_call(&block_call(100, 7).on(&from).share()).on(&to).run().unwrap_err();
+            assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("memory_limit"), "{error}");
+            assert!(hand_over(&[from, to]) < MB / 10);
+        }));
+        assert_eq!(err, "");
+    }
+
+    #[ignore = "needs the slurm rig"]
     fn a_stranger_learns_nothing_and_holds_up_nothing() {
         alone(|| {
             let sinks = sinks();

@@ -129,6 +129,10 @@ impl Lane for StreamLane {
         }
         self.link.inbox.allocator.trim() || self.warmth > 0
     }
+
+    fn keep_no_replies(&mut self) {
+        self.link.inbox.allocator.clear();
+    }
 }
 
 impl Drop for StreamLane {

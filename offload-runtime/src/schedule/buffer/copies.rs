@@ -150,7 +150,7 @@ impl Copies {
     }
 
     /// Has a copy take from its peers what it can of the ranges that are `stale` both there and at home.
-    pub(super) fn pull(&mut self, home: &Home, copy: usize, stale: &[Range<usize>]) {
+    pub(super) fn pull(&mut self, home: &Home, copy: usize, stale: &[Range<usize>]) -> Result<()> {
         let sink = self.remote[copy].sink.clone();
         for peer in 0..self.remote.len() {
             let Copy { sink: peer, current } = &self.remote[peer];
@@ -161,10 +161,11 @@ impl Copies {
                 self.stale_at_home(stale).flat_map(|gap| self.remote[copy].current.missing(gap));
             let ranges: Vec<_> = wanted.flat_map(|gap| current.present(gap)).collect();
             let wanted = (home.id(), home.len, &ranges);
-            if !ranges.is_empty() && peers::pull(&sink, peer, total(&ranges), &PULL, &wanted) {
+            if !ranges.is_empty() && peers::pull(&sink, peer, total(&ranges), &PULL, &wanted)? {
                 ranges.into_iter().for_each(|range| self.remote[copy].current.insert(range));
             }
         }
+        Ok(())
     }
 
     /// Tells how much of `range` is current in each sink.

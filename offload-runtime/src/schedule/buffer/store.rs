@@ -211,7 +211,7 @@ impl Store {
         match holder {
             Holder::Home => copies.commit(&self.home, range.clone())?,
             Holder::Copy(copy) if !stale.is_empty() => {
-                copies.pull(&self.home, copy, &stale);
+                copies.pull(&self.home, copy, &stale)?;
                 stale = copies.stale_in(holder, range.clone());
             }
             Holder::Copy(_) => {}

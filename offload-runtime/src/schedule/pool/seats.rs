@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{mem, ptr, thread};
 
 use super::recall;
 use super::recipe::{Member, Prepare, Recipe, Supply};
 use super::roster::{Fault, Roster, Tenure};
 use crate::schedule::backlog::Backlog;
 use crate::schedule::call::{Call, Venue};
+use crate::schedule::enclosing;
 use crate::schedule::flight::Flight;
 use crate::schedule::intake::{Defaults, Engagement, Feed, Intake};
 use crate::schedule::locality::Locality;
@@ -26,6 +27,10 @@ const REVIEW_EVERY: Duration = Duration::from_millis(1);
 
 /// A process that dies younger than this, with no call, is not replaced at once.
 const YOUTH: Duration = Duration::from_secs(1);
+
+/// Why a wait is refused in a pool that [is exhausted](Seats::is_exhausted).
+pub(in crate::schedule) const EXHAUSTED: &str =
+    "its pool has no other process that can become free than that of the call";
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -147,11 +152,13 @@ impl Seats {
         }
     }
 
-    /// Whether it has all its processes, and `test` holds for the queue of each.
-    pub(in crate::schedule) fn is_all(&self, test: impl Fn(&CallQueue) -> bool) -> bool {
+    /// Notes that the calls which this thread is inside of wait for the pool, until `wait` has ended. Returns
+    /// whether it has all its processes, and each runs such a call.
+    pub(in crate::schedule) fn is_exhausted(&self, wait: &Call) -> bool {
+        let is_held_up = enclosing::hold_up_for_pool(ptr::from_ref(self).addr(), wait);
         let roster = &self.state().roster;
         roster.members().len() >= roster.size().max(1)
-            && roster.members().all(|it| test(it.queue()))
+            && roster.members().all(|it| is_held_up(&it.queue().sink, it.queue().lane))
     }
 
     /// The queue that has taken `call`, if one has.
@@ -358,11 +365,16 @@ impl Venue for Seats {
 
     /// They go first, and are shared out evenly.
     fn take_back(self: Arc<Self>, calls: Vec<Call>) {
+        calls.iter().for_each(|call| call.label.clear_place());
+        if let [call] = &calls[..]
+            && let Some(queue) = self.assign(call)
+        {
+            return queue.notify();
+        }
         let (mut state, count) = (self.state(), calls.len());
         let members = state.roster.members().len().max(1);
         let share = u16::try_from(count / members).unwrap_or(u16::MAX).max(2);
         for call in calls.into_iter().rev() {
-            call.label.clear_place();
             call.label.set_lead(call.label.lead().min(share));
             state.ready.push_front(call);
         }

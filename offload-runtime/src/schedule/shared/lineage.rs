@@ -16,6 +16,7 @@ use super::replicas::{Replicas, Status};
 use crate::schedule::call::{Blocker, Call, Job, Label, Slot, Venue};
 use crate::schedule::cascade;
 use crate::schedule::event::Event;
+use crate::schedule::locality::Locality;
 use crate::schedule::name::Name;
 use crate::schedule::object::{Object, Table};
 use crate::schedule::outgoing::{Blocking, Outgoing};
@@ -149,7 +150,7 @@ impl Lineage {
             Origin::Call { request, venue, latest } if latest.label.retries_left() > 0 => {
                 (request, venue.clone(), latest)
             }
-            _ => return Err(lost(cause)),
+            _ => return Err(lost(replicas.maker(), cause)),
         };
         let inputs = request.inputs.iter();
         let inputs =
@@ -169,9 +170,15 @@ impl Lineage {
     }
 }
 
-fn lost(cause: Option<Error>) -> Error {
-    const EFFECT: &str = "the only copy of a `Shared` was lost, and its call cannot be made again";
-    cause.map_or_else(|| Error::new(ErrorKind::Cancelled, EFFECT), |cause| cause.cancels(EFFECT))
+fn lost(maker: Option<Event>, cause: Option<Error>) -> Error {
+    let maker = maker.map_or("a call", |maker| maker.name());
+    let effect = format!(
+        "the only copy of the result of `{maker}` was lost, with no `retries` left to make it again"
+    );
+    match cause {
+        Some(cause) => cause.cancels(&effect),
+        None => Error::new(ErrorKind::Cancelled, effect),
+    }
 }
 
 /// The job of a call that is made again.
@@ -191,6 +198,10 @@ impl Job for Remake {
 
     fn hold_up(&self, blocker: &Blocker) {
         self.objects.hold_up(blocker);
+    }
+
+    fn locality(&self) -> Locality {
+        self.objects.locality()
     }
 
     fn size_of_objects(&self) -> usize {

@@ -4,7 +4,7 @@ mod lineage;
 mod replicas;
 mod transfer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use offload_sink::process::{Role, role};
@@ -13,12 +13,15 @@ use offload_sink::wire::object::{Access, ObjectId};
 use self::lineage::Lineage;
 pub(super) use self::lineage::Request;
 use self::replicas::{Replicas, Status};
-use super::call::Venue;
+use super::call::{Call, Venue};
 use super::context::check_may_call;
+use super::enclosing;
 use super::event::Event;
 use super::locality::Locality;
+use super::name::Name;
 use super::object::Object;
 use super::outgoing::Blocking;
+use super::pool::seats::{EXHAUSTED, Seats};
 use super::sink::Sink;
 use crate::Result;
 use crate::sink_side::shared::Encoded;
@@ -27,6 +30,8 @@ use crate::sink_side::shared::Encoded;
 pub(crate) struct SharedValue {
     replicas: Arc<Replicas>,
     lineage: Arc<Lineage>,
+    /// Where it is made, if it is a pool's result.
+    pool: OnceLock<Weak<Seats>>,
 }
 
 impl SharedValue {
@@ -44,13 +49,17 @@ impl SharedValue {
     }
 
     fn of(replicas: Arc<Replicas>) -> Arc<Self> {
-        Arc::new(Self { lineage: Lineage::new(&replicas), replicas })
+        Arc::new(Self { lineage: Lineage::new(&replicas), replicas, pool: OnceLock::new() })
     }
 
     /// Notes the call that makes it, and if that may run again, with what and where.
     pub(super) fn set_maker(&self, maker: Event, again: Option<(Request, Arc<dyn Venue>)>) {
         again.into_iter().for_each(|(request, venue)| self.lineage.record(request, venue, &maker));
         self.replicas.set_maker(maker);
+    }
+
+    pub(super) fn set_pool(&self, pool: &Arc<Seats>) {
+        self.pool.get_or_init(|| Arc::downgrade(pool));
     }
 
     /// The end of the call that makes it, if one does.
@@ -69,16 +78,31 @@ impl SharedValue {
                         return Ok(bytes);
                     }
                 }
-                Status::Unmade(maker) => maker.wait(Duration::MAX).unwrap_or(Ok(()))?,
+                Status::Unmade(maker) => self.wait_for(&maker)?,
                 Status::Lost(_) => {}
             }
         }
     }
 
+    /// Inside a callback, it refuses if no process of the pool could take `maker`.
+    fn wait_for(&self, maker: &Event) -> Result<()> {
+        let pool = self.pool.get().filter(|_| enclosing::is_inside() && !maker.has_ended());
+        let wait = Call::manual(Name::SHARED);
+        let result = match pool.and_then(Weak::upgrade) {
+            Some(pool) if pool.is_exhausted(&wait) && !maker.has_ended() => {
+                Err(enclosing::refusal(EXHAUSTED).in_call(maker.name()))
+            }
+            _ => maker.wait(Duration::MAX).unwrap_or(Ok(())),
+        };
+        wait.finish(Ok(None), None);
+        result
+    }
+
     /// Has it made again if it is lost, or else fails.
     fn revive(&self) -> Result<Status> {
         if let Status::Lost(_) = self.replicas.status() {
-            let value = |replicas, lineage| Arc::new(Self { replicas, lineage });
+            let value =
+                |replicas, lineage| Arc::new(Self { replicas, lineage, pool: OnceLock::new() });
             let output = Output(value(self.replicas.clone(), self.lineage.clone()));
             let input = |replicas, lineage| value(replicas, lineage) as Arc<dyn Object>;
             self.lineage.remake(&self.replicas, Arc::new(output), input)?;

@@ -40,6 +40,8 @@ struct State {
     /// The source's copy.
     bytes: Option<Encoded>,
     size: usize,
+    /// How many threads are bringing the source its copy.
+    downloads: u32,
     /// The latest call that was to make it. No holder counts until that has succeeded.
     maker: Option<Event>,
     is_made: bool,
@@ -228,7 +230,7 @@ impl Replicas {
         let upload = |bytes: &[u8]| transfer::upload(sink, id, bytes, is_passed_on).map(|()| true);
         let arrived = match &supplier {
             Supplier::Source(bytes) => upload(bytes),
-            Supplier::Peer(peer) => Ok(transfer::pull(sink, peer, id, size)),
+            Supplier::Peer(peer) => transfer::pull(sink, peer, id, size),
             Supplier::Relayed(holder) => transfer::download(holder, id, size)
                 .and_then(|bytes| bytes.map_or(Ok(false), |bytes| upload(&bytes))),
         };
@@ -257,7 +259,9 @@ impl Replicas {
         let mut state = self.state.locked();
         match (state.status(), state.bytes.clone(), state.any_holder()) {
             (_, Some(bytes), _) => Ok(Some(bytes)),
-            (Status::Made, _, Some(holder)) => self.download(state, &holder),
+            (Status::Made, _, Some(holder)) if state.downloads == 0 => {
+                self.download(state, &holder)
+            }
             (Status::Made, ..) => {
                 drop(self.wait(state));
                 Ok(None)
@@ -268,12 +272,16 @@ impl Replicas {
 
     fn download(
         &self,
-        state: MutexGuard<'_, State>,
+        mut state: MutexGuard<'_, State>,
         holder: &Arc<Sink>,
     ) -> Result<Option<Encoded>> {
+        state.downloads += 1;
         let size = { state }.size;
-        let Some(bytes) = transfer::download(holder, self.id, size)? else { return Ok(None) };
-        Ok(Some(self.state.locked().bytes.get_or_insert(Arc::new(bytes)).clone()))
+        let bytes = transfer::download(holder, self.id, size);
+        let mut state = self.state.locked();
+        state.downloads -= 1;
+        self.moved.notify_all();
+        Ok(bytes?.map(|bytes| state.bytes.get_or_insert(Arc::new(bytes)).clone()))
     }
 }
 

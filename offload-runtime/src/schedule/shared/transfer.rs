@@ -49,7 +49,7 @@ fn watch(sink: &Arc<Sink>, size: usize) -> Result<Option<Arc<Watchdog>>> {
 }
 
 /// Has `sink` take the value from `peer`. Returns whether it did.
-pub(super) fn pull(sink: &Arc<Sink>, peer: &Arc<Sink>, id: u64, size: usize) -> bool {
+pub(super) fn pull(sink: &Arc<Sink>, peer: &Arc<Sink>, id: u64, size: usize) -> Result<bool> {
     peers::pull(sink, peer, size, &PULL, &id)
 }
 

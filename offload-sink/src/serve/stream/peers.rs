@@ -1,7 +1,7 @@
 //! Shared values and ranges of buffers, from one sink straight to another.
 //!
 //! The source tells a sink what to *pull*, and from whom. On a [direct](crate::wire::direct) connection, a request
-//! is its length and a postcard tuple. The answer is a length, or [`REFUSED`], and so many bytes.
+//! is its length and a postcard tuple. The answer is a length, or `REFUSED`, and so many bytes.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
@@ -164,9 +164,13 @@ fn send(mut to: &TcpStream, pieces: &[&[u8]]) -> io::Result<()> {
 
 fn with_peers<T>(pull: impl FnOnce(&Peers) -> io::Result<T>) -> Result<T, Failure> {
     let peers = PEERS.get().ok_or_else(|| io::Error::other("this sink has no direct link"));
-    peers
-        .and_then(pull)
-        .map_err(|error| Failure::new(Status::Cancelled, explain(error).to_string()))
+    peers.and_then(pull).map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => Failure::new(
+            Status::Limit,
+            "the sink has no memory for data from another; send less, or raise its `memory_limit`",
+        ),
+        _ => Failure::new(Status::Cancelled, explain(error).to_string()),
+    })
 }
 
 /// The bytes of a shared value that `peer` has.
