@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::cpus;
 use crate::helper::{self, Helper};
 use crate::options::Options;
@@ -55,8 +55,8 @@ impl<'a> Driver<'a> {
     }
 
     fn pass(&self, workload: Workload, results: &mut Results) -> Result<()> {
-        let mut contenders = Contender::all(self.options);
-        contenders.retain(|contender| contender.enters(workload));
+        let mut contenders = self.options.contenders();
+        contenders.retain(|&contender| workload.is_entered_by(contender));
         for &payload in workload.payloads(self.options.quick) {
             fastrand::shuffle(&mut contenders);
             for &contender in &contenders {

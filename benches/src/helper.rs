@@ -1,6 +1,5 @@
 //! This executable again, as the far side of a floor or a peer, or as a CPU hog.
 
-use std::hint::black_box;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::parent_id;
 use std::path::Path;
@@ -10,10 +9,8 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::contenders;
-
 pub const FLAG: &str = "--helper";
-const PARENT: &str = "BENCH_PARENT";
+pub const PARENT: &str = "BENCH_PARENT";
 
 /// A child that is killed and reaped on drop.
 pub struct Helper(pub Child);
@@ -58,16 +55,4 @@ pub fn end_with_parent() -> Result<()> {
 pub fn inherited<T: From<OwnedFd>>() -> Result<T> {
     let copy = io::stdin().as_fd().try_clone_to_owned();
     Ok(copy.context("cannot duplicate stdin")?.into())
-}
-
-/// The `main` of a helper.
-pub fn serve() -> Result<()> {
-    end_with_parent()?;
-    let role: Vec<String> = env::args().skip(2).collect();
-    match role.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["hog"] => loop {
-            black_box(());
-        },
-        ref role => contenders::serve(role),
-    }
 }

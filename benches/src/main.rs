@@ -1,5 +1,6 @@
 //! Times offload beside the hardware's floors and beside its peers. README.md has the method.
 
+mod contender;
 mod contenders;
 mod cpus;
 mod driver;
@@ -8,6 +9,7 @@ mod measure;
 mod options;
 mod relay;
 mod report;
+mod roles;
 mod trial;
 mod workload;
 
@@ -18,7 +20,6 @@ use anyhow::{Context, Result};
 
 use crate::driver::Driver;
 use crate::options::Options;
-use crate::trial::Trial;
 
 fn main() -> Result<()> {
     #[cfg(feature = "peers")]
@@ -26,16 +27,16 @@ fn main() -> Result<()> {
 
     match env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(contenders::FIRST_BYTE) => Ok(io::stdout().write_all(b"\n")?),
-        Some(helper::FLAG) => helper::serve(),
+        Some(helper::FLAG) => roles::helper(),
         Some(relay::FLAG) => relay::serve(),
-        Some(trial::FLAG) => Trial::serve(),
+        Some(trial::FLAG) => roles::trial(),
         _ => run(&Options::from_env()?),
     }
 }
 
 fn run(options: &Options) -> Result<()> {
     if let Some(workload) = options.profile {
-        return Trial::profile(workload, options.ssh.clone().unwrap_or_default());
+        return roles::profile(workload, options.ssh.clone().unwrap_or_default());
     }
     let results = Driver::new(options)?.run()?;
     io::stdout().write_all(report::tables(options, &results).as_bytes())?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use lexopt::prelude::*;
 
+use crate::contender::Contender;
 use crate::workload::Workload;
 
 const USAGE: &str = "\
@@ -15,6 +16,7 @@ With no workload named, runs all but `build`. `ways` names those from `limited` 
 
   --all           also run `build`, which takes minutes
   --ssh HOST      run the remote workloads on [user@]host[:port]
+  --open-mpi      add Open MPI to `sweep`
   --chart FILE    run `sweep`, and draw it as SVG
   --against FILE  compare with another build of this program, on `call` unless others are named
   --passes N      make N passes
@@ -29,6 +31,7 @@ pub struct Options {
     pub against: Option<PathBuf>,
     pub profile: Option<Workload>,
     pub quick: bool,
+    open_mpi: bool,
     passes: Option<NonZeroUsize>,
 }
 
@@ -39,6 +42,7 @@ impl Options {
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("all") => all = true,
+                Long("open-mpi") => options.open_mpi = true,
                 Long("quick") => options.quick = true,
                 Long("profile") => options.profile = Some(parser.value()?.string()?.parse()?),
                 Long("chart") => options.chart = Some(parser.value()?.into()),
@@ -92,6 +96,18 @@ impl Options {
         let can_run = |workload: &Workload| in_allocation || !workload.needs_allocation();
         options.workloads = Workload::ALL.into_iter().filter(chosen).filter(can_run).collect();
         Ok(options)
+    }
+
+    /// Those in this run.
+    pub fn contenders(&self) -> Vec<Contender> {
+        use Contender::*;
+        let is_in = |one: &Contender| match one {
+            Offload | Floor => true,
+            OtherBuild => self.against.is_some(),
+            OpenMpi => self.open_mpi,
+            Iceoryx2 | Tarpc | Procspawn => cfg!(feature = "peers") && self.against.is_none(),
+        };
+        [Offload, OtherBuild, Floor].into_iter().chain(Contender::PEERS).filter(is_in).collect()
     }
 
     pub fn passes(&self, workload: Workload) -> usize {

@@ -2,13 +2,11 @@
 //!
 //! `--against` sends these arguments to another build and reads its figures, so keep both stable.
 
-use std::env;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::contenders::Contender;
-use crate::helper::{self, Helper};
+use crate::contender::Contender;
 use crate::workload::Workload;
 
 pub const FLAG: &str = "--trial";
@@ -35,36 +33,23 @@ impl Trial {
         [FLAG, workload.name(), contender.name(), &quick, &payload, host].map(str::to_owned)
     }
 
-    /// The `main` of a trial's process.
-    pub fn serve() -> Result<()> {
-        helper::end_with_parent()?;
-        let arguments: Vec<String> = env::args().skip(2).collect();
-        let [workload, contender, quick, payload, host] = &arguments[..] else {
+    /// Reads those that follow the flag.
+    pub fn from_arguments(arguments: &[String]) -> Result<Self> {
+        let [workload, contender, quick, payload, host] = arguments else {
             bail!("usage: {FLAG} WORKLOAD CONTENDER QUICK PAYLOAD HOST");
         };
-        let trial = Self {
+        Ok(Self {
             workload: workload.parse()?,
             contender: contender.parse()?,
             quick: quick.parse()?,
             payload: payload.parse()?,
             host: host.clone(),
             profiled: false,
-        };
-        trial.run()?.iter().for_each(|figure| println!("{figure}"));
-        Ok(())
+        })
     }
 
-    /// Runs offload's trial in this process, and prints its first figure.
-    pub fn profile(workload: Workload, host: String) -> Result<()> {
-        let (contender, payload) = (Contender::Offload, workload.payloads(false)[0]);
-        let trial = Self { workload, contender, quick: false, payload, host, profiled: true };
-        println!("{}", trial.run()?[0]);
-        Ok(())
-    }
-
-    fn run(&self) -> Result<Figures> {
-        let _hogs = if self.workload == Workload::Hogs { Helper::hogs()? } else { Vec::new() };
-        self.contender.run(self)
+    pub fn not_entered(&self) -> Result<Figures> {
+        bail!("{} has no `{}`", self.contender.name(), self.workload.name())
     }
 
     /// How long the timed round lasts.

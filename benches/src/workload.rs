@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
 
-use crate::contenders::Contender;
+use crate::contender::Contender;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Workload {
@@ -213,6 +213,18 @@ impl Workload {
         Self::ALL.map(Self::name).join(", ")
     }
 
+    pub fn is_entered_by(self, contender: Contender) -> bool {
+        use Workload::*;
+        match contender {
+            Contender::Offload | Contender::OtherBuild => true,
+            Contender::OpenMpi => self == Sweep,
+            _ if matches!(self, Way(_) | Poll | FarItems) => false,
+            Contender::Floor => !matches!(self, Idle | Memory | Sweep),
+            _ if self.is_its_own_floor() || self.is_remote() || self.needs_allocation() => false,
+            _ => !matches!(self, Resident | Items | Reader | Memory | Build),
+        }
+    }
+
     pub fn is_remote(self) -> bool {
         matches!(self, Self::RemoteCall | Self::RemoteBulk)
     }
@@ -267,7 +279,7 @@ impl Workload {
         let least = |times, of| Some(Target::AtLeastTimes(times, of));
         let below = |limit| Some(Target::Below(limit));
         match self {
-            Self::Call => vec![time("call", 3.0), row("call, 99th percentile", Seconds, None)],
+            Self::Call => vec![time("call", 2.5), row("call, 99th percentile", Seconds, None)],
             Self::Queue => vec![row("queue", CallsPerSecond, least(10.0, Contender::Iceoryx2))],
             Self::Way(way) => vec![
                 row(way.name(), Seconds, None),
@@ -296,7 +308,7 @@ impl Workload {
             Self::Silence => vec![time("after 1 ms of silence", 2.0)],
             Self::RemoteCall => vec![time("remote call", 1.3)],
             Self::RemoteBulk => {
-                vec![row("remote bulk", BytesPerSecond, least(0.85, Contender::Floor))]
+                vec![row("remote bulk", BytesPerSecond, least(0.9, Contender::Floor))]
             }
             Self::SlurmCall => vec![time("slurm call", 1.5)],
             Self::SlurmBulk => {
@@ -316,7 +328,7 @@ impl Workload {
                 row("memory, at the peak", ShareOfSlice, below(1.2)),
                 row("memory, kept when idle", ShareOfSlice, below(0.02)),
             ],
-            Self::Build => vec![time("build", 2.0)],
+            Self::Build => vec![time("build", 2.5)],
             Self::Sweep => vec![row("sweep", Seconds, None)],
         }
     }

@@ -186,7 +186,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
                 Ok(())
             })
         }
-        _ => super::not_entered(trial),
+        _ => trial.not_entered(),
     }
 }
 

@@ -57,7 +57,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
             footprint::idle(trial, worker, |a, b| Ok(add(&pool, a, b).join()?))
         }
         Sweep => sweep(trial),
-        _ => super::not_entered(trial),
+        _ => trial.not_entered(),
     }
 }
 

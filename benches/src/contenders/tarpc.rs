@@ -120,7 +120,7 @@ fn run_on(connection: &Connection, trial: &Trial) -> Result<Figures> {
             bytes.copy_from_slice(&result);
             Ok(())
         }),
-        _ => super::not_entered(trial),
+        _ => trial.not_entered(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Series;
 use super::units::round_figure;
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::driver::Results;
 use crate::workload::Unit;
 
@@ -16,9 +16,10 @@ const TOP: f64 = 52.0;
 const BOTTOM: f64 = HEIGHT - 58.0;
 
 /// Colours that stand out on white and on black. Dashes tell the lines apart without colour.
-const LINES: [(Contender, &str, &str); 5] = [
+const LINES: [(Contender, &str, &str); 6] = [
     (Contender::Offload, "#2f81f7", "none"),
     (Contender::OtherBuild, "#8b949e", "6 4"),
+    (Contender::OpenMpi, "#d1242f", "4 3"),
     (Contender::Iceoryx2, "#d9730d", "8 4"),
     (Contender::Tarpc, "#1a9e77", "2 4"),
     (Contender::Procspawn, "#c760b0", "10 3 2 3"),

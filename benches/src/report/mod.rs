@@ -6,7 +6,7 @@ mod units;
 
 pub use self::chart::chart;
 pub use self::table::tables;
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::driver::Results;
 use crate::measure::{median, nearly_best};
 use crate::workload::Workload;

@@ -2,7 +2,7 @@
 
 use super::Series;
 use super::units::{digits, figure, round_figure};
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::driver::Results;
 use crate::measure::percentile;
 use crate::options::Options;
@@ -21,7 +21,8 @@ pub fn tables(options: &Options, results: &Results) -> String {
 }
 
 fn targets(options: &Options, results: &Results) -> String {
-    let columns = Columns(Contender::all(options));
+    let mut columns = Columns(options.contenders());
+    columns.0.retain(|&contender| contender != Contender::OpenMpi);
     let mut lines = Vec::new();
     let is_here = |workload: &&Workload| **workload != Workload::Sweep && !workload.is_way();
     for &workload in options.workloads.iter().filter(is_here) {
@@ -60,8 +61,8 @@ fn ways(options: &Options, results: &Results) -> String {
 }
 
 fn sweep(options: &Options, results: &Results) -> String {
-    let mut columns = Columns(Contender::all(options));
-    columns.0.retain(|contender| contender.enters(Workload::Sweep));
+    let mut columns = Columns(options.contenders());
+    columns.0.retain(|&contender| Workload::Sweep.is_entered_by(contender));
     let line = |series: Series| {
         columns.cells(&round_figure(series.payload as f64, Unit::Bytes), series, Unit::Seconds)
     };

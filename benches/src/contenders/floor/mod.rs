@@ -59,7 +59,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         SlurmBulk => tcp::bulk(trial),
         Build => build::cold(DEPENDENCIES, ONE_FUNCTION),
         Way(_) | Value(_) | SandboxStart | FarItems | FarMap | Recovery | Poll | Idle | Memory
-        | Sweep => super::not_entered(trial),
+        | Sweep => trial.not_entered(),
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use offload::{Buffer, Engine, Process, ProcessBuilder, Sandbox, offload};
 
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::measure::data::{self, Record};
 use crate::measure::{build, calls, footprint, remote, streams, time};
 use crate::relay;

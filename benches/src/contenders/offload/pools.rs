@@ -9,7 +9,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use super::add_call;
 use super::ways::queued;
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::measure::calls::{ADDEND, IN_FLIGHT, check_sum};
 use crate::measure::ways::Batch;
 use crate::measure::{median, samples, time};

@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayViewMut2};
 use offload::offload;
 use serde::{Deserialize, Serialize};
 
-use crate::contenders::Contender;
+use crate::contender::Contender;
 use crate::measure::footprint::{held, peak_held};
 use crate::measure::{mean_time, time};
 use crate::trial::{Figures, Trial};
