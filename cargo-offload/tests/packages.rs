@@ -299,7 +299,11 @@ fn a_shared_library_is_its_own_local_sink_and_never_runs_the_program_that_loaded
         let library = package.root.join(folder).join(name);
         fs::create_dir_all(package.root.join(folder)).unwrap();
         fs::copy(&built, &library).unwrap();
-        assert_eq!(load(&library, "REMOVE", library.as_os_str()), served, "{library:?}");
+        // `dlopen` would expand `$LIB` in the name that it is given.
+        let link = package.root.join("link.so");
+        let _ = fs::remove_file(&link);
+        std::os::unix::fs::symlink(&library, &link).unwrap();
+        assert_eq!(load(&link, "REMOVE", library.as_os_str()), served, "{library:?}");
     }
     assert_eq!(load(&built, "OFFLOAD_IMAGE", package.binary().as_os_str()), served);
     for (name, value) in
