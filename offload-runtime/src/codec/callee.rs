@@ -67,7 +67,7 @@ impl Answer<'_> {
         match self.output {
             None => C::send(result, &mut self)
                 .map_err(|error| error.context("cannot send the result"))?,
-            Some(output) => output.keep::<C>(result, self.message)?,
+            Some(output) => output.keep(result, C::into_owned, self.message)?,
         }
         settle(&mut self)?;
         self.loans.end()?;

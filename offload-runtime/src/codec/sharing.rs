@@ -16,7 +16,6 @@ use offload_sink::wire::object::{Access, ObjectId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::encoding::Returned;
 use super::value::{self, Parts};
 use super::{malformed, nested};
 use crate::builtin::{self, Served};
@@ -125,14 +124,15 @@ impl Output {
 
     /// An `Err` is lent twice: the second time as a copy, for its text.
     #[inline]
-    pub(super) fn keep<C: Returned>(
+    pub(super) fn keep<R>(
         self,
-        result: C::Target,
+        result: R,
+        into_owned: impl FnOnce(R) -> Result<R>,
         reply: &mut Message<'static>,
     ) -> Served {
         match self.lend(Lent::new(&result, false), reply) {
             Err(failure) if failure.status == Status::Returned => {
-                self.lend(Lent::new(&C::into_owned(result).map_err(unsharable)?, true), reply)
+                self.lend(Lent::new(&into_owned(result).map_err(unsharable)?, true), reply)
             }
             kept => kept,
         }

@@ -14,6 +14,9 @@ use crate::{Error, ErrorKind, Result};
 /// The source's variables that every sink gets.
 pub(super) const FORWARDED: [&str; 2] = ["RUST_BACKTRACE", "RUST_LOG"];
 
+/// What a login would set. A transport that does not log in may leave these as the source has them.
+pub(super) const OF_A_LOGIN: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
+
 /// The most bytes in one message from a confined sink that has no memory limit.
 const DEFAULT_MESSAGE_LIMIT: u64 = 1 << 30;
 

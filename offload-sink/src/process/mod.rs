@@ -21,12 +21,11 @@ pub mod relay;
     path = "sandbox/unsupported.rs"
 )]
 mod sandbox;
+pub(crate) mod setup;
 mod signals;
 pub mod suspects;
 mod terminal;
 
-use std::ffi::CString;
-use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use rustix::process::Signal;
@@ -34,10 +33,6 @@ use rustix::process::Signal;
 pub(crate) use entry::in_forked_children;
 pub use loaded::is_in_main_executable;
 pub use output::flush;
-
-use crate::registry;
-use crate::wire::handshake::{Hello, Welcome};
-use crate::wire::message::Layout;
 
 /// What this process is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,42 +74,6 @@ pub fn watch_forks() {
 
 extern "C" fn mark_forked() {
     ROLE.store(Role::Forked as u8, Relaxed);
-}
-
-/// Confines this process, if `hello` asks for that. After an error, it must not serve.
-///
-/// A link calls this once it has opened what it needs, and before the program's own constructors.
-pub(crate) fn confine(hello: &Hello) -> io::Result<()> {
-    let Some(policy) = &hello.sandbox else { return Ok(()) };
-    terminal::detach();
-    sandbox::enter(policy, hello.memory_limit).map(|()| IS_CONFINED.store(true, Relaxed))
-}
-
-/// Sets this process up as the sink that `hello` asks for, and returns the answer.
-///
-/// A link calls this once, before it starts any thread, and after it has seen to it that the memory
-/// limit will hold.
-pub fn prepare(hello: &Hello) -> Welcome {
-    if !is_confined() {
-        terminal::detach();
-    }
-    if let Some(limit) = hello.memory_limit {
-        memory_limit::set(limit);
-        out_of_memory::watch();
-    }
-    output::WATCHES_CALLS.store(is_confined() || hello.memory_limit.is_some(), Relaxed);
-    let _ = rustix::thread::set_name(&CString::from(c"offload-sink"));
-    signals::survive_broken_pipes();
-    overflow::install_handlers();
-    panics::record_locations();
-    let keys = if hello.wants_functions { registry::keys() } else { Vec::new() };
-    let signatures = registry::functions().iter().map(|function| function.origin.signature);
-    Welcome {
-        layout: Layout::NATIVE,
-        pid: std::process::id(),
-        functions: keys.into_iter().zip(signatures).collect(),
-        is_confined: Ok(is_confined()),
-    }
 }
 
 /// Ends the sink in order: flushes its output, runs C's exit handlers, and exits with code zero.

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use offload_sink::process::is_in_main_executable;
 
@@ -14,8 +14,9 @@ use super::library::OwnLibrary;
 use super::platform::Libc;
 use super::program::Program;
 use super::running::is_same_file;
-use super::{Image, Platform, features, stale, tool};
+use super::{Image, Platform, features, stale};
 use crate::link::Launch;
+use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};
 
 fn refusal(text: String) -> Error {
@@ -27,7 +28,7 @@ fn refusal(text: String) -> Error {
 /// In order: the builder's image, `OFFLOAD_IMAGE`, the best bundled card that the CPU supports, this
 /// executable, and its counterpart in Cargo's target directory.
 pub(crate) fn select(platform: &Platform, launch: &Launch) -> Result<Image> {
-    if let Some(image) = tool::select_as_stand_in(platform) {
+    if let Some(image) = select_as_stand_in(platform) {
         return image;
     }
     let running = Program::running();
@@ -56,6 +57,25 @@ pub(crate) fn select(platform: &Platform, launch: &Launch) -> Result<Image> {
         }
         None => Err(in_a_library("that can be a sink only on the engine `local`")),
     }
+}
+
+/// The program whose images this process starts instead of its own, and the last one chosen.
+static STAND_IN: Mutex<Option<(PathBuf, Option<String>)>> = Mutex::new(None);
+
+/// Runs `launch`, during which each sink gets the image that `program` would choose. Returns the
+/// name of that image too, if one was chosen.
+pub fn on_behalf_of<R>(program: &Path, launch: impl FnOnce() -> R) -> (R, Option<String>) {
+    *STAND_IN.locked() = Some((program.to_owned(), None));
+    let outcome = launch();
+    (outcome, STAND_IN.locked().take().and_then(|(_, chosen)| chosen))
+}
+
+fn select_as_stand_in(platform: &Platform) -> Option<Result<Image>> {
+    let mut stand_in = STAND_IN.locked();
+    let (program, chosen) = stand_in.as_mut()?;
+    let image = select_for(program, platform);
+    *chosen = image.as_ref().ok().map(Image::name);
+    Some(image)
 }
 
 /// What [`select`] would choose in the program at `path`.

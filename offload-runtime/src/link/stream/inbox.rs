@@ -15,16 +15,10 @@ use super::Shared;
 use super::credit::Credit;
 use super::outbox::Outbox;
 use super::transfer::Transfers;
+use super::waiter::Waiter;
 use crate::link::parker::Parker;
 use crate::link::{Received, Reply};
 use crate::sync::Lock;
-
-/// Whom a frame is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Waiter {
-    Lane(u32),
-    Transfer(u32),
-}
 
 #[derive(Default)]
 pub(super) struct Inbox {

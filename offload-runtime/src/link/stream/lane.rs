@@ -10,8 +10,8 @@ use offload_sink::wire::message::Part;
 use offload_sink::wire::stream::{Frame, Outgoing};
 
 use super::Shared;
-use super::inbox::Waiter;
 use super::outbox;
+use super::waiter::Waiter;
 use crate::link::parker::time_until;
 use crate::link::{Lane, Lost, Reply, Request, Wait};
 use crate::{Error, ErrorKind, Result};

@@ -16,6 +16,7 @@ mod outbox;
 mod output;
 mod transfer;
 mod transport;
+mod waiter;
 
 use std::io;
 use std::os::fd::OwnedFd;

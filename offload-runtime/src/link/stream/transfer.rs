@@ -11,8 +11,8 @@ use offload_sink::wire::stream::{
 };
 
 use super::Shared;
-use super::inbox::Waiter;
 use super::outbox::SMALL;
+use super::waiter::Waiter;
 use crate::link::{BufferUse, RemoteMemory};
 use crate::sync::Lock;
 use crate::{Error, ErrorKind, Result};

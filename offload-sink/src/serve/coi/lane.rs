@@ -50,7 +50,7 @@ pub(super) fn run(mut invocation: Invocation) -> Option<()> {
                 invitation: None,
             });
             match memory_limit::check(hello.memory_limit) {
-                Ok(()) => outcome.message.misc.extend(process::prepare(&hello).encode()),
+                Ok(()) => outcome.message.misc.extend(process::setup::prepare(&hello).encode()),
                 Err(error) => {
                     let failure = Failure::new(Status::Launch, error.to_string());
                     outcome.status = fail(&mut outcome.message, &failure);

@@ -94,12 +94,12 @@ fn try_serve(initialize: &dyn Fn()) -> io::Result<std::convert::Infallible> {
         // An exploited sink would not end by itself when its source is gone.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     }
-    if let Err(error) = process::confine(&hello) {
+    if let Err(error) = process::setup::confine(&hello) {
         (&*socket).write_all(&Welcome::refusal(&error).encode())?;
         process::abandon();
     }
     initialize();
-    (&*socket).write_all(&process::prepare(&hello).encode())?;
+    (&*socket).write_all(&process::setup::prepare(&hello).encode())?;
 
     let [requests, replies, buffers] = [requests, replies, buffers].map(SharedFile::received);
     let shared = Arc::new(Shared {

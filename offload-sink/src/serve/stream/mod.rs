@@ -92,12 +92,12 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
             }
         }
     }
-    if let Err(error) = process::confine(&hello) {
+    if let Err(error) = process::setup::confine(&hello) {
         refuse(&replies, &error, &stop);
         process::abandon();
     }
     initialize();
-    let welcome = process::prepare(&hello);
+    let welcome = process::setup::prepare(&hello);
 
     let outlet = Arc::new(Outlet::new(replies, capture, stop.clone()));
     outlet.send(&mut [IoSlice::new(&welcome.encode())]);

@@ -7,10 +7,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::command::{CANARY, Probe, RemoteCommand};
 use super::refusal;
 use crate::Result;
-use crate::link::launch::{FORWARDED, Launch};
+use crate::link::launch::{FORWARDED, Launch, OF_A_LOGIN};
 
-/// What a login would set. A transport that does not log in may leave these as the source has them.
-pub(super) const OF_A_LOGIN: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Refuses arguments and variables that no process can be given.

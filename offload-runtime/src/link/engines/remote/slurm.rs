@@ -8,10 +8,9 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use super::dialogue::Dialogue;
-use super::environment::OF_A_LOGIN;
 use super::refusal;
 use super::share::{self, Share};
-use crate::link::Launch;
+use crate::link::launch::{Launch, OF_A_LOGIN};
 use crate::sync::Lock;
 use crate::{Error, Result};
 
