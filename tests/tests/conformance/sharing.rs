@@ -200,7 +200,8 @@ tests! {
     fn threads_that_wait_for_each_other_are_retried_on_the_default_process() {
         #[offload]
         fn crash_once(gate: Gate, runs: Runs) -> (u64, u32) {
-            (wait_at(gate), flaky(runs, 1, 1));
+            wait_at(gate);
+            flaky(runs, 1, 1);
             (1, 0)
         }
         alone(|| {
