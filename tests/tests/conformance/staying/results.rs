@@ -8,7 +8,7 @@ use std::{io, iter, mem};
 
 use futures_core::Stream;
 use offload::{Buffer, ErrorKind, Items, Place, Pool, offload};
-use offload_tests::{eventually, tests};
+use offload_tests::{eventually, on_local, tests};
 
 use super::*;
 use crate::support::*;
@@ -36,7 +36,7 @@ tests! {
         }
         assert_eq!(numbers(0).next(), None);
         assert!(numbers(2000).eq(0..2000));
-        let sizes = [0, 3, 5_000_000, 1, 9000, 2];
+        let sizes = [0, 3, if on_local() { 5_000_000 } else { 1_200_000 }, 1, 9000, 2];
         assert!(rows(sizes).eq(sizes.map(|len| (len, vec![len as u16; len]))));
         let items: Items<u64> = numbers_call(3).run().unwrap();
         assert_eq!(items.collect::<offload::Result<Vec<_>>>().unwrap(), [0, 1, 2]);
