@@ -44,7 +44,8 @@ tests! {
             gate.pass();
             taken
         }
-        for (bytes, count, most) in [(1, 500, 20_000), (1 << 20, 12, 12 + 32)] {
+        // Reading stops at five times what the function had when it last asked, so that must not be all it takes.
+        for (bytes, count, most) in [(1, 501, 20_000), (1 << 20, 12, 12 + 32)] {
             let (read, gate) = (Arc::new(AtomicU64::new(0)), Gate::new());
             let counted = read.clone();
             let rows = std::iter::repeat_with(move || vec![counted.fetch_add(1, SeqCst) as u8; bytes]);
