@@ -78,9 +78,13 @@ impl Client {
 
     pub(super) fn trim(&mut self) -> bool {
         if !std::mem::take(&mut self.hold_was_used) {
-            self.hold = None;
+            self.release_hold();
         }
         self.hold.is_some()
+    }
+
+    pub(super) fn release_hold(&mut self) {
+        self.hold = None;
     }
 
     pub(super) fn make_pipeline(&mut self, prober: &Prober) -> Result<()> {
@@ -95,6 +99,8 @@ impl Client {
                 ));
             }
             self.pipeline = Some(Pipeline::new(&self.process)?);
+            // The thread may start later. Until it has, the next probe would count on the same room.
+            self.order(Order::Ping, &[])?;
         }
         Ok(())
     }

@@ -128,6 +128,10 @@ impl Lane for CoiLane {
     fn trim(&mut self) -> bool {
         self.shared.client.locked().trim()
     }
+
+    fn keep_no_replies(&mut self) {
+        self.shared.client.locked().release_hold();
+    }
 }
 
 /// A request that borrows nothing.
