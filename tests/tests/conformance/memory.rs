@@ -58,8 +58,14 @@ fn memory_of_sink() -> u64 {
 }
 
 /// Leaves the sink too little for a thread's stack. Returns false under qemu, which ignores that.
-#[offload]
 fn starve() -> bool {
+    starve_after(|| ())
+}
+
+/// The limit follows what is in use, so the threads that carry a callback must have their stacks first.
+#[offload]
+fn starve_after(callback: impl FnOnce()) -> bool {
+    callback();
     leave_room(Resource::Data, 3 << 20);
     let holds = Vec::<u8>::new().try_reserve(LARGE).is_err();
     if !holds {
