@@ -60,6 +60,11 @@ pub(crate) trait Object: Any + Send + Sync {
         None
     }
 
+    /// Whether it has been made, and a claim on it would be granted at once.
+    fn is_available(&self, _access: Access) -> bool {
+        self.maker().is_none()
+    }
+
     /// Tells which sinks have how much of it.
     fn locate(&self, _locality: &mut Locality) {}
 
@@ -168,6 +173,10 @@ impl Table {
     /// Each with its access, or `None` if it is not a `T`.
     pub(super) fn each_as<T: Object>(&self) -> impl Iterator<Item = Option<(&T, Access)>> {
         self.entries.iter().map(|it| Some(((&*it.object as &dyn Any).downcast_ref()?, it.access)))
+    }
+
+    pub(super) fn is_available(&self) -> bool {
+        self.entries.iter().all(|entry| entry.object.is_available(entry.access))
     }
 
     pub(super) fn locality(&self) -> Locality {

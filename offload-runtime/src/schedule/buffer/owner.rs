@@ -210,6 +210,10 @@ impl Object for Nested {
         self.region.holds_up(is_wanted)
     }
 
+    fn is_available(&self, access: Access) -> bool {
+        self.region.is_available(access)
+    }
+
     fn locate(&self, locality: &mut Locality) {
         self.region.locate(locality);
     }

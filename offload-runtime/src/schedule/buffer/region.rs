@@ -76,7 +76,7 @@ impl Region {
     pub(crate) unsafe fn write(&self, at: usize, data: &[u8]) -> Result<Option<Event>> {
         let range = self.in_store(at..at + data.len());
         let claimed = self.claimed_for(&range);
-        if !self.store.is_claimed(&claimed) {
+        if self.store.is_available(&claimed, true) {
             // SAFETY: no call has a claim, and the caller has no mapping.
             let written = unsafe { self.store.overwrite(&claimed, range.start, data) };
             return written.inspect_err(|error| self.store.spoil(&claimed, error)).map(|()| None);
@@ -126,7 +126,7 @@ impl Region {
     /// # Safety
     /// Nothing that [`map`](Self::map) returned is still in use.
     pub(crate) unsafe fn discard(&self) {
-        if self.store.is_claimed(&self.range)
+        if !self.store.is_available(&self.range, true)
             || !self.store.discard(self.range.clone(), Blocking::Forbidden)
         {
             let Self { store, range } = self.clone();
@@ -177,6 +177,10 @@ impl Object for Region {
 
     fn holds_up(&self, is_wanted: &dyn Fn(&Blocker) -> bool) -> bool {
         self.store.has_waiter(&self.range, is_wanted)
+    }
+
+    fn is_available(&self, access: Access) -> bool {
+        self.store.is_available(&self.range, access == Access::Write)
     }
 
     fn locate(&self, locality: &mut Locality) {

@@ -84,9 +84,9 @@ impl Store {
         }
     }
 
-    /// Whether any call that uses `range` has yet to end.
-    pub(super) fn is_claimed(&self, range: &Range<usize>) -> bool {
-        self.claims.locked().hold_up(&self.extent(range), true)
+    /// Whether no call is in the way of reading `range`, or of writing it.
+    pub(super) fn is_available(&self, range: &Range<usize>, writes: bool) -> bool {
+        !self.claims.locked().hold_up(&self.extent(range), writes)
     }
 
     /// Waits for the calls that are in the way of reading `range`, or of writing it.
