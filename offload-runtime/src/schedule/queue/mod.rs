@@ -4,6 +4,8 @@
 //! lock, which leaves the work to its holder. A holder that waits for a reply delays nobody by that, since
 //! calls run one at a time anyway.
 
+mod collecting;
+mod direct;
 mod killing;
 mod pooled;
 mod staging;
@@ -28,17 +30,13 @@ use super::flight::{Flight, InFlight, Manner};
 use super::intake::{Engagement, Intake, Turn};
 use super::name::Name;
 use super::notice;
-use super::outgoing::{Blocking, Outgoing};
+use super::outgoing::Blocking;
 use super::pace::Recall;
 use super::sink::{Sink, Verdict};
 use super::slot::Phase;
 use crate::Result;
 use crate::link::{Lost, Wait};
 use crate::sync::Lock;
-
-/// How many replies a thread that must not linger reads on the way to the one that it wants. More than
-/// one, so that a backlog of quick calls shrinks as calls are added.
-const HURRIED: usize = 2;
 
 /// Makes the handles on the objects that a call has left in the sink.
 pub(super) type Adopt =
@@ -139,144 +137,6 @@ impl CallQueue {
 
     pub(super) fn is_idle(self: &Arc<Self>) -> bool {
         self.if_idle(|_| ()).is_some()
-    }
-
-    /// Receives the reply of `call` on this thread, and returns how it ended. The call comes back if
-    /// another thread has the lane, or has received the reply, or if the call is held up in the source, or
-    /// if `wait` is over.
-    #[inline(always)]
-    pub(super) fn collect(
-        self: &Arc<Self>,
-        call: Call,
-        outcome: &mut Outcome,
-        wait: Wait,
-    ) -> Result<Result<()>, Call> {
-        let Some(mut held) = self.hold_to_collect(&call) else { return Err(call) };
-        let Some(result) = self.receive_own(&mut held.flight, &call, outcome, wait) else {
-            return Err(call);
-        };
-        let InFlight { call: in_flight, job } = held.flight.pop();
-        match call.reunite(in_flight) {
-            Ok(slot) => {
-                held.flight.recycle(slot);
-                if let Some(job) = job {
-                    self.release_if_idle(&held.flight);
-                    job.finish(result.as_ref().err());
-                }
-            }
-            Err((call, _)) => self.announce(&held.flight, &call, &result, job),
-        }
-        Ok(result)
-    }
-
-    /// Like [`collect`](Self::collect), for a future: it spins only for a moment.
-    pub(super) fn poll(self: &Arc<Self>, call: &Call, outcome: &mut Outcome) -> Option<Result<()>> {
-        let mut held = self.hold_to_collect(call)?;
-        let result = self.receive_own(&mut held.flight, call, outcome, Wait::Moment)?;
-        let job = held.flight.pop().job;
-        self.announce(&held.flight, call, &result, job);
-        Some(result)
-    }
-
-    /// Reads replies up to that of `call`, for as long as they come without a sleep. A caller with a
-    /// deadline reads only a few of those that are ahead.
-    pub(super) fn spin_for(self: &Arc<Self>, call: &Call, has_deadline: bool) {
-        if let Some(mut held) = self.hold_to_collect(call)
-            && self.reach(
-                &mut held.flight,
-                call,
-                if has_deadline { Wait::Moment } else { Wait::Spin },
-            )
-        {
-            self.read_oldest(&mut held.flight, Wait::Spin);
-        }
-    }
-
-    /// Reads a few replies on the way to that of `call`, if each comes within a moment.
-    pub(super) fn hurry(self: &Arc<Self>, call: &Call) {
-        let Some(mut held) = self.state.try_lock(self) else { return };
-        let State { flight, slow_call, .. } = &mut *held;
-        for _ in 0..HURRIED {
-            if flight.is_empty() || call.has_ended() || *slow_call == Some(flight.received()) {
-                return;
-            }
-            if !self.read_oldest(flight, Wait::Moment) {
-                return *slow_call = Some(flight.received());
-            }
-            self.send_ready(flight);
-        }
-    }
-
-    #[inline(always)]
-    fn hold_to_collect(self: &Arc<Self>, call: &Call) -> Option<HeldLane<'_>> {
-        self.attention.count_collection();
-        if call.has_ended() { None } else { self.try_hold() }
-    }
-
-    /// Receives the reply of `call`, and leaves the call to be taken out of flight.
-    #[inline(always)]
-    fn receive_own(
-        self: &Arc<Self>,
-        flight: &mut Flight,
-        call: &Call,
-        outcome: &mut Outcome,
-        wait: Wait,
-    ) -> Option<Result<()>> {
-        if !(flight.oldest().is_some_and(|oldest| oldest.is(call))
-            || self.reach(flight, call, wait))
-        {
-            return None;
-        }
-        match flight.receive(&mut outcome.reply, wait) {
-            Ok(true) if flight.is_withdrawal(&outcome.reply) => {
-                *outcome = Outcome::default();
-                self.take_back_oldest(flight);
-                None
-            }
-            Ok(true) => Some(self.accept(flight, call.label.name, outcome)),
-            Ok(false) => None,
-            Err(Lost) => {
-                self.lose_all(flight);
-                None
-            }
-        }
-    }
-
-    /// Reads the replies ahead of `call`. Returns whether it is now the oldest in flight. In a moment, it
-    /// reads only a few that have come already.
-    #[inline(never)]
-    fn reach(self: &Arc<Self>, flight: &mut Flight, call: &Call, wait: Wait) -> bool {
-        let mut left = if wait == Wait::Moment { HURRIED } else { usize::MAX };
-        loop {
-            let wait = match (call.phase(), wait) {
-                (Phase::Ending | Phase::Ended, _) => return false,
-                (_, Wait::Moment) => Wait::No,
-                // Another thread may yet end it, and could not wake this one.
-                (Phase::Waiting | Phase::Staging, _) => wait.awake(),
-                _ => wait,
-            };
-            match flight.oldest().map(|oldest| oldest.is(call)) {
-                Some(true) => return true,
-                Some(false) if left > 0 && self.read_oldest(flight, wait) => {
-                    self.send_ready(flight)
-                }
-                _ => return false,
-            }
-            left -= 1;
-        }
-    }
-
-    /// Ends a call whose caller has received the reply itself.
-    #[inline(never)]
-    fn announce(
-        &self,
-        flight: &Flight,
-        call: &Call,
-        result: &Result<()>,
-        job: Option<Box<dyn Job>>,
-    ) {
-        self.note_reply(flight, call);
-        call.finish(result.clone().map(|()| None).inspect_err(|_| call.mark_seen()), job);
     }
 
     /// Ends the oldest call in flight. Returns false if its reply has not come.
@@ -501,64 +361,5 @@ impl Recall for CallQueue {
     fn recall_driver(self: Arc<Self>) {
         self.attention.note_recall();
         self.notify();
-    }
-}
-
-/// A request as its caller holds it: its name, its content, and the arrays that come back changed.
-pub(super) type Lent<'a> = (Name, &'a Outgoing<'a>, &'a [&'a [u8]]);
-
-impl HeldLane<'_> {
-    /// Whether a call can go out at once, ahead of no other. The other methods need that.
-    #[inline(always)]
-    pub(super) fn admits(&self, alone: bool) -> bool {
-        let queue = self.work();
-        self.flight.has_room(alone)
-            && !queue.backlogged.load(Acquire)
-            && queue.sink.is_open()
-            && !queue.sink.is_doomed()
-            && queue
-                .intake()
-                .is_none_or(|it| it.admits(&self.flight, 1) && queue.is_fit(it, &self.flight))
-    }
-
-    /// Makes a whole call on this thread. The lane must be empty.
-    #[inline(always)]
-    pub(super) fn call(&mut self, request: Lent<'_>, outcome: &mut Outcome) -> Result<()> {
-        let (queue, flight, name) = (self.work(), &mut self.flight, request.0);
-        flight.send(request, Manner::Awaited, None).map_err(|error| error.in_call(name.text()))?;
-        match flight.receive(&mut outcome.reply, Wait::Sleep(None)) {
-            Ok(_) => queue.accept(flight, name, outcome),
-            Err(Lost) => {
-                let error = flight.lose_oldest(name);
-                queue.lose_all(flight);
-                Err(error)
-            }
-        }
-    }
-
-    /// Sends a call. It must then be [launched](Self::launch).
-    #[inline(always)]
-    pub(super) fn send(&mut self, request: Lent<'_>, manner: Manner) -> Result<()> {
-        self.flight.send(request, manner, None)
-    }
-
-    /// Gives the call that was just sent its slot. If it is `urgent`, its reply is read as soon as it
-    /// comes.
-    #[inline(always)]
-    pub(super) fn launch(
-        &mut self,
-        (name, manner): (Name, Manner),
-        job: Option<Box<dyn Job>>,
-        urgent: bool,
-    ) -> Call {
-        let (flight, cancellable) = (&mut self.flight, manner == Manner::Cancellable);
-        let slot = flight.take_slot(name, !cancellable);
-        slot.label.set_number(flight.sent() - 1);
-        let [call, in_flight] = slot.share(cancellable);
-        flight.push(in_flight, job);
-        if urgent {
-            self.work().attention.need();
-        }
-        call
     }
 }
