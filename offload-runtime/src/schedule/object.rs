@@ -175,6 +175,7 @@ impl Table {
         self.entries.iter().map(|it| Some(((&*it.object as &dyn Any).downcast_ref()?, it.access)))
     }
 
+    #[inline]
     pub(super) fn is_available(&self) -> bool {
         self.entries.iter().all(|entry| entry.object.is_available(entry.access))
     }

@@ -212,7 +212,7 @@ fn with_queue<'args, T>(
 #[inline(always)]
 fn engage(seats: &Seats, lead: u16, Fields { objects, .. }: &Fields<'_>) -> Option<Arc<CallQueue>> {
     // A call that must wait would only keep a process from an earlier one whose data is there.
-    (objects.is_empty() || objects.is_available()).then_some(())?;
+    objects.is_available().then_some(())?;
     seats.engage(lead, (!objects.is_empty()).then_some(|| objects.locality()))
 }
 
