@@ -124,7 +124,7 @@ impl ShmLane {
         Ok(())
     }
 
-    /// Sends a request that has no parts, if it fits a slot.
+    /// Sends a request that has no parts, if it fits a slot, or a slot and the annex.
     #[inline(never)]
     fn send_inline(
         &mut self,
@@ -134,16 +134,24 @@ impl ShmLane {
         cancellable: bool,
     ) -> bool {
         let mut room = [0; INLINE];
-        let bytes = ring::pack_inline(objects, misc, &mut room);
-        bytes
-            .is_some_and(|bytes| self.put_inline(function, bytes, objects.len() as u8, cancellable))
+        let (content, bytes) = if let Some(bytes) = ring::pack_inline(objects, misc, &mut room) {
+            (Content::Inline(bytes.len() as u8), bytes)
+        } else if self.annex_is_free()
+            && let Some(note) = self.sleeper.ring.annex().put(misc)
+            && let Some(bytes) = ring::pack_inline(objects, &note, &mut room)
+        {
+            (Content::Annexed(bytes.len() as u8), bytes)
+        } else {
+            return false;
+        };
+        let objects = objects.len() as u8;
+        self.put(Header { cancellable, objects, ..Header::new(function, content) }, bytes);
+        true
     }
 
     #[inline(always)]
-    fn put_inline(&mut self, function: u32, bytes: &[u8], objects: u8, cancellable: bool) -> bool {
-        let Some(content) = Content::inline(bytes) else { return false };
-        self.put(Header { cancellable, objects, ..Header::new(function, content) }, bytes);
-        true
+    fn annex_is_free(&self) -> bool {
+        self.sent == self.received
     }
 
     #[inline(always)]
@@ -152,7 +160,7 @@ impl ShmLane {
         if streaming {
             self.sleeper.ring.slot(self.sent + PREFETCH_DISTANCE).prefetch();
         }
-        let header = Header { streaming, ..header };
+        let header = Header { streaming, has_annex: self.annex_is_free(), ..header };
         if self.sleeper.ring.slot(self.sent).put(ring::request_stamp(self.sent), header, bytes) {
             self.call_for_a_thread();
         }
@@ -185,7 +193,7 @@ impl ShmLane {
         Ok(())
     }
 
-    /// Adds what lies in the arenas to the oldest reply.
+    /// Adds what lies in the annex and the arenas to the oldest reply.
     #[inline(never)]
     fn take_packets(&mut self, header: Header, into: &mut Reply) -> Result<(), Lost> {
         if let Some((_, request)) = self.packets.pop_front_if(|(of, _)| *of == self.received)
@@ -195,12 +203,23 @@ impl ShmLane {
         }
         match header.content {
             Content::Inline(_) => Ok(()),
+            Content::Annexed(len) => self.read_annex(len, into),
             Content::Packet if header.objects > 0 => {
                 self.read_packet(into).and_then(|()| self.take_descriptors(into))
             }
             Content::Packet => self.read_packet(into),
             Content::Close => self.garbage(),
         }
+    }
+
+    fn read_annex(&self, note_len: u8, into: &mut Reply) -> Result<(), Lost> {
+        let (ring, mut note, mut misc) = (&self.sleeper.ring, [0; INLINE], Scratch::default());
+        ring.slot(self.received).read(&mut note);
+        if ring.annex().take(&note[..note_len.into()], &mut misc).is_none() {
+            return self.garbage();
+        }
+        into.misc = misc.into();
+        Ok(())
     }
 
     #[cold]
@@ -305,10 +324,12 @@ impl Lane for ShmLane {
     }
 
     fn send_small(&mut self, function: u32, message: &Message<'_>, cancellable: bool) -> bool {
-        match &message.objects[..] {
-            [] => self.put_inline(function, &message.misc, 0, cancellable),
-            objects => self.send_inline(function, &message.misc, objects, cancellable),
-        }
+        let Message { misc, objects, .. } = message;
+        let (Some(content), []) = (Content::inline(misc), &objects[..]) else {
+            return self.send_inline(function, misc, objects, cancellable);
+        };
+        self.put(Header { cancellable, ..Header::new(function, content) }, misc);
+        true
     }
 
     fn receive(&mut self, into: &mut Reply, wait: Wait) -> Result<bool, Lost> {

@@ -10,6 +10,7 @@ use crate::function::{Incoming, fail};
 use crate::pipeline::Runner;
 use crate::process;
 use crate::wire::message::{Failure, Message, Part, Status, descriptors};
+use crate::wire::shm::annex::Annex;
 use crate::wire::shm::arena::Arena;
 use crate::wire::shm::courier::Tag;
 use crate::wire::shm::packet::{self, Packet, Written};
@@ -32,7 +33,7 @@ pub(super) fn serve(
     let mut requests = Views::new(shared.requests.clone());
     let mut spool = Views::read_only(shared.buffers.file.clone());
     let (mut bytes, mut reply) = ([0; INLINE], Message::default());
-    let mut objects = Objects::default();
+    let (mut objects, mut annexed) = (Objects::default(), Vec::new());
     for call in first.. {
         let slot = ring.slot(call);
         wait_for(slot, ring::request_stamp(call), &mut spinner);
@@ -42,7 +43,13 @@ pub(super) fn serve(
             Content::Inline(len) if header.objects > 0 => {
                 slot.read(&mut bytes);
                 let request = (header, &bytes[..len.into()]);
-                run_inline(request, &mut objects, shared, &mut runner, &mut reply)
+                run_inline(request, None, &mut objects, shared, &mut runner, &mut reply)
+            }
+            Content::Annexed(len) => {
+                slot.read(&mut bytes);
+                let (request, annex) =
+                    ((header, &bytes[..len.into()]), (ring.annex(), &mut annexed));
+                run_inline(request, Some(annex), &mut objects, shared, &mut runner, &mut reply)
             }
             Content::Inline(len) => {
                 slot.read(&mut bytes);
@@ -71,6 +78,11 @@ pub(super) fn serve(
         };
         if let Some(content) = Content::inline(&reply.misc).filter(|_| !reply.has_table()) {
             put(Header::new(status as u32, content), &reply.misc);
+        } else if header.has_annex
+            && !reply.has_table()
+            && let Some(note) = ring.annex().put(&reply.misc)
+        {
+            put(Header::new(status as u32, Content::Annexed(note.len() as u8)), &note);
         } else if let Ok(written) = write_packet(replies, &mut reply, &mut status, |descriptors| {
             shared.offer.courier()?.send([ring.0.offset(), call], descriptors)
         }) {
@@ -124,18 +136,23 @@ fn wait_for(slot: &Slot, stamp: u32, spinner: &mut Spinner) {
     }
 }
 
-/// Runs a request that fits its slot with its objects.
+/// Runs a request whose slot has its objects. Its misc data follows them, or is copied from the `annex`.
 #[inline(never)]
 fn run_inline(
     (header, bytes): (Header, &[u8]),
+    annex: Option<(&Annex, &mut Vec<u8>)>,
     objects: &mut Objects,
     shared: &Shared,
     runner: &mut Runner,
     reply: &mut Message<'static>,
 ) -> Status {
-    let Some((names, misc)) = ring::unpack_inline(header.objects, bytes) else {
+    let Some((names, mut misc)) = ring::unpack_inline(header.objects, bytes) else {
         process::abandon()
     };
+    if let Some((annex, copy)) = annex {
+        annex.take(misc, copy).unwrap_or_else(|| process::abandon());
+        misc = copy;
+    }
     let names = names.map(|name| name.unwrap_or_else(|| process::abandon()));
     match objects.fill(names, &shared.buffers) {
         Ok(objects) => runner.run_small(header.code, header.cancellable, (misc, objects), reply),

@@ -16,11 +16,10 @@ use super::arena::Arena;
 use super::chunk::{Block, Handle};
 use super::ring::{INLINE, Slot};
 use super::views::{Address, Views};
+use super::words::WORD;
 use crate::function::Incoming;
 use crate::wire::message::{Layout, MOST_SPOOLED, PART_ALIGN, Part};
 use crate::wire::object::ObjectName;
-
-const WORD: usize = size_of::<u64>();
 
 /// Set in the length of a spooled part.
 const SPOOLED: u64 = 1 << 63;

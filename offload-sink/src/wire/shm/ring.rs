@@ -8,8 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Mapping;
+use super::annex::Annex;
 use super::mapping::Atomics;
 use super::sleep::Futex;
+use super::words::{load, prefetch_for_writing, store};
 use crate::wire::object::ObjectName;
 
 /// How many calls may be in flight.
@@ -18,8 +20,10 @@ pub const SLOTS: usize = 1024;
 /// The most misc data that a slot holds.
 pub const INLINE: usize = 56;
 
-/// The size of a ring, in bytes.
-pub const RING_BYTES: usize = SLOTS * size_of::<Slot>();
+const ANNEX_AT: usize = SLOTS * size_of::<Slot>();
+
+/// The size of a ring with its annex, in bytes.
+pub const RING_BYTES: usize = ANNEX_AT + Annex::BYTES;
 
 /// The stamp of the request of call `call`.
 #[inline]
@@ -38,6 +42,8 @@ pub fn reply_stamp(call: u64) -> u32 {
 pub enum Content {
     /// This many bytes, which are the whole message.
     Inline(u8),
+    /// This many bytes, which end in a note of the misc data in the annex.
+    Annexed(u8),
     /// The place and shape of a packet.
     Packet,
     /// Nothing: the lane ends here.
@@ -83,7 +89,7 @@ pub(crate) fn unpack_inline(
 /// The word that describes a slot.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// A request's function, or a reply's status. It has 22 bits.
+    /// A request's function, or a reply's status. It has 20 bits.
     pub code: u32,
     /// What the bytes are.
     pub content: Content,
@@ -94,27 +100,32 @@ pub struct Header {
     pub objects: u8,
     /// Whether the source has so many calls in flight that it will not wait for the next at once.
     pub streaming: bool,
+    /// Whether the call has the lane's annex, so that its reply may use it.
+    pub has_annex: bool,
 }
 
 impl Header {
     const PACKET: u32 = 62;
     const CLOSE: u32 = 63;
+    const ANNEXED: u32 = 1 << 11;
 
     /// A header with no flag set.
     #[inline]
     pub fn new(code: u32, content: Content) -> Self {
-        Self { code, content, cancellable: false, objects: 0, streaming: false }
+        Self { code, content, cancellable: false, objects: 0, streaming: false, has_annex: false }
     }
 
     #[inline]
     fn pack(self) -> u32 {
         let content = match self.content {
             Content::Inline(len) => len.into(),
+            Content::Annexed(len) => u32::from(len) | Self::ANNEXED,
             Content::Packet => Self::PACKET,
             Content::Close => Self::CLOSE,
         };
         let flag = |set: bool, bit: u32| u32::from(set) << bit;
-        self.code << 10
+        self.code << 12
+            | flag(self.has_annex, 10)
             | u32::from(self.objects) << 8
             | flag(self.streaming, 7)
             | flag(self.cancellable, 6)
@@ -124,14 +135,15 @@ impl Header {
     #[inline]
     fn unpack(word: u32) -> Option<Self> {
         let content = match word & 63 {
-            len if len <= INLINE as u32 => Content::Inline(len as u8),
+            len if len <= INLINE as u32 && word & Self::ANNEXED == 0 => Content::Inline(len as u8),
+            len if len <= INLINE as u32 => Content::Annexed(len as u8),
             Self::PACKET => Content::Packet,
             Self::CLOSE => Content::Close,
             _ => return None,
         };
-        let [cancellable, streaming] = [6, 7].map(|bit| word & 1 << bit != 0);
+        let [cancellable, streaming, has_annex] = [6, 7, 10].map(|bit| word & 1 << bit != 0);
         let objects = (word >> 8 & 3) as u8;
-        Some(Self { code: word >> 10, content, cancellable, objects, streaming })
+        Some(Self { code: word >> 12, content, cancellable, objects, streaming, has_annex })
     }
 }
 
@@ -151,30 +163,15 @@ impl Slot {
     /// Fills the slot and hands it to the other side. Returns whether its futex was armed.
     #[inline]
     pub fn put(&self, stamp: u32, header: Header, bytes: &[u8]) -> bool {
-        // No read is wider than the write that has just made those bytes, or the CPU would stall.
-        let (whole, rest) = bytes.as_chunks();
-        let mut last = [0; 8];
-        if !rest.is_empty() {
-            last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes();
-        }
         self.header.store(header.pack(), Relaxed);
-        for (word, bytes) in self.words.iter().zip(whole) {
-            word.store(u64::from_ne_bytes(*bytes), Relaxed);
-        }
-        if let Some(word) = self.words.get(whole.len()) {
-            word.store(u64::from_ne_bytes(last), Relaxed);
-        }
+        store(&self.words, bytes);
         self.futex.publish(stamp)
     }
 
     /// Starts to fetch the slot for writing, so that [`put`](Self::put) need not wait for that.
     #[inline]
     pub fn prefetch(&self) {
-        // SAFETY: a prefetch has no effect on memory, and CPUs that lack this one skip it.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) self, options(readonly, nostack, preserves_flags));
-        }
+        prefetch_for_writing(&self.words[0]);
     }
 
     /// The slot's header, unless that is garbage.
@@ -186,9 +183,7 @@ impl Slot {
     /// Copies the slot's bytes out.
     #[inline]
     pub fn read(&self, into: &mut [u8; INLINE]) {
-        for (word, bytes) in self.words.iter().zip(into.as_chunks_mut().0) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
-        }
+        load(&self.words, into);
     }
 
     /// The slot's bytes, as words.
@@ -206,6 +201,12 @@ impl Ring {
     #[inline]
     pub fn slot(&self, call: u64) -> &Slot {
         self.0.atomics(call as usize % SLOTS * size_of::<Slot>())
+    }
+
+    /// The room for one call's longer misc data.
+    #[inline]
+    pub fn annex(&self) -> &Annex {
+        self.0.atomics(ANNEX_AT)
     }
 }
 
