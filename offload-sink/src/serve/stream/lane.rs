@@ -1,47 +1,33 @@
 //! A lane's thread, which runs calls, writes their replies, and mostly reads the next call itself.
 
 use std::io::{self, IoSlice};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
 use rustix::pipe::PIPE_BUF;
 
-use super::buffers::Buffer;
+use super::call::Call;
 use super::requests::Server;
-use crate::function::{Incoming, Object};
 use crate::pipeline::Runner;
-use crate::wire::message::{Failure, Layout, Message, Status};
-use crate::wire::object::{ObjectId, bytes_in_use};
-use crate::wire::stream::{BufferName, Frame, Outgoing, Payload, Reader};
+use crate::wire::message::{Message, Status};
+use crate::wire::stream::{Frame, Outgoing, Reader};
 
 /// More misc data than this is freed once it has been sent.
 const LARGEST_KEPT_REPLY: usize = 1 << 20;
 
-pub(super) struct Call {
-    pub(super) function: u32,
-    pub(super) cancellable: bool,
-    pub(super) arguments: Result<Arguments, Failure>,
+/// Serves until the source closes the lane.
+pub(super) fn serve(server: Arc<Server>, id: u32, calls: Receiver<Call>, runner: Runner) {
+    Lane { server, id, calls }.run(runner);
 }
 
-pub(super) struct Arguments {
-    payload: Payload,
-    /// The indices of the parts that go back.
-    returning: Range<usize>,
-    objects: Vec<Object>,
-    /// The memory of those that are buffers.
-    _buffers: Vec<Buffer>,
-}
-
-pub(super) struct Lane {
-    pub(super) server: Arc<Server>,
-    pub(super) id: u32,
-    pub(super) calls: Receiver<Call>,
+struct Lane {
+    server: Arc<Server>,
+    id: u32,
+    calls: Receiver<Call>,
 }
 
 impl Lane {
-    /// Serves until the source closes the lane.
-    pub(super) fn run(self, mut runner: Runner) {
+    fn run(self, mut runner: Runner) {
         let (mut reply, mut unsent) = (Message::default(), Vec::new());
         while let Some(Call { function, cancellable, mut arguments }) = self.next_call(&mut unsent)
         {
@@ -126,38 +112,5 @@ impl Lane {
             next = self.calls.try_recv();
         }
         Ok(next)
-    }
-}
-
-impl Arguments {
-    /// `buffer` finds the memory of a buffer, and commits a range of it.
-    pub(super) fn new(
-        payload: Payload,
-        returning: Range<usize>,
-        buffer: impl Fn(BufferName, Range<u64>) -> Result<Buffer, Failure>,
-    ) -> Result<Self, Failure> {
-        let mut buffers = Vec::new();
-        let objects = payload.objects.iter().enumerate().map(|(index, &name)| {
-            let (ObjectId::Buffer { id, len }, Some(used)) =
-                (name.id, bytes_in_use(&payload.objects, index))
-            else {
-                return Ok(Object::new(name));
-            };
-            let memory = buffers.push_mut(buffer(BufferName { id, len }, used)?).memory();
-            // SAFETY: the buffer lives as long as the entry. The source starts a call only when its
-            // buffers are free for this access, and keeps them so until the reply.
-            Ok(unsafe { Object::with_memory(name, memory) })
-        });
-        let objects = objects.collect::<Result<_, Failure>>()?;
-        Ok(Self { payload, returning, objects, _buffers: buffers })
-    }
-
-    fn lend(&mut self, caller: Layout) -> Incoming<'_> {
-        let mut request = Incoming::new(caller, &self.payload.misc);
-        let mut parts = self.payload.parts.iter_mut();
-        request.parts.extend(parts.by_ref().take(self.returning.start).map(|part| &*part));
-        request.returning.extend(parts);
-        request.objects = &mut self.objects;
-        request
     }
 }

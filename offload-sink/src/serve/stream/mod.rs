@@ -6,6 +6,7 @@
 //! write, so the source's requests are always drained.
 
 mod buffers;
+mod call;
 mod capture;
 mod direct;
 mod lane;
@@ -104,7 +105,7 @@ fn start(initialize: &dyn Fn()) -> io::Result<Arc<Server>> {
     let writer = Writer::start(outlet.clone(), beat_interval(link_timeout))?;
     let intake = Intake::new(requests, stop, link_timeout.saturating_mul(SINK_PATIENCE));
     let inlet = Inlet::new(intake.spinning_if(listener.is_some()))?;
-    let server = Server::new(&hello, inlet, outlet, writer);
+    let server = Server::new(&hello, inlet, outlet, writer, lane::serve);
     listener.map_or(Ok(()), |listener| peers::start(listener, server.clone(), link_timeout))?;
     Ok(server)
 }

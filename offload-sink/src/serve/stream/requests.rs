@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffers::{Buffer, Buffers};
-use super::lane::{Arguments, Call, Lane};
+use super::call::{Arguments, Call};
 use super::outlet::Outlet;
 use super::writer::{Task, Writer};
 use crate::function::BufferFence;
@@ -21,6 +21,9 @@ use crate::wire::stream::{
     read_end_mark, skip,
 };
 
+/// What the thread of the lane with this id does.
+type ServeLane = fn(Arc<Server>, u32, Receiver<Call>, Runner);
+
 pub(super) struct Server {
     pub(super) source: Layout,
     pub(super) inlet: Inlet,
@@ -30,6 +33,7 @@ pub(super) struct Server {
     allocator: Arc<Allocator>,
     buffers: Buffers,
     lanes: Mutex<HashMap<u32, Queue>>,
+    serve_lane: ServeLane,
 }
 
 /// Where a lane's calls go.
@@ -45,6 +49,7 @@ impl Server {
         inlet: Inlet,
         outlet: Arc<Outlet>,
         writer: Writer,
+        serve_lane: ServeLane,
     ) -> Arc<Self> {
         let allocator = Arc::new(Allocator::new(hello.memory_limit));
         let (buffers, lanes) = Default::default();
@@ -61,6 +66,7 @@ impl Server {
             allocator,
             buffers,
             lanes,
+            serve_lane,
         })
     }
 
@@ -96,7 +102,7 @@ impl Server {
         let (id, server, (sender, calls)) = (spec.lane, Arc::clone(self), mpsc::channel());
         let serve = move |runner| {
             let _ = after.map(|after| after.recv());
-            Lane { server, id, calls }.run(runner);
+            (server.serve_lane)(server, id, calls, runner);
         };
         pipeline::spawn(spec, runner, serve).map(|()| sender)
     }
