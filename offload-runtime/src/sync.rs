@@ -32,10 +32,13 @@ pub(crate) fn wait_while<'a, T>(
 }
 
 /// Starts a thread of the runtime, on all the process's CPUs even if the caller is pinned.
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     let body = move || {
         let _ = cpus::confine_thread(&cpus::of_the_process());
-        body();
+        body()
     };
     thread::Builder::new().name(format!("offload-{name}")).spawn(body).map_err(|error| {
         let text = format!("cannot start a thread: {error}; raise `ulimit -u`, or use fewer sinks");

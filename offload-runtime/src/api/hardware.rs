@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::Path;
-use std::sync::mpsc;
 use std::{fs, thread};
 
 use offload_sink::process::{cgroup, cpus};
@@ -26,9 +25,8 @@ pub(super) fn describe() -> Result<EngineInfo> {
 
 /// The standard library knows about cgroup quotas, but asks the calling thread, which may be pinned.
 fn usable_threads() -> Result<usize> {
-    let (sender, count) = mpsc::channel();
-    let _ = sync::spawn("info", move || drop(sender.send(thread::available_parallelism())))?.join();
-    Ok(count.recv().ok().and_then(Result::ok).map_or(1, NonZero::get))
+    let count = sync::spawn("info", thread::available_parallelism)?.join();
+    Ok(count.ok().and_then(Result::ok).map_or(1, NonZero::get))
 }
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
