@@ -15,6 +15,8 @@ pub mod channel;
 #[cfg(target_os = "linux")]
 pub mod function;
 #[cfg(target_os = "linux")]
+pub mod mpsc;
+#[cfg(target_os = "linux")]
 pub mod pipeline;
 #[cfg(target_os = "linux")]
 pub mod process;

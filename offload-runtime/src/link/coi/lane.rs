@@ -4,10 +4,10 @@
 //! waits anyway makes its call itself, and other requests are copied for a thread of the lane.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use offload_sink::mpsc::{self, Receiver, Sender};
 use offload_sink::wire::message::Part;
 use offload_sink::wire::object::ObjectName;
 
@@ -56,7 +56,7 @@ impl CoiLane {
         let ((to, requests), (replies, from)) = (mpsc::channel::<Copied>(), mpsc::channel());
         let shared = self.shared.clone();
         sync::spawn("coi-lane", move || {
-            for request in requests {
+            for request in requests.iter() {
                 let _ = replies.send(request.lend(|request| shared.call(request)));
                 shared.driver.wake();
             }

@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
+use offload_sink::mpsc::{self, Receiver, Sender};
 use offload_sink::wire::coi::RUN_FUNCTION;
 use offload_sink::wire::coi::abi::{self, COI_TIME_OUT_REACHED, Code, Event};
 

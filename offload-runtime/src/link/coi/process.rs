@@ -5,10 +5,10 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Deref;
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
+use offload_sink::mpsc::Sender;
 use offload_sink::process::{Role, role};
 use offload_sink::wire::coi::abi::{self, COI_PROCESS_DIED, Code, Events, Host};
 

@@ -6,9 +6,10 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
+use offload_sink::mpsc::{self, Sender};
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::wire::coi::abi::{COI_DEVICE_KNC, COI_DEVICE_KNL};
 use offload_sink::wire::coi::startup::Startup;
@@ -59,7 +60,7 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     let hello = launch.hello(!image.is_this_executable()).encode();
 
     // COI has no time limits, so a thread does all that may block. It then stays, to watch the sink.
-    let ((created, process), (greeted, greeting)) = (mpsc::sync_channel(0), mpsc::sync_channel(1));
+    let ((created, process), (greeted, greeting)) = (sync_channel(0), mpsc::channel());
     let permit = ending::permit_to_create()?;
     let (start, same_permit) = (Instant::now(), permit.clone());
     sync::spawn("coi-watcher", move || {
@@ -73,10 +74,13 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
             Err(error) => drop(created.send(Err(error))),
         }
     })?;
-    let process: Arc<Process> = receive(&process, start, limit)?;
+    let time_left = || limit.saturating_sub(start.elapsed());
+    let late = || refusal(format!("it did not answer within {limit:?} (OFFLOAD_START_TIMEOUT)"));
+    let process: Arc<Process> = process.recv_timeout(time_left()).map_err(|_| late())??;
     drop(permit);
     let connect = || {
-        let (function, prober, reply) = receive(&greeting, start, limit)?;
+        let (function, prober, reply) =
+            greeting.recv_timeout(time_left()).map_err(|_| late())??;
         let welcome = welcome(&reply, &image)?;
         let link = Box::new(CoiLink::new(process.clone(), function, prober));
         Ok(Connection { link, welcome, rebuild: image.rebuild_command() })
@@ -87,17 +91,11 @@ fn try_launch(card: u32, launch: &Launch) -> Result<Connection> {
     })
 }
 
-fn receive<T>(from: &Receiver<Result<T>>, start: Instant, limit: Duration) -> Result<T> {
-    from.recv_timeout(limit.saturating_sub(start.elapsed())).map_err(|_| {
-        refusal(format!("it did not answer within {limit:?} (OFFLOAD_START_TIMEOUT)"))
-    })?
-}
-
 /// Greets the sink, and then pings it and destroys what is discarded, until it ends.
 fn watch(
     process: &Arc<Process>,
     hello: &[u8],
-    greeted: &SyncSender<Result<(Function, Prober, Reply)>>,
+    greeted: &Sender<Result<(Function, Prober, Reply)>>,
 ) {
     let greet = || {
         let function = pipeline::find_function(process)?;

@@ -4,11 +4,11 @@
 //! sink for a thread that cannot be made, so such a pipeline hands its calls to a thread of ours.
 
 use std::cell::Cell;
-use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::invocation::{Invocation, Outcome};
 use super::{channel, emulator, forward_output};
 use crate::function::fail;
+use crate::mpsc::{self, Receiver, Sender};
 use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process::{self, memory_limit, overflow};
 use crate::wire::coi::Order;

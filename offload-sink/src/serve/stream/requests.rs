@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, IoSlice, Read};
 use std::ops::Range;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffers::{Buffer, Buffers};
@@ -12,7 +12,6 @@ use super::outlet::Outlet;
 use super::writer::{Task, Writer};
 use crate::function::BufferFence;
 use crate::pipeline::{self, Runner, ThreadSpec};
-use crate::process;
 use crate::wire::channel::Endpoint;
 use crate::wire::handshake::Hello;
 use crate::wire::message::{Failure, Layout, Message, Status};
@@ -20,6 +19,7 @@ use crate::wire::stream::{
     Allocator, BufferName, Frame, Header, Inlet, Payload, Reader, malformed, read_body,
     read_end_mark, skip,
 };
+use crate::{mpsc, process};
 
 /// What the thread of the lane with this id does.
 type ServeLane = fn(Arc<Server>, u32, Receiver<Call>, Runner);
@@ -97,9 +97,11 @@ impl Server {
         self: &Arc<Self>,
         spec: &ThreadSpec,
         runner: Runner,
-        after: Option<Receiver<()>>,
+        after: Option<mpsc::Receiver<()>>,
     ) -> Result<Sender<Call>, (Runner, Failure)> {
-        let (id, server, (sender, calls)) = (spec.lane, Arc::clone(self), mpsc::channel());
+        // Each call passes through this one, so it is the channel that takes no lock.
+        let (sender, calls) = std::sync::mpsc::channel();
+        let (id, server) = (spec.lane, Arc::clone(self));
         let serve = move |runner| {
             let _ = after.map(|after| after.recv());
             (server.serve_lane)(server, id, calls, runner);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,8 @@ use super::buffers::Buffer;
 use super::capture::BOTH;
 use super::outlet::Outlet;
 use crate::function::BufferFence;
-use crate::process;
 use crate::wire::stream::{END_MARK, Frame, PIECE, Stdio, poll_until};
+use crate::{mpsc, process};
 
 /// Small, because a stack counts against the sink's memory limit.
 const STACK: usize = 256 << 10;
