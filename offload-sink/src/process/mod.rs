@@ -11,7 +11,7 @@ mod out_of_memory;
 pub mod output;
 pub(crate) mod overflow;
 pub mod panics;
-pub mod relay;
+pub(crate) mod relay;
 #[cfg_attr(
     not(all(
         any(target_arch = "x86_64", target_arch = "aarch64"),
@@ -77,12 +77,12 @@ extern "C" fn mark_forked() {
 }
 
 /// Ends the sink in order: flushes its output, runs C's exit handlers, and exits with code zero.
-pub fn exit() -> ! {
+pub(crate) fn exit() -> ! {
     std::process::exit(0)
 }
 
 /// Ends the sink and its children at once, because the source is gone.
-pub fn abandon() -> ! {
+pub(crate) fn abandon() -> ! {
     let pid = rustix::process::getpid();
     // The group exists only if this process leads one, so no stranger is hit.
     let _ = rustix::process::kill_process_group(pid, Signal::KILL);

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::wire::shm::Atomics;
 
 /// The most that are reported.
-pub const MOST_SUSPECTS: usize = 6;
+pub(crate) const MOST_SUSPECTS: usize = 6;
 
 /// Each is the index of a function plus one, or zero.
-pub type Suspects = [u32; MOST_SUSPECTS];
+pub(crate) type Suspects = [u32; MOST_SUSPECTS];
 
 /// The indices of the functions among `suspects`.
 pub fn indices(suspects: Suspects) -> Vec<u32> {

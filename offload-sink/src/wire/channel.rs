@@ -17,7 +17,7 @@ use super::shm::courier;
 use super::stream::malformed;
 
 /// How many bytes an [`Endpoint`] holds for its reader.
-pub const WINDOW: usize = 1 << 20;
+pub(crate) const WINDOW: usize = 1 << 20;
 
 /// The most bytes that an [`Endpoint`] transmits at a time.
 pub const PIECE: usize = 64 << 10;
@@ -115,7 +115,7 @@ impl Sender {
     }
 
     /// Likewise, but returns false if another thread is sending, or there is less `credit` than this.
-    pub fn try_send(
+    pub(crate) fn try_send(
         &self,
         credit: usize,
         write: impl FnOnce(&mut dyn Outlet) -> io::Result<()>,
@@ -169,12 +169,12 @@ impl Endpoint {
     }
 
     /// Whether there are bytes to read within `limit`.
-    pub fn is_readable_within(&self, limit: Duration) -> bool {
+    pub(crate) fn is_readable_within(&self, limit: Duration) -> bool {
         !self.wait(limit, |state| state.incoming.is_empty()).incoming.is_empty()
     }
 
     /// How many bytes it may transmit now.
-    pub fn credit(&self) -> usize {
+    pub(crate) fn credit(&self) -> usize {
         WINDOW - self.state().spent
     }
 

@@ -121,7 +121,7 @@ impl Hello {
 
 impl Welcome {
     /// That of a sink that will not serve.
-    pub fn refusal(reason: &io::Error) -> Self {
+    pub(crate) fn refusal(reason: &io::Error) -> Self {
         let is_confined = Err(reason.to_string());
         Self { layout: Layout::NATIVE, pid: 0, functions: Vec::new(), is_confined }
     }

@@ -46,7 +46,7 @@ pub struct ObjectName {
 
 impl ObjectName {
     /// How many words it takes on every link.
-    pub const WORDS: usize = 2;
+    pub(crate) const WORDS: usize = 2;
 
     /// The words to send. They are never all zeros.
     #[inline]

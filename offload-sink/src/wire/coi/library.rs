@@ -25,7 +25,7 @@ impl Library {
     }
 
     /// Whether this process has a library of that name.
-    pub fn is_loaded(name: &CStr) -> bool {
+    pub(crate) fn is_loaded(name: &CStr) -> bool {
         // SAFETY: with this flag, nothing is loaded.
         unsafe { Self::with_flags(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
     }

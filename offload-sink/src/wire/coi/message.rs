@@ -67,7 +67,7 @@ impl Head {
     }
 
     /// The head of `misc`, and the rest.
-    pub fn decode(misc: &[u8]) -> Option<(Self, &[u8])> {
+    pub(crate) fn decode(misc: &[u8]) -> Option<(Self, &[u8])> {
         use Order::*;
         let ((order, lane, call, function, cancellable, in_buffer), rest) =
             postcard::take_from_bytes::<(u8, _, _, _, _, _)>(misc).ok()?;
@@ -87,7 +87,7 @@ pub struct Answer {
 
 impl Answer {
     /// The bytes that it takes.
-    pub const LEN: usize = 9;
+    pub(crate) const LEN: usize = 9;
 
     /// The bytes to send. The first is never zero.
     pub fn encode(&self) -> [u8; Self::LEN] {
@@ -106,7 +106,7 @@ impl Answer {
 
 /// An object: the words of its name, and its index among the run function's buffers if it is a `Buffer`
 /// that is not empty.
-pub type ObjectSlot = ([u64; ObjectName::WORDS], Option<u32>);
+type ObjectSlot = ([u64; ObjectName::WORDS], Option<u32>);
 
 /// Where the pieces of a body lie. It is a table, the misc data, and then each part, aligned.
 #[derive(Debug)]

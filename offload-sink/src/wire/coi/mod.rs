@@ -6,7 +6,7 @@ mod message;
 pub mod startup;
 
 pub use library::Library;
-pub use message::{Answer, Body, Head, ObjectSlot, Order, Packed, RETURN_AREA};
+pub use message::{Answer, Body, Head, Order, Packed, RETURN_AREA};
 
 /// The one run function that a sink exports.
 pub const RUN_FUNCTION: &std::ffi::CStr = c"offload_run";

@@ -24,7 +24,7 @@ impl Startup {
     }
 
     /// What [`append_to`](Self::append_to) put in `image`.
-    pub fn read_from(image: &File) -> io::Result<Self> {
+    pub(crate) fn read_from(image: &File) -> io::Result<Self> {
         let end = image.metadata()?.len().saturating_sub(8);
         let mut start = [0; 8];
         image.read_exact_at(&mut start, end)?;

@@ -29,7 +29,7 @@ pub(crate) use self::listener::Listener;
 use crate::process::descriptors;
 
 /// How long each step of a connection's start may take. It allows for one lost packet.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// A key, a token, a nonce or a tag.
 type Block = [u8; 16];
@@ -73,7 +73,7 @@ impl Key {
         hasher.finish128().as_u128().to_le_bytes()
     }
 
-    /// Connects to a sink. The socket blocks for no longer than [`PATIENCE`].
+    /// Connects to a sink. The socket blocks for no longer than `PATIENCE`.
     pub fn connect(&self, Contact { address, token }: Contact) -> io::Result<TcpStream> {
         let mut socket = descriptors::make(|| TcpStream::connect_timeout(&address, PATIENCE))?;
         socket.set_nodelay(true)?;

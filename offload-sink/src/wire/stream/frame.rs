@@ -146,10 +146,10 @@ impl Frame {
 
 impl Header {
     /// The length of every header.
-    pub const SIZE: usize = 48;
+    pub(crate) const SIZE: usize = 48;
 
     /// The inverse of [`Frame::header`]. Any other bytes give `None`.
-    pub fn parse(bytes: &[u8; Self::SIZE]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8; Self::SIZE]) -> Option<Self> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         let (kind, code, id) = (bytes[0], bytes[1], (word(0) >> 32) as u32);
         let (flag, len, a, b, c) = (code != 0, word(1), word(2), word(3), word(4));

@@ -39,7 +39,7 @@ impl Reader {
     }
 
     /// Leaves the frame that `header` starts to the standby.
-    pub fn put_back(&mut self, header: Header) {
+    pub(crate) fn put_back(&mut self, header: Header) {
         self.put_back = Some(header);
     }
 

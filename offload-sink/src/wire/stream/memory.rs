@@ -44,7 +44,7 @@ impl Mapping {
     }
 
     /// The bytes, for an owner that knows who else is using them.
-    pub fn as_ptr(&self) -> *mut [u8] {
+    pub(crate) fn as_ptr(&self) -> *mut [u8] {
         self.0.as_ptr()
     }
 }
@@ -83,12 +83,12 @@ impl Allocator {
     }
 
     /// Likewise, but they count towards no limit, and may not be touched, until they are committed.
-    pub fn reserve(&self, len: u64) -> Option<Mapping> {
+    pub(crate) fn reserve(&self, len: u64) -> Option<Mapping> {
         Mapping::new(len, ProtFlags::empty())
     }
 
     /// Makes `range` of a reserved mapping usable. Returns false if there is no room for it.
-    pub fn commit(&self, mapping: &Mapping, range: Range<usize>) -> bool {
+    pub(crate) fn commit(&self, mapping: &Mapping, range: Range<usize>) -> bool {
         assert!(range.start <= range.end && range.end <= mapping.0.len());
         // In huge pages, which also keeps the kernel's list of mappings short.
         let base = mapping.0.as_ptr().cast::<u8>();

@@ -24,7 +24,7 @@
 //!
 //! Each side sends [`Frame::Beat`] four times in every link timeout, whatever its calls are doing.
 //! The source gives up on a sink that is silent for one timeout. The sink gives up on a source that
-//! is silent for [`SINK_PATIENCE`] of them, which is half an hour by default: long enough for a stop
+//! is silent for `SINK_PATIENCE` of them, which is half an hour by default: long enough for a stop
 //! in a debugger, and needed only where a transport can vanish without ending the sink's input.
 //!
 //! # The end
@@ -61,7 +61,7 @@ pub const MOST_RANGES: usize = 1 << 16;
 pub const OUTPUT_PIECE: usize = 64 << 10;
 
 /// For how many link timeouts a sink bears a silent source.
-pub const SINK_PATIENCE: u32 = 60;
+pub(crate) const SINK_PATIENCE: u32 = 60;
 
 /// The time between two beats.
 pub fn beat_interval(link_timeout: Duration) -> Duration {

@@ -84,7 +84,7 @@ impl Parts {
     }
 
     /// Every part, in order.
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let (mut rest, mut passed) = (self.block.bytes_mut(), 0);
         self.ranges.iter().map(move |range| {
             let (part, after) =

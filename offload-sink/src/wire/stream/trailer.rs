@@ -36,7 +36,7 @@ pub struct Trailer {
 
 impl Trailer {
     /// The number for output that no frame has carried.
-    pub const UNSENT: u64 = u64::MAX;
+    pub(crate) const UNSENT: u64 = u64::MAX;
 
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
