@@ -27,6 +27,8 @@ pub mod retained;
 #[cfg(target_os = "linux")]
 mod serve;
 #[cfg(target_os = "linux")]
+pub mod sync;
+#[cfg(target_os = "linux")]
 pub mod wire;
 
 #[cfg(target_os = "linux")]

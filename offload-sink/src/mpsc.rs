@@ -6,8 +6,10 @@
 use std::collections::VecDeque;
 use std::iter;
 use std::sync::mpsc::{RecvError, SendError};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::Duration;
+
+use crate::sync::{Lock, wait_while};
 
 /// Makes a channel.
 pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
@@ -37,10 +39,6 @@ struct State<T> {
 }
 
 impl<T> Shared<T> {
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn unlock_and_wake(&self, state: MutexGuard<'_, State<T>>) {
         let has_sleepers = state.sleepers > 0;
         drop(state);
@@ -54,7 +52,7 @@ impl<T> Sender<T> {
     /// Queues `message`, unless the receiver is gone.
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         let Some(shared) = self.0.0.upgrade() else { return Err(SendError(message)) };
-        let mut state = shared.lock();
+        let mut state = shared.state.locked();
         state.messages.push_back(message);
         shared.unlock_and_wake(state);
         Ok(())
@@ -70,7 +68,7 @@ impl<T> Clone for Sender<T> {
 impl<T> Drop for Senders<T> {
     fn drop(&mut self) {
         let Some(shared) = self.0.upgrade() else { return };
-        let mut state = shared.lock();
+        let mut state = shared.state.locked();
         state.is_disconnected = true;
         shared.unlock_and_wake(state);
     }
@@ -85,10 +83,9 @@ impl<T> Receiver<T> {
     /// Like [`Self::recv`], but it also fails when `limit` has passed.
     pub fn recv_timeout(&self, limit: Duration) -> Result<T, RecvError> {
         let is_pending = |state: &mut State<T>| state.messages.is_empty() && !state.is_disconnected;
-        let mut state = self.0.lock();
+        let mut state = self.0.state.locked();
         state.sleepers += 1;
-        let woken = self.0.changed.wait_timeout_while(state, limit, is_pending);
-        let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+        state = wait_while(&self.0.changed, state, limit, is_pending);
         state.sleepers -= 1;
         state.messages.pop_front().ok_or(RecvError)
     }
@@ -100,7 +97,7 @@ impl<T> Receiver<T> {
 
     /// Takes the messages that are here already.
     pub(crate) fn try_iter(&self) -> impl Iterator<Item = T> {
-        iter::from_fn(|| self.0.lock().messages.pop_front())
+        iter::from_fn(|| self.0.state.locked().messages.pop_front())
     }
 }
 

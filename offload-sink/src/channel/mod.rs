@@ -16,6 +16,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 pub use self::allowance::{Allowance, Charge, MOST_DESCRIPTORS, MOST_REQUESTS};
 pub use self::head::{Answer, Head, Letter, Request, ReturnAddress};
 pub use self::message::{Arrived, Body, Header, split_run, take_run};
+use crate::sync::Lock;
 use crate::wire::channel::{self, Inbound, Receiver, Sender};
 
 /// Marks the id of a [`Subscription`]. Messages for one that has ended are dropped.
@@ -166,7 +167,7 @@ impl Channel {
     }
 
     fn reading(&self) -> MutexGuard<'_, Reading> {
-        self.reading.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reading.locked()
     }
 }
 

@@ -5,8 +5,9 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use crate::sync::Lock;
 use crate::wire::message::{Failure, Status};
 
 /// Where a panic happened. A payload carries no location, so the two are matched by a hash.
@@ -40,7 +41,7 @@ pub(super) fn record_locations() {
 }
 
 fn recent() -> MutexGuard<'static, VecDeque<Record>> {
-    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
+    RECENT.locked()
 }
 
 fn message(payload: &(dyn Any + Send)) -> Option<&str> {

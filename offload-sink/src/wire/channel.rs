@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::quick_lock::QuickLock;
 use super::shm::courier;
 use super::stream::malformed;
+use crate::sync::Lock;
 
 /// How many bytes an [`Endpoint`] holds for its reader.
 pub(crate) const WINDOW: usize = 1 << 20;
@@ -195,7 +196,7 @@ impl Endpoint {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }
 

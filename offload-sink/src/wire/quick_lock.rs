@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::sync::Lock;
+
 /// A holder may look for waiters before its store has reached them. They then miss each other, until this.
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
@@ -53,7 +55,7 @@ impl<T> QuickLock<T> {
             std::hint::spin_loop();
             (!self.is_held.load(Relaxed)).then(|| self.try_hold())?
         };
-        let mut room = self.room.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut room = self.room.locked();
         self.waiters.fetch_add(1, SeqCst);
         loop {
             if let Some(held) = (0..SPINS).find_map(spin) {

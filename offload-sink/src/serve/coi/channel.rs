@@ -4,9 +4,10 @@
 //! Those calls stand in for the source's end, and wait here for its credit.
 
 use std::io::{self, Read};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
+use crate::sync::Lock;
 use crate::wire::channel::{Endpoint, PIECE, Receiver, Sender};
 
 /// COI ends a process in order only when no call runs, so the standing call returns this often.
@@ -31,7 +32,7 @@ static COUNTS: Mutex<Counts> = Mutex::new(Counts { written: 0, pulled: 0, arrive
 static ARRIVED: Condvar = Condvar::new();
 
 fn counts() -> MutexGuard<'static, Counts> {
-    COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
+    COUNTS.locked()
 }
 
 /// As on the other links, what a sink has written must not be lost if it then crashes.
@@ -72,8 +73,7 @@ pub(super) fn pull(into: &mut Vec<u8>) -> Option<()> {
     ARRIVED.notify_all();
     if far.endpoint.is_readable_within(LONGEST_PULL) {
         into.resize(PIECE, 0);
-        let count: io::Result<_> =
-            far.receiver.lock().unwrap_or_else(PoisonError::into_inner).read(into);
+        let count: io::Result<_> = far.receiver.locked().read(into);
         into.truncate(count.ok()?);
         counts().pulled += into.len() as u64;
     }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use crate::sync::Lock;
 use crate::wire::shm::packet::buffer_offset;
 use crate::wire::shm::{Mapping, SharedFile};
 
@@ -18,7 +19,7 @@ impl Buffers {
     }
 
     pub(super) fn map(&self, id: u64, len: u64) -> io::Result<Arc<Mapping>> {
-        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut mapped = self.mapped.locked();
         if let Some(mapping) = mapped.get(&id) {
             return Ok(mapping.clone());
         }
@@ -32,6 +33,6 @@ impl Buffers {
     }
 
     pub(super) fn forget(&self, id: u64) {
-        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
+        self.mapped.locked().remove(&id);
     }
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use crate::sync::Lock;
 use crate::wire::shm::courier::{self, Courier};
 
 pub(super) struct Offer {
@@ -20,7 +21,7 @@ impl Offer {
 
     /// This side's end. By the time that this returns, the source can read the offer.
     pub(super) fn courier(&self) -> io::Result<Arc<Courier>> {
-        let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = self.made.locked();
         if let Some(courier) = &*made {
             return Ok(courier.clone());
         }

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io, slice};
 
+use crate::sync::Lock;
 use crate::wire::stream::{Allocator, BufferName, Mapping, malformed};
 
 /// One buffer's memory, which lasts while a call or a transfer holds it.
@@ -93,6 +94,6 @@ impl Buffers {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<u64, Buffer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }

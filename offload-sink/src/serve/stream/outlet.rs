@@ -3,13 +3,14 @@
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::pipe::PIPE_BUF;
 
 use super::capture::{BOTH, Capture};
+use crate::sync::Lock;
 use crate::wire::stream::{Frame, Stdio, Stop, poll_until, write_all};
 use crate::{process, registry};
 
@@ -115,6 +116,6 @@ impl Outlet {
     }
 
     fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+        self.line.locked()
     }
 }

@@ -7,13 +7,14 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use super::buffers::Buffer;
 use super::requests::Server;
 use crate::function::BufferFence;
+use crate::sync::Lock;
 use crate::wire::direct::{Contact, Key, Listener, PATIENCE, explain};
 use crate::wire::message::{Failure, Status};
 use crate::wire::stream::{BufferName, malformed};
@@ -124,7 +125,7 @@ impl Peers {
             socket.set_read_timeout(Some(PATIENCE))?;
             send(&socket, &[&request]).and_then(|()| read_len(&socket)).map(|len| (len, socket))
         };
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.kept.locked();
         let known = kept.iter().position(|(address, _)| *address == peer.address);
         let (len, socket) =
             match known.and_then(|at| kept.remove(at)).map(|(_, socket)| ask(socket)) {

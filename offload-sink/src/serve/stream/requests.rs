@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, IoSlice, Read};
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::buffers::{Buffer, Buffers};
 use super::call::{Arguments, Call};
@@ -12,6 +12,7 @@ use super::outlet::Outlet;
 use super::writer::{Task, Writer};
 use crate::function::BufferFence;
 use crate::pipeline::{self, Runner, ThreadSpec};
+use crate::sync::Lock;
 use crate::wire::channel::Endpoint;
 use crate::wire::handshake::Hello;
 use crate::wire::message::{Failure, Layout, Message, Status};
@@ -223,7 +224,7 @@ impl Server {
     }
 
     fn lanes(&self) -> MutexGuard<'_, HashMap<u32, Queue>> {
-        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lanes.locked()
     }
 }
 

@@ -12,7 +12,7 @@ use std::io::{self, BufReader, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -20,6 +20,7 @@ use rustix::io::Errno;
 
 use super::frame::Header;
 use super::port::{Intake, Stop, time_left};
+use crate::sync::Lock;
 
 /// Reads of more than this go straight to their destination.
 const BUFFER: usize = 16 << 10;
@@ -160,6 +161,6 @@ impl Inlet {
     }
 
     fn turn(&self) -> MutexGuard<'_, io::Result<Reader>> {
-        self.reader.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reader.locked()
     }
 }

@@ -3,11 +3,12 @@
 use std::mem;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
+use crate::sync::Lock;
 use crate::wire::message::PART_ALIGN;
 
 /// From this size, a block is a mapping of its own.
@@ -161,7 +162,7 @@ impl Allocator {
     }
 
     fn spare(&self) -> MutexGuard<'_, Spare> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+        self.spare.locked()
     }
 }
 
