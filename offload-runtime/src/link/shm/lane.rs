@@ -165,6 +165,7 @@ impl ShmLane {
             self.call_for_a_thread();
         }
         self.sent += 1;
+        self.spinner.expect_reply_from(header.code);
     }
 
     /// The sink arms the next slot of a lane that has no thread to watch it.

@@ -42,13 +42,21 @@ impl Spinner {
         Self { restraint: Some(Restraint::default()), ..Self::default() }
     }
 
+    /// Says which function the next replies come from.
+    #[inline]
+    pub fn expect_reply_from(&mut self, function: u32) {
+        if let Some(restraint) = &mut self.restraint {
+            restraint.function = function;
+        }
+    }
+
     /// Lets the next spin last longer, by what the other side needs for a message of this size.
     pub fn expect_work_on(&mut self, bytes: usize) {
         self.work = self.work.saturating_add(bytes);
     }
 
     /// Lets the next spin last as long as any, since threads of the other side must wake up first.
-    pub fn expect_wake_ups(&mut self) {
+    pub(crate) fn expect_wake_ups(&mut self) {
         self.work = usize::MAX;
     }
 
@@ -63,10 +71,13 @@ impl Spinner {
     #[inline]
     pub fn spin_for_a_moment(&mut self, mut ready: impl FnMut() -> bool) -> bool {
         self.work = 0;
-        if ready() || self.restraint.as_mut().is_some_and(|it| it.comes_soon(&mut ready)) {
+        if ready() {
             return true;
         }
         let start = Instant::now();
+        if self.restraint.as_mut().is_some_and(|restraint| restraint.comes_soon(&mut ready)) {
+            return true;
+        }
         while start.elapsed() < MOMENT {
             spin_loop();
             if ready() {
@@ -109,8 +120,10 @@ impl Spinner {
 /// the sink, which must fetch it again to write the reply.
 #[derive(Default)]
 struct Restraint {
-    /// The pauses before the first look, times [`Self::SCALE`].
-    level: u32,
+    /// The pauses before the first look, times [`Self::SCALE`]. Functions share these only when there are
+    /// many, so that a quick one does not wait as long as a slower one.
+    levels: [u32; 16],
+    function: u32,
 }
 
 impl Restraint {
@@ -118,18 +131,19 @@ impl Restraint {
     /// How much more a look that was too early counts than one that may have been late.
     const EARLY: u32 = 4;
     /// The longest wait before the first look, and after it, in pauses. A slower reply gains little.
-    const PAUSES: u32 = 8;
+    const PAUSES: u32 = 32;
 
     #[inline]
     fn comes_soon(&mut self, mut ready: impl FnMut() -> bool) -> bool {
-        (0..self.level / Self::SCALE).for_each(|_| spin_loop());
+        let level = &mut self.levels[self.function as usize % self.levels.len()];
+        (0..*level / Self::SCALE).for_each(|_| spin_loop());
         let early_looks = (0..Self::PAUSES).position(|_| {
             spin_loop();
             ready()
         });
-        self.level = match early_looks {
-            Some(1..) => (self.level + Self::EARLY).min(Self::PAUSES * Self::SCALE),
-            Some(0) | None => self.level.saturating_sub(1),
+        *level = match early_looks {
+            Some(1..) => (*level + Self::EARLY).min(Self::PAUSES * Self::SCALE),
+            Some(0) | None => level.saturating_sub(1),
         };
         early_looks.is_some()
     }
