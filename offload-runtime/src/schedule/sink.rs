@@ -191,6 +191,10 @@ impl Sink {
     pub(super) fn death(&self) -> Error {
         match (self.verdict.get(), self.life.death()) {
             (Some(Verdict::Broken(error)), _) => error.clone(),
+            (Some(Verdict::RanTooLong(_)), Some(death)) => {
+                death.error().context("a call ran past its time limit")
+            }
+            (Some(Verdict::Killed(_)), Some(death)) => death.error().context("a call was killed"),
             (_, Some(death)) => death.error(),
             (_, None) => Error::new(ErrorKind::ProcessDied, "the process has been shut down"),
         }
