@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use crate::function::{Incoming, Object, RunFunction, fail};
 use crate::process::suspects::Seat;
 use crate::process::{cpus, output, overflow};
-use crate::registry;
+use crate::sync::Lock;
 use crate::wire::message::{Failure, Layout, Message, Status};
 use crate::wire::stream::Allocator;
+use crate::{mpsc, registry};
 
 /// A main thread's usual stack.
 const DEFAULT_STACK: usize = 8 << 20;
@@ -93,7 +94,7 @@ impl Progress {
 
     #[cold]
     fn change<T>(&self, change: impl FnOnce(&mut BTreeSet<u64>) -> T) -> T {
-        let mut withdrawn = lock(&self.withdrawn);
+        let mut withdrawn = self.withdrawn.locked();
         self.any_withdrawn.store(true, SeqCst);
         let changed = change(&mut withdrawn);
         self.any_withdrawn.store(!withdrawn.is_empty(), SeqCst);
@@ -105,7 +106,7 @@ static LANES: Mutex<BTreeMap<u32, Arc<Progress>>> = Mutex::new(BTreeMap::new());
 
 /// A call can be withdrawn before the sink has heard of its lane, so either may come first.
 fn progress_of(lane: u32) -> Arc<Progress> {
-    lock(&LANES).entry(lane).or_default().clone()
+    LANES.locked().entry(lane).or_default().clone()
 }
 
 /// Runs one lane's calls, in order.
@@ -262,7 +263,7 @@ pub fn current_call() -> u64 {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        lock(&LANES).remove(&self.lane);
+        LANES.locked().remove(&self.lane);
     }
 }
 
@@ -311,7 +312,7 @@ pub fn spawn(
     serve: impl FnOnce(Runner) + Send + 'static,
 ) -> Result<(), (Runner, Failure)> {
     let stack_size = spec.stack_size.map_or(DEFAULT_STACK, |n| n.try_into().unwrap_or(usize::MAX));
-    let (hand_over, work) = mpsc::sync_channel::<Box<dyn FnOnce() + Send>>(1);
+    let (hand_over, work) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
     let wait_for_work = move || work.recv().map_or((), |work| work());
     if let Err(failure) = start_thread(format!("pipeline-{}", spec.lane), stack_size, wait_for_work)
     {
@@ -355,8 +356,4 @@ fn start_thread(
         );
         Failure::new(Status::Limit, text)
     })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -101,13 +101,14 @@ pub(super) fn rules(network: bool) -> Vec<(c_long, Rule)> {
         (SYS_sendmmsg, send(3)),
     ];
     #[cfg(target_arch = "x86_64")]
-    rules.extend([(SYS_open, open(1)), (SYS_creat, only([vec![none(1, SET_ID)]]))]);
+    rules.extend([
+        (SYS_open, open(1)),
+        (SYS_creat, only([vec![none(1, (S_ISUID | S_ISGID) as c_int)]])),
+    ]);
     let plain = ALLOWED.iter().chain(ALLOWED_ON_THIS_TARGET);
     rules.extend(plain.map(|&number| (number, Allow.into())));
     rules
 }
-
-const SET_ID: c_int = (S_ISUID | S_ISGID) as c_int;
 
 /// The mode follows the argument with the `flags`.
 fn open(flags: u32) -> Rule {

@@ -2,13 +2,14 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::Shared;
 use super::objects::Objects;
 use crate::function::{Incoming, fail};
 use crate::pipeline::Runner;
 use crate::process;
+use crate::sync::Lock;
 use crate::wire::message::{Failure, Message, Part, Status, descriptors};
 use crate::wire::shm::annex::Annex;
 use crate::wire::shm::arena::Arena;
@@ -101,7 +102,7 @@ pub(super) fn serve(
             spin::fall_behind();
         }
     }
-    replies.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    replies.locked().clear();
 }
 
 /// Answers a call that does not run. `explain` writes the reason.
@@ -195,7 +196,7 @@ fn write_packet(
     status: &mut Status,
     pass_on: impl FnOnce(&[BorrowedFd<'_>]) -> io::Result<()>,
 ) -> io::Result<Written> {
-    let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut replies = replies.locked();
     let mut write = |reply: &Message<'_>| {
         packet::write(&mut replies, &reply.misc, (&reply.parts, true), &[], &reply.objects)
     };

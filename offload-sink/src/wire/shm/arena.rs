@@ -32,7 +32,7 @@ impl Arena {
     }
 
     /// An arena whose blocks last until the other side [gives them back](Block::give_back).
-    pub fn lending(file: Arc<SharedFile>) -> Self {
+    pub(crate) fn lending(file: Arc<SharedFile>) -> Self {
         Self { lends: true, ..Self::new(file) }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -16,6 +16,7 @@ use rustix::net::{
 };
 
 use crate::process::descriptors;
+use crate::sync::Lock;
 
 /// The kernel's limit for one datagram.
 const MOST: usize = 253;
@@ -68,7 +69,7 @@ impl Courier {
 
     /// The descriptors that were sent with `tag`. It closes any earlier ones of that lane.
     pub fn take(&self, [lane, number]: Tag) -> io::Result<Vec<OwnedFd>> {
-        let mut arrived = self.arrived.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut arrived = self.arrived.locked();
         for _ in 0..if self.is_distrustful { MOST_KEPT } else { usize::MAX } {
             let mut ours = arrived.remove(&lane).unwrap_or_default();
             while let Some((found, parcel)) = ours.pop_front_if(|(found, _)| *found <= number) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
@@ -15,6 +15,7 @@ use super::Mapping;
 use super::extents::Extents;
 use super::mapping::HUGE_PAGE;
 use crate::process::{Role, role};
+use crate::sync::Lock;
 
 /// A `memfd`: it has no name to leave behind, and the size of `/dev/shm` does not limit it.
 ///
@@ -171,7 +172,7 @@ impl SharedFile {
     }
 
     fn space(&self) -> MutexGuard<'_, Space> {
-        self.space.lock().unwrap_or_else(PoisonError::into_inner)
+        self.space.locked()
     }
 
     /// Refuses a size that no commit could ever back whole.

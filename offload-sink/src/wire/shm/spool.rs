@@ -5,12 +5,13 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::arena::Arena;
 use super::chunk::Block;
 use super::views::Address;
 use crate::process::{Role, role};
+use crate::sync::Lock;
 
 static SPOOL: OnceLock<Mutex<Arena>> = OnceLock::new();
 
@@ -31,7 +32,7 @@ pub fn clear() {
 
 fn lock() -> Option<MutexGuard<'static, Arena>> {
     let spool = SPOOL.get().filter(|_| role() != Role::Forked)?;
-    Some(spool.lock().unwrap_or_else(PoisonError::into_inner))
+    Some(spool.locked())
 }
 
 /// Bytes in the spool, with room for a fixed number.

@@ -45,7 +45,7 @@ impl Views {
 
     /// For a file whose ranges are reused while they may still be mapped here, so that a wild write
     /// must not reach them.
-    pub fn read_only(file: Arc<SharedFile>) -> Self {
+    pub(crate) fn read_only(file: Arc<SharedFile>) -> Self {
         Self { is_read_only: true, ..Self::new(file) }
     }
 
