@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use offload::fuzzing::sort_letters;
-use offload_sink::wire::shm::SharedFile;
+use offload_sink::wire::memfd::SharedFile;
 use offload_sink::wire::shm::courier::{self, CHANNEL, Courier};
 use offload_sink::wire::shm::pipe::{self, CHANNEL_BYTES, Peer};
 use offload_sink::wire::shm::ring::Doorbell;

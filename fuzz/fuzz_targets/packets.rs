@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use offload_sink::wire::shm::SharedFile;
+use offload_sink::wire::memfd::SharedFile;
+use offload_sink::wire::memfd::views::Views;
 use offload_sink::wire::shm::packet::Packet;
 use offload_sink::wire::shm::ring::{Content, Header, RING_BYTES, Ring};
-use offload_sink::wire::shm::views::Views;
 
 /// A byte, a power of two to multiply it by, or else any word. Valid ones are mostly round.
 type Word = Result<(u8, u8), u64>;

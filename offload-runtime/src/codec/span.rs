@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 
 use bytemuck::Pod;
-use offload_sink::wire::shm::copy::copy_slice;
+use offload_sink::wire::memfd::copy::copy_slice;
 use rustix::mm::{Advice, madvise};
 
 use crate::link::Received;

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
+use offload_sink::wire::memfd::copy::copy_slice;
+use offload_sink::wire::memfd::spool::Spooled;
 use offload_sink::wire::message::Part;
-use offload_sink::wire::shm::copy::copy_slice;
-use offload_sink::wire::shm::spool::Spooled;
 
 use super::shm;
 

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::wire::shm::Atomics;
+use crate::wire::memfd::Atomics;
 
 /// The most that are reported.
 pub(crate) const MOST_SUSPECTS: usize = 6;

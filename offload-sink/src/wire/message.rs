@@ -13,15 +13,16 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use super::memfd::BLOCK_ALIGN;
+use super::memfd::spool::Spooled;
 use super::object::ObjectName;
 use super::scratch::Scratch;
-use super::shm::spool::Spooled;
 
 /// COI's limit on misc data. More than this reaches a run function as one more buffer.
 pub const MISC_LIMIT: usize = 32_768;
 
 /// The alignment at which every link delivers a part.
-pub const PART_ALIGN: usize = 64;
+pub const PART_ALIGN: usize = BLOCK_ALIGN;
 
 /// How many parts of one message may be [spooled](Part::Spooled). Each may cost its reader a mapping.
 pub const MOST_SPOOLED: usize = 256;

@@ -4,6 +4,7 @@ pub mod channel;
 pub mod coi;
 pub mod direct;
 pub mod handshake;
+pub mod memfd;
 pub mod message;
 pub mod object;
 mod quick_lock;

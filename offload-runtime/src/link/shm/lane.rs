@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use offload_sink::process::{Role, role};
+use offload_sink::wire::memfd::Lease;
+use offload_sink::wire::memfd::arena::Arena;
+use offload_sink::wire::memfd::views::Views;
 use offload_sink::wire::message::{Message, Status, descriptors};
 use offload_sink::wire::object::ObjectName;
 use offload_sink::wire::scratch::Scratch;
-use offload_sink::wire::shm::Lease;
-use offload_sink::wire::shm::arena::Arena;
 use offload_sink::wire::shm::control::Control;
 use offload_sink::wire::shm::packet::{self, Packet, Piece, Written};
 use offload_sink::wire::shm::ring::{self, Content, Doorbell, Header, INLINE, Ring, SLOTS};
 use offload_sink::wire::shm::spin::Spinner;
-use offload_sink::wire::shm::views::Views;
 
 use super::LONGEST_SLEEP;
 use super::child::Child;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use std::{io, thread};
 
 use offload_sink::process::{Role, role};
-use offload_sink::wire::shm::arena::Arena;
-use offload_sink::wire::shm::spool::{self, Spooled};
-use offload_sink::wire::shm::{Lease, Mapping, SharedFile};
+use offload_sink::wire::memfd::arena::Arena;
+use offload_sink::wire::memfd::spool::{self, Spooled};
+use offload_sink::wire::memfd::{Lease, Mapping, SharedFile};
 
 use super::socket::with_room;
 use crate::sync::{self, Lock};

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use offload_sink::wire::memfd::{Lease, SharedFile};
 use offload_sink::wire::shm::control::{self, Control};
 use offload_sink::wire::shm::courier::{self, Courier};
 use offload_sink::wire::shm::ring::Doorbell;
-use offload_sink::wire::shm::{Lease, SharedFile};
 use offload_sink::wire::stream::poll_until;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;

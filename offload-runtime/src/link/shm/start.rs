@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use offload_sink::pipeline::ThreadSpec;
 use offload_sink::process::descriptors;
 use offload_sink::wire::handshake::{LIBRARY_MARKER, MARKER, PRELOAD, Welcome};
-use offload_sink::wire::shm::SharedFile;
+use offload_sink::wire::memfd::SharedFile;
 use offload_sink::wire::shm::control::{FIRST_BYTES, LINK_NAME, send_descriptors};
 use offload_sink::wire::shm::courier::{self, Courier};
 use offload_sink::wire::shm::ring::Doorbell;

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use offload_sink::wire::memfd::{Lease, Mapping};
 use offload_sink::wire::message::Layout;
 use offload_sink::wire::object::ObjectId;
-use offload_sink::wire::shm::{Lease, Mapping, packet};
+use offload_sink::wire::shm::packet;
 
 use crate::element::Element;
 use crate::link::shm::{allocate_buffer, commit_buffer};

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use crate::sync::Lock;
+use crate::wire::memfd::{Mapping, SharedFile};
 use crate::wire::shm::packet::buffer_offset;
-use crate::wire::shm::{Mapping, SharedFile};
 
 pub(super) struct Buffers {
     pub(super) file: Arc<SharedFile>,

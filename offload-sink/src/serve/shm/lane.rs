@@ -10,14 +10,14 @@ use crate::function::{Incoming, fail};
 use crate::pipeline::Runner;
 use crate::process;
 use crate::sync::Lock;
+use crate::wire::memfd::arena::Arena;
+use crate::wire::memfd::views::Views;
 use crate::wire::message::{Failure, Message, Part, Status, descriptors};
 use crate::wire::shm::annex::Annex;
-use crate::wire::shm::arena::Arena;
 use crate::wire::shm::courier::Tag;
 use crate::wire::shm::packet::{self, Packet, Written};
 use crate::wire::shm::ring::{self, Content, Header, INLINE, Ring, Slot};
 use crate::wire::shm::spin::{self, Spinner};
-use crate::wire::shm::views::Views;
 
 /// The reply when there is no room for a longer one. It fits a slot.
 const NO_MEMORY: &[u8] = b"the sink is out of memory";

@@ -10,10 +10,10 @@ use super::lane;
 use super::receipts::Receipt;
 use crate::pipeline::{self, Runner, ThreadSpec};
 use crate::process;
+use crate::wire::memfd::arena::Arena;
+use crate::wire::memfd::{SharedFile, spool};
 use crate::wire::message::Failure;
-use crate::wire::shm::arena::Arena;
 use crate::wire::shm::ring::{self, Content, RING_BYTES, Ring};
-use crate::wire::shm::{SharedFile, spool};
 
 pub(super) struct Lanes {
     shared: Arc<Shared>,

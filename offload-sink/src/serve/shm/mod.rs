@@ -26,10 +26,11 @@ use self::offer::Offer;
 use self::receipts::Receipts;
 use crate::process::{self, descriptors, memory_limit, relay, suspects};
 use crate::wire::handshake::{Hello, Welcome};
+use crate::wire::memfd::SharedFile;
 use crate::wire::shm::control::{self, Control};
 use crate::wire::shm::courier::Courier;
+use crate::wire::shm::pipe;
 use crate::wire::shm::ring::Doorbell;
-use crate::wire::shm::{SharedFile, pipe};
 
 /// How often to look whether the source is gone. The socket says so at once, unless a child that
 /// the source forked holds it open.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::buffers::Buffers;
 use crate::function::Object;
+use crate::wire::memfd::Mapping;
 use crate::wire::message::{Failure, Status};
 use crate::wire::object::{ObjectId, ObjectName};
-use crate::wire::shm::Mapping;
 
 /// Room for so many is kept from one call to the next.
 const KEPT_ROOM: usize = 64;

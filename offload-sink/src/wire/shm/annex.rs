@@ -6,8 +6,8 @@
 
 use std::sync::atomic::AtomicU64;
 
-use super::mapping::Atomics;
 use super::words::{WORD, load, prefetch_for_writing, store};
+use crate::wire::memfd::Atomics;
 
 const CACHE_LINE: usize = 64;
 

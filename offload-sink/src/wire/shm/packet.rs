@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::Arena;
-use super::chunk::{Block, Handle};
 use super::ring::{INLINE, Slot};
-use super::views::{Address, Views};
 use super::words::WORD;
 use crate::function::Incoming;
+use crate::wire::memfd::arena::Arena;
+use crate::wire::memfd::chunk::{Block, Handle};
+use crate::wire::memfd::views::{Address, Views};
 use crate::wire::message::{Layout, MOST_SPOOLED, PART_ALIGN, Part};
 use crate::wire::object::ObjectName;
 

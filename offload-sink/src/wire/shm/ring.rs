@@ -7,11 +7,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::Mapping;
 use super::annex::Annex;
-use super::mapping::Atomics;
 use super::sleep::Futex;
 use super::words::{load, prefetch_for_writing, store};
+use crate::wire::memfd::Atomics;
+use crate::wire::memfd::Mapping;
 use crate::wire::object::ObjectName;
 
 /// How many calls may be in flight.

@@ -4,26 +4,25 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use super::SharedFile;
-use super::chunk::{Block, Handle, LOAN_HEADER};
-use crate::wire::message::PART_ALIGN;
+use super::chunk::{BLOCK_ALIGN, Block, Handle, LOAN_HEADER};
 
 const KEPT: usize = 8;
 
 /// Where the other side says that a block is.
 #[derive(Clone, Copy)]
-pub(super) struct Address {
+pub(crate) struct Address {
     /// The chunk's place in the file.
-    pub(super) offset: u64,
-    pub(super) size: u64,
+    pub(crate) offset: u64,
+    pub(crate) size: u64,
     /// The block's place in the chunk.
-    pub(super) at: u64,
-    pub(super) len: u64,
+    pub(crate) at: u64,
+    pub(crate) len: u64,
 }
 
 impl Address {
     fn is_valid(self) -> bool {
         self.offset.checked_add(self.size).is_some()
-            && self.at.is_multiple_of(PART_ALIGN as u64)
+            && self.at.is_multiple_of(BLOCK_ALIGN as u64)
             && self.at.checked_add(self.len).is_some_and(|end| end <= self.size)
     }
 }
@@ -69,7 +68,7 @@ impl Views {
 
     /// Maps a block. Garbage gives [`io::ErrorKind::InvalidInput`], and a block beyond the limit
     /// [`io::ErrorKind::QuotaExceeded`].
-    pub(super) fn block(&mut self, address: Address) -> io::Result<Block> {
+    pub(crate) fn block(&mut self, address: Address) -> io::Result<Block> {
         if !address.is_valid() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -95,7 +94,7 @@ impl Views {
     }
 
     /// Likewise for a block that was lent. One that there is no room to map is given back.
-    pub(super) fn borrow(&mut self, address: Address) -> io::Result<Block> {
+    pub(crate) fn borrow(&mut self, address: Address) -> io::Result<Block> {
         let header =
             address.at.checked_sub(LOAN_HEADER as u64).ok_or(io::ErrorKind::InvalidInput)?;
         self.block(address).inspect_err(|error| {

@@ -8,14 +8,16 @@ use std::{io, mem};
 
 use super::mapping::HUGE_PAGE;
 use super::{Lease, Mapping, SharedFile};
-use crate::wire::message::PART_ALIGN;
+
+/// The alignment of every block.
+pub const BLOCK_ALIGN: usize = 64;
 
 /// The room before a block that is lent. The other side adds one to its first byte when it is done.
-pub(super) const LOAN_HEADER: usize = 2 * PART_ALIGN;
+pub(super) const LOAN_HEADER: usize = 2 * BLOCK_ALIGN;
 
 /// A chunk's mapping. In the arena's own process, each block has one of these to itself, and is in use
 /// while that has clones.
-pub(super) struct Handle(Arc<(Mapping, Option<Lease>)>);
+pub(crate) struct Handle(Arc<(Mapping, Option<Lease>)>);
 
 impl Handle {
     /// For a chunk of the other side.
@@ -35,9 +37,9 @@ impl Deref for Handle {
 /// A range of a chunk. In the arena's own process, it is free once its clones are dropped.
 #[derive(Clone)]
 pub struct Block {
-    pub(super) chunk: Arc<Handle>,
+    pub(crate) chunk: Arc<Handle>,
     /// Where the block starts in it.
-    pub(super) at: usize,
+    pub(crate) at: usize,
 }
 
 impl Block {

@@ -7,8 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::SharedFile;
-use super::chunk::{Block, Chunk, LOAN_HEADER};
-use crate::wire::message::PART_ALIGN;
+use super::chunk::{BLOCK_ALIGN, Block, Chunk, LOAN_HEADER};
 
 const SMALLEST_CHUNK: usize = 128 << 10;
 
@@ -40,9 +39,9 @@ impl Arena {
         self.lends
     }
 
-    /// A block of `len` bytes that overlaps no other, aligned to [`PART_ALIGN`].
-    pub(super) fn allocate(&mut self, len: usize) -> io::Result<Block> {
-        let len = len.next_multiple_of(PART_ALIGN) + if self.lends { LOAN_HEADER } else { 0 };
+    /// A block of `len` bytes that overlaps no other, aligned to [`BLOCK_ALIGN`].
+    pub(crate) fn allocate(&mut self, len: usize) -> io::Result<Block> {
+        let len = len.next_multiple_of(BLOCK_ALIGN) + if self.lends { LOAN_HEADER } else { 0 };
         if self.allowance < len {
             self.rewind();
         }

@@ -77,7 +77,7 @@ impl Spooled {
     }
 
     /// Where the other side will find it, and what keeps it there. A loan is now that side's to end.
-    pub(super) fn pass_on(&self) -> (Address, Block) {
+    pub(crate) fn pass_on(&self) -> (Address, Block) {
         self.must_give_back.store(false, Relaxed);
         let Block { chunk, at } = &self.block;
         let (size, at, len) = (chunk.size() as u64, *at as u64, self.len as u64);
