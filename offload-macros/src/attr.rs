@@ -5,7 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::{Attribute, Expr, Meta, Path, Result};
 
-use crate::{runtime, tokens};
+use crate::{manifests, runtime, tokens};
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
@@ -62,10 +62,11 @@ impl Options {
             quote!(on(|| { use #root::__private::Declared as _; (#place) #find }))
         });
         let sandbox = self.in_sandbox.then(|| {
+            let version = manifests::version();
             quote!(sandbox({
                 static __SANDBOX: #root::__private::CrateSandbox = #root::__private::CrateSandbox::new(
                     ::core::module_path!(),
-                    #root::__private::version(::core::option_env!("CARGO_PKG_VERSION")),
+                    #version,
                 );
                 &__SANDBOX
             }))

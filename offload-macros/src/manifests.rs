@@ -25,3 +25,8 @@ pub(crate) fn track() -> TokenStream {
     let paths = readable.filter_map(|file| file.into_os_string().into_string().ok());
     quote!(#(const _: &[::core::primitive::u8] = ::core::include_bytes!(#paths);)*)
 }
+
+/// The version of the user's crate, which a build without Cargo does not know.
+pub(crate) fn version() -> String {
+    env::var("CARGO_PKG_VERSION").unwrap_or_default()
+}

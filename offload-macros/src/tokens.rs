@@ -67,11 +67,26 @@ pub(crate) fn mentions_lifetime(tokens: &impl ToTokens, name: &Ident) -> bool {
     leaves.windows(2).any(|pair| is_punct(&pair[0], '\'') && *name == pair[1].to_string())
 }
 
+/// The commonest types, which are known to have no lifetime and not to be a `Result`.
+const COMMON: &str = "Box Option String Vec bool char str f32 f64 \
+                      i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+
+fn is_common(name: &Ident) -> bool {
+    let name = name.to_string();
+    COMMON.split(' ').any(|common| name == common)
+}
+
+/// Whether a type is made only of the commonest ones, with no reference. Less is emitted for those.
+pub(crate) fn is_plainly_owned(ty: &impl ToTokens) -> bool {
+    leaves(ty.to_token_stream()).iter().all(|leaf| match leaf {
+        TokenTree::Ident(name) => is_common(name),
+        other => !is_punct(other, '&'),
+    })
+}
+
 /// Whether a type names any but the commonest ones, which are known to have no lifetime.
 pub(crate) fn may_hide_lifetime(ty: &impl ToTokens) -> bool {
-    const KNOWN: &str = "Self Box Option Result String Vec bool char str f32 f64 \
-                         i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
-    let is_unknown = |ident: &Ident| !KNOWN.split(' ').any(|known| ident == known);
+    let is_unknown = |name: &Ident| !(is_common(name) || name == "Self" || name == "Result");
     let leaves = leaves(ty.to_token_stream());
     leaves.iter().any(|leaf| matches!(leaf, TokenTree::Ident(ident) if is_unknown(ident)))
 }

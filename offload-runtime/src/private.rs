@@ -11,22 +11,14 @@ pub use crate::api::items::opened;
 pub use crate::api::place::Declared;
 pub use crate::codec::hosts::{callback, hosted, input, io, once};
 pub use crate::codec::{
-    Builder, Request, Room, argument, block_on, diverge, handle_argument, item, mutable_argument,
-    owned, probe, probe_of, return_value, returned_error, split, view_argument,
+    Builder, NOTHING, Request, Room, argument, block_on, diverge, handle_argument, item,
+    mutable_argument, owned, probe, probe_of, return_value, returned_error, split, view_argument,
 };
 pub use crate::link::image::tool as cards;
 pub use crate::schedule::automatic::CrateSandbox;
 pub use crate::sink_side::control::require_sandbox;
 pub use crate::sink_side::generators::generate;
 pub use crate::sink_side::hooks::{Hook, When};
-
-/// The version of the user's crate, which a build without Cargo does not know.
-pub const fn version(from_cargo: Option<&'static str>) -> &'static str {
-    match from_cargo {
-        Some(version) => version,
-        None => "",
-    }
-}
 
 /// Runs a body whose result its stub must wrap. The bound lets that borrow from what the body captures.
 #[inline]

@@ -290,13 +290,38 @@ unsafe extern "C" fn run<F: Serve>(
     return_area: *mut c_void,
     _return_len: u16,
 ) {
-    // SAFETY: `call` passes a `ReturnArea` and a slice that it borrows until this returns, and `of`
-    // was promised that `F` can be made out of nothing.
-    let (area, misc, serve) = unsafe {
+    // SAFETY: the caller's promise.
+    unsafe { run_any(serve::<F>, (buffers, buffer_lengths), (misc, misc_len), return_area) }
+}
+
+/// # Safety
+/// `F` comes from [`RunFunction::of`].
+#[inline(always)]
+unsafe fn serve<F: Serve>(
+    request: Incoming<'_>,
+    reply: &mut Message<'static>,
+) -> Result<(), Failure> {
+    // SAFETY: `of` was promised that `F` can be made out of nothing.
+    let body: F = const { unsafe { mem::zeroed() } };
+    body(request, reply)
+}
+
+/// Not generic, so that a debug build has one copy for all functions.
+///
+/// # Safety
+/// `serve` is safe to call, and the other arguments come from [`RunFunction::call`].
+#[cfg_attr(not(debug_assertions), inline(always))]
+unsafe fn run_any(
+    serve: unsafe fn(Incoming<'_>, &mut Message<'static>) -> Result<(), Failure>,
+    (buffers, buffer_lengths): (*mut *mut c_void, *mut u64),
+    (misc, misc_len): (*mut c_void, u16),
+    return_area: *mut c_void,
+) {
+    // SAFETY: `call` passes a `ReturnArea` and a slice that it borrows until this returns.
+    let (area, misc) = unsafe {
         (
             &mut *return_area.cast::<ReturnArea>(),
             slice::from_raw_parts(misc.cast::<u8>(), misc_len.into()),
-            mem::zeroed::<F>(),
         )
     };
     let mut request = Incoming::new(area.caller, misc);
@@ -308,7 +333,8 @@ unsafe extern "C" fn run<F: Serve>(
             request = unsafe { raise(request, roles, buffers, buffer_lengths) };
         }
     }
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| serve(request, area.reply)));
+    // SAFETY: the caller's promise.
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe { serve(request, area.reply) }));
     if let Err(failure) = outcome.unwrap_or_else(|payload| Err(panics::failure(payload))) {
         area.status = fail(area.reply, &failure);
     }

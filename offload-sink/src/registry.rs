@@ -123,7 +123,8 @@ impl FunctionId {
 /// Finds a function that was submitted to `inventory`, and remembers it.
 #[derive(Debug)]
 pub struct Lookup {
-    origin: Origin,
+    path: &'static str,
+    line: u32,
     serial: u64,
     found: AtomicU32,
 }
@@ -133,7 +134,12 @@ impl Lookup {
 
     /// For the function that was made with this origin and serial.
     pub const fn new(origin: Origin, serial: u64) -> Self {
-        Self { origin, serial, found: AtomicU32::new(Self::UNKNOWN) }
+        Self::at(origin.path, origin.line, serial)
+    }
+
+    /// Likewise, with as much of the origin as a serial leaves open.
+    pub const fn at(path: &'static str, line: u32, serial: u64) -> Self {
+        Self { path, line, serial, found: AtomicU32::new(Self::UNKNOWN) }
     }
 
     /// The function's id. There is none in a call from a constructor that runs before its own.
@@ -147,7 +153,9 @@ impl Lookup {
 
     #[cold]
     fn search(&self) -> Option<FunctionId> {
-        let wanted = |f: &Function| f.serial == self.serial && f.origin == self.origin;
+        let wanted = |f: &Function| {
+            (f.serial, f.origin.line, f.origin.path) == (self.serial, self.line, self.path)
+        };
         let index = functions()[..table().submitted].iter().position(wanted)? as u32;
         self.found.store(index, Relaxed);
         Some(FunctionId(index))

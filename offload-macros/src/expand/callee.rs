@@ -59,7 +59,7 @@ impl Expansion<'_> {
             arguments.push(quote!(#cfg #argument));
             if !matches!(parameter.passing, Passing::Value) {
                 settle.push(
-                    quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held)?;),
+                    quote_spanned!(Span::mixed_site()=> #cfg __answer.#method(#route, #held);),
                 );
             }
         }
@@ -68,12 +68,6 @@ impl Expansion<'_> {
             call = quote!(#private::block_on(#call));
         }
         let route = self.reply_route();
-        let settle = quote_spanned! {Span::mixed_site()=>
-            |__answer| {
-                #(#settle)*
-                ::core::result::Result::Ok(())
-            }
-        };
         let answer = match &self.function.iterator {
             Some(iterator) => {
                 let item = self.item_route(&iterator.item);
@@ -85,17 +79,20 @@ impl Expansion<'_> {
                     let mut __answer = __request.finish(__reply)?;
                     __answer.stream((#route, #item), #split, &__outlet).await?;
                     #(#end)*
-                    __answer.end(#settle)
+                    #(#settle)*
+                    __answer.end_stream()
                 }
             }
             None if self.function.diverges() => {
                 quote_spanned!(Span::mixed_site()=> __request.finish(__reply)?; #call)
             }
             None => quote_spanned! {Span::mixed_site()=>
-                let __answer = __request.finish(__reply)?;
+                let mut __answer = __request.finish(__reply)?;
                 let __result = #call;
                 #(#end)*
-                __answer.send(#route, __result, #settle)
+                __answer.send(#route, __result);
+                #(#settle)*
+                __answer.end()
             },
         };
         let check = self.in_sandbox.then(|| quote!(#private::require_sandbox()?;));

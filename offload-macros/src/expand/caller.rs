@@ -6,6 +6,7 @@ use syn::ext::IdentExt;
 
 use super::{Expansion, Home, local};
 use crate::ast::Parameter;
+use crate::tokens;
 use crate::types::{Container, Passing};
 
 impl Expansion<'_> {
@@ -61,11 +62,6 @@ impl Expansion<'_> {
     fn send(&self, index: usize, parameter: &Parameter, keeps: bool) -> TokenStream {
         let Parameter { cfg, name, .. } = parameter;
         let (label, route) = (name.unraw().to_string(), self.route(index));
-        let rehearse = if parameter.is_unnamed() {
-            quote!(#route.rehearse_owned())
-        } else {
-            quote_spanned!(Span::mixed_site()=> |__rehearsal| #route.rehearse(__rehearsal))
-        };
         let (method, value) = match parameter.passing {
             Passing::Value => {
                 let converted = parameter.conversion.as_ref().map(|to| to.apply(name));
@@ -85,8 +81,13 @@ impl Expansion<'_> {
                 #cfg let __write_back = (__write_back, __call.#method(#label, #route, #value));
             };
         }
-        let sent =
-            quote_spanned!(Span::mixed_site()=> __call.#method(#label, #route, #value, #rehearse));
+        // A type that may borrow is probed once more, for the lifetime of a rehearsal.
+        let route = if parameter.is_unnamed() || tokens::is_plainly_owned(&parameter.target) {
+            quote!(#route.owned())
+        } else {
+            quote_spanned!(Span::mixed_site()=> (#route, |__rehearsal| #route.rehearse(__rehearsal)))
+        };
+        let sent = quote_spanned!(Span::mixed_site()=> __call.#method(#label, #route, #value));
         if keeps && matches!(parameter.passing, Passing::Value) {
             quote_spanned!(Span::mixed_site()=> #cfg let __spent = (__spent, #sent);)
         } else {
@@ -98,9 +99,9 @@ impl Expansion<'_> {
     fn id(&self) -> TokenStream {
         let Self { private, signature, in_source, .. } = self;
         if let Home::Nested = self.home {
-            let identity = self.identity();
+            let (path, serial) = (self.path(), self.serial);
             return quote!({
-                static __LOOKUP: #private::Lookup = #private::Lookup::new(#identity);
+                static __LOOKUP: #private::Lookup = #private::Lookup::at(#path, ::core::line!(), #serial);
                 __LOOKUP.id()
             });
         }

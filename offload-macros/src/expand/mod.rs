@@ -19,7 +19,7 @@ use syn::{FnArg, ItemImpl, ReceiverKind, Result, Signature, parse_quote};
 use crate::ast::{Block, Function, Item, Member, Parameter};
 use crate::attr::Options;
 use crate::types::{self, Passing};
-use crate::{tokens, valid};
+use crate::{manifests, tokens, valid};
 
 pub(crate) fn item(option_tokens: TokenStream, tokens: TokenStream) -> TokenStream {
     let mut options = Options::default();
@@ -119,7 +119,7 @@ impl<'a> Expansion<'a> {
         // Two copies of one crate, from a registry and from a path, differ only in their folders.
         let folder = env::var("CARGO_MANIFEST_DIR").unwrap_or_default();
         let count = EXPANSIONS.fetch_add(1, Relaxed);
-        let content = tokens::hash(&format!("{folder}:{}", function.body));
+        let content = tokens::hash(&format!("{folder}:{signature}:{}", function.body));
         let serial = count << 40 | content >> 24;
         let (root, in_source) = (options.root(), options.in_source);
         let private = quote!(#root::__private);
@@ -225,7 +225,14 @@ impl<'a> Expansion<'a> {
         check: TokenStream,
         ok: Option<TokenStream>,
     ) -> TokenStream {
+        if ok.is_none() && result.to_string() == "()" {
+            let private = &self.private;
+            return quote!(#private::NOTHING);
+        }
         let probe = self.probe(result);
+        if ok.is_none() && tokens::is_plainly_owned(result) {
+            return self.checked(check, &probe, quote!(.offload_result()), result);
+        }
         // A `Cow` arrives owned, whatever its lifetime.
         let is_exempt = tokens::mentions(result, "Cow");
         let owned = if is_exempt { probe.clone() } else { self.owned_probe(result) };
@@ -252,17 +259,23 @@ impl<'a> Expansion<'a> {
     /// The `Origin` and the serial, by which a nested body is registered and found.
     fn identity(&self) -> TokenStream {
         let Self { private, serial, signature, .. } = self;
-        let name = format!("::{}", self.function.name());
+        let (path, version) = (self.path(), manifests::version());
         quote! {
             #private::Origin {
-                path: ::core::concat!(::core::module_path!(), #name),
-                version: #private::version(::core::option_env!("CARGO_PKG_VERSION")),
+                path: #path,
+                version: #version,
                 line: ::core::line!(),
                 column: ::core::column!(),
                 signature: #signature,
             },
             #serial
         }
+    }
+
+    /// The function's path, as a string literal.
+    fn path(&self) -> TokenStream {
+        let name = format!("::{}", self.function.name());
+        quote!(::core::concat!(::core::module_path!(), #name))
     }
 }
 

@@ -47,49 +47,65 @@ impl<'de> Request<'de> {
         let Self { incoming: Incoming { caller, misc, returning, objects, .. }, loans, .. } = self;
         if misc.is_empty() && returning.is_empty() {
             let (residents, output) = (Default::default(), Output::among(objects));
-            Ok(Answer { caller: *caller, message, loans, residents, output })
+            Ok(Answer { caller: *caller, message, loans, residents, output, outcome: Ok(()) })
         } else {
             Err(unreadable(malformed()))
         }
     }
 }
 
+/// A step that fails skips those after it, and the last reports that. Generated code then needs no `?`,
+/// which is slow to compile.
 impl Answer<'_> {
-    /// Encodes the whole reply: `result`, and then whatever `settle` does with the arguments. Every
-    /// result that leaves a callee passes through here.
+    /// Encodes the result, which the arguments then follow. Every result that leaves a callee passes
+    /// through here.
     #[inline]
-    pub fn send<C: Returned>(
-        mut self,
-        _: Choice<C>,
-        result: C::Target,
-        settle: impl FnOnce(&mut Answer<'_>) -> Result<()>,
-    ) -> Result<(), Failure> {
-        match self.output {
-            None => C::send(result, &mut self)
-                .map_err(|error| error.context("cannot send the result"))?,
-            Some(output) => output.keep(result, C::into_owned, self.message)?,
-        }
-        settle(&mut self)?;
+    pub fn send<C: Returned>(&mut self, _: Choice<C>, result: C::Target) {
+        self.step(|to| match to.output {
+            None => Ok(C::send(result, to).map_err(|it| it.context("cannot send the result"))?),
+            Some(output) => output.keep(result, C::into_owned, to.message),
+        });
+    }
+
+    /// Ends a `&T`.
+    #[inline]
+    pub fn by_ref<'de, C: ByRef<'de>>(&mut self, _: Choice<C>, held: C::Held) {
+        self.step(|_| C::release(held));
+    }
+
+    /// Ends the references in an `Option`, a `Vec` or a slice.
+    pub fn each<'de, C: ByRef<'de>>(&mut self, _: Choice<C>, held: Vec<C::Held>) {
+        self.step(|_| held.into_iter().try_for_each(C::release));
+    }
+
+    /// Ends a `&mut T`, and sends its new value.
+    #[inline]
+    pub fn by_mut<C: ByMut>(&mut self, _: Choice<C>, held: C::HeldMut<'_>) {
+        self.step(|to| C::send_back(held, to));
+    }
+
+    /// Ends the loans of the arguments, and completes the reply.
+    #[inline]
+    pub fn end(self) -> Result<(), Failure> {
+        self.outcome?;
         self.loans.end()?;
         self.residents.keep(self.message);
         Ok(())
     }
 
-    /// Ends a `&T`.
-    #[inline]
-    pub fn by_ref<'de, C: ByRef<'de>>(&mut self, _: Choice<C>, held: C::Held) -> Result<()> {
-        C::release(held)
+    /// Likewise after a [`stream`](Self::stream), whose reply has gone already.
+    pub fn end_stream(self) -> Result<(), Failure> {
+        self.outcome?;
+        Ok(self.loans.end()?)
     }
 
-    /// Ends the references in an `Option`, a `Vec` or a slice.
-    pub fn each<'de, C: ByRef<'de>>(&mut self, _: Choice<C>, held: Vec<C::Held>) -> Result<()> {
-        held.into_iter().try_for_each(C::release)
-    }
-
-    /// Ends a `&mut T`, and sends its new value.
     #[inline]
-    pub fn by_mut<C: ByMut>(&mut self, _: Choice<C>, held: C::HeldMut<'_>) -> Result<()> {
-        C::send_back(held, self)
+    fn step<E: Into<Failure>>(&mut self, step: impl FnOnce(&mut Self) -> Result<(), E>) {
+        if self.outcome.is_ok()
+            && let Err(error) = step(self)
+        {
+            self.outcome = Err(error.into());
+        }
     }
 }
 

@@ -228,12 +228,12 @@ impl<C> Choice<C> {
         C::rehearse(rehearsal)
     }
 
-    /// The [`Rehearse`] for a type that borrows nothing.
+    /// With its [`Rehearse`], for a type that borrows nothing.
     #[inline]
-    pub fn rehearse_owned(self) -> Rehearse
+    pub fn owned(self) -> (Self, Rehearse)
     where
         C: for<'de> Parameter<'de>,
     {
-        |rehearsal| C::rehearse(rehearsal)
+        (self, |rehearsal| C::rehearse(rehearsal))
     }
 }

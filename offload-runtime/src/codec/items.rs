@@ -60,15 +60,6 @@ impl Answer<'_> {
         }
         Ok(true)
     }
-
-    /// Ends the loans of the arguments, once `settle` has done with them.
-    pub fn end(
-        mut self,
-        settle: impl FnOnce(&mut Answer<'_>) -> Result<()>,
-    ) -> Result<(), Failure> {
-        settle(&mut self)?;
-        Ok(self.loans.end()?)
-    }
 }
 
 #[cold]

@@ -49,7 +49,7 @@ pub(crate) use request::Answer;
 pub use request::{Request, Room};
 pub(crate) use response::Response;
 pub(crate) use select::Probe;
-pub use select::{diverge, probe, probe_of};
+pub use select::{NOTHING, diverge, probe, probe_of};
 pub(crate) use write_back::Boxed;
 pub use write_back::WriteBack;
 

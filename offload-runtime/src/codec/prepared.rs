@@ -70,9 +70,8 @@ impl<'args> Builder<'args> {
     pub fn by_value<'de, C: ByValue<'de>>(
         &mut self,
         name: &str,
-        _: Choice<C>,
+        (_, rehearse): (Choice<C>, Rehearse),
         value: C::Target,
-        rehearse: Rehearse,
     ) -> Option<C::Target> {
         self.add(name, |to| C::send_value(value, rehearse, to))
     }
@@ -82,9 +81,8 @@ impl<'args> Builder<'args> {
     pub fn by_ref<'de, C: ByRef<'de>>(
         &mut self,
         name: &str,
-        _: Choice<C>,
+        (_, rehearse): (Choice<C>, Rehearse),
         value: &'args C::Target,
-        rehearse: Rehearse,
     ) {
         self.add(name, |to| C::send_ref(value, rehearse, to));
     }
@@ -93,9 +91,8 @@ impl<'args> Builder<'args> {
     pub fn each<'de, C: ByRef<'de, Target: 'args>>(
         &mut self,
         name: &str,
-        _: Choice<C>,
+        (_, rehearse): (Choice<C>, Rehearse),
         values: &[&'args C::Target],
-        rehearse: Rehearse,
     ) {
         self.add(name, |to| {
             for value in values {

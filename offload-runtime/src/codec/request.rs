@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::ops::{Deref, DerefMut};
 
 use offload_sink::function::Incoming;
-use offload_sink::wire::message::{Layout, Message};
+use offload_sink::wire::message::{Failure, Layout, Message};
 
 use super::loan::Loans;
 use super::nested::NewResidents;
@@ -76,4 +76,5 @@ pub struct Answer<'r> {
     pub(super) residents: NewResidents,
     /// Set if the result is to stay in the sink.
     pub(super) output: Option<Output>,
+    pub(super) outcome: Result<(), Failure>,
 }

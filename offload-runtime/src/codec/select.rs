@@ -175,6 +175,9 @@ impl<U: ?Sized> Probe<U, 1> {
     }
 }
 
+/// The encoding of `()`, the commonest result, which is quicker to name than to probe for.
+pub const NOTHING: Choice<Direct<()>> = Choice::NEW;
+
 // A result is split into its value and its error, each of which gets an encoding, and joined again.
 
 impl<T, E> Probe<Result<T, E>, 0> {
