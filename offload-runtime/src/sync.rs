@@ -12,6 +12,14 @@ pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
+    spawn_boxed(name, Box::new(body))
+}
+
+/// The standard library's `spawn` is long, and is compiled for each type of body.
+fn spawn_boxed<T: Send + 'static>(
+    name: &str,
+    body: Box<dyn FnOnce() -> T + Send>,
+) -> Result<JoinHandle<T>> {
     let body = move || {
         let _ = cpus::confine_thread(&cpus::of_the_process());
         body()

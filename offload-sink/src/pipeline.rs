@@ -1,11 +1,11 @@
 //! The sink's pipeline threads, which every link feeds with requests.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::{io, thread};
 
 use crate::function::{Incoming, Object, RunFunction, fail};
@@ -57,7 +57,7 @@ struct Progress {
     next: AtomicU64,
     /// Set while `withdrawn` has a call, or is about to get one.
     any_withdrawn: AtomicBool,
-    withdrawn: Mutex<BTreeSet<u64>>,
+    withdrawn: Mutex<HashSet<u64>>,
     /// For each kind of [`Notice`], one more than the number of the latest call that has had it.
     notices: [AtomicU64; 2],
 }
@@ -93,7 +93,7 @@ impl Progress {
     }
 
     #[cold]
-    fn change<T>(&self, change: impl FnOnce(&mut BTreeSet<u64>) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut HashSet<u64>) -> T) -> T {
         let mut withdrawn = self.withdrawn.locked();
         self.any_withdrawn.store(true, SeqCst);
         let changed = change(&mut withdrawn);
@@ -102,7 +102,7 @@ impl Progress {
     }
 }
 
-static LANES: Mutex<BTreeMap<u32, Arc<Progress>>> = Mutex::new(BTreeMap::new());
+static LANES: LazyLock<Mutex<HashMap<u32, Arc<Progress>>>> = LazyLock::new(Mutex::default);
 
 /// A call can be withdrawn before the sink has heard of its lane, so either may come first.
 fn progress_of(lane: u32) -> Arc<Progress> {

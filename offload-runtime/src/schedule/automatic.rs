@@ -1,10 +1,10 @@
 //! The places that start by themselves, and again after a death: the default, and each crate's sandbox.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::call::Call;
@@ -63,7 +63,8 @@ impl CrateSandbox {
 
     #[inline]
     pub(crate) fn get(&self) -> &'static Automatic {
-        static ALL: Mutex<BTreeMap<(&str, &str), &Automatic>> = Mutex::new(BTreeMap::new());
+        static ALL: LazyLock<Mutex<HashMap<(&str, &str), &Automatic>>> =
+            LazyLock::new(Mutex::default);
         self.found.get_or_init(|| {
             let name = self.module.split_once("::").map_or(self.module, |(name, _)| name);
             let make = || &*Box::leak(Box::new(Automatic::new(true, new_generation())));

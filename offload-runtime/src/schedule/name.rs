@@ -1,7 +1,7 @@
 //! What to call a call in messages.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
 
 use offload_sink::registry::FunctionId;
 
@@ -23,8 +23,9 @@ const FIXED: [&str; 8] = [
 ];
 
 /// The names of C functions, in order and by text. Each distinct one is kept for good.
-static FOREIGN: Mutex<(Vec<&str>, BTreeMap<&str, Name>)> =
-    Mutex::new((Vec::new(), BTreeMap::new()));
+static FOREIGN: LazyLock<Mutex<Interned>> = LazyLock::new(Mutex::default);
+
+type Interned = (Vec<&'static str>, HashMap<&'static str, Name>);
 
 /// A mere number, since every call copies it, and few ever need its text.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! A process: a sink, with the queues of its pipelines.
 
 use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -42,11 +42,11 @@ struct Queues {
     shared: Vec<Share>,
     /// Those that were last given to a call of its own.
     reserved: VecDeque<Share>,
-    retries: BTreeMap<Retry, Weak<CallQueue>>,
+    retries: HashMap<Retry, Weak<CallQueue>>,
 }
 
 /// What is tried again. Each has a queue of its own, since one may wait for another.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Retry {
     /// The calls that first went to this lane of the sink with this number.
     Calls {

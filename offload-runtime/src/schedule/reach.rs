@@ -1,6 +1,6 @@
 //! Which other sinks one sink can connect to.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ const SHUNNED_FOR: Duration = Duration::from_secs(60);
 
 /// The latest failures, by address and port. One with no port is that of a whole node.
 #[derive(Default)]
-pub(super) struct Reach(Mutex<BTreeMap<(IpAddr, Option<u16>), Instant>>);
+pub(super) struct Reach(Mutex<HashMap<(IpAddr, Option<u16>), Instant>>);
 
 impl Reach {
     pub(super) fn includes(&self, peer: Contact) -> bool {

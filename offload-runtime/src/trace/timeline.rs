@@ -3,7 +3,7 @@
 //! Each pipeline is a thread that shows its functions' runs. Calls overlap while they are queued, so
 //! each is also an asynchronous slice, with its phases nested in it.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::env;
 use std::ffi::OsString;
 use std::fmt::{self, Arguments};
@@ -25,7 +25,7 @@ struct Timeline {
     /// None once it is complete.
     file: Option<BufWriter<File>>,
     slices: u64,
-    named: BTreeSet<(u32, u32)>,
+    named: HashSet<(u32, u32)>,
 }
 
 /// The file that the variable asks for. Nobody who writes `0` or `1` means a file of that name.
@@ -52,7 +52,7 @@ pub(super) fn open() -> Result<bool> {
             std::process::id()
         );
         sync::at_exit(complete);
-        Ok(Some(Mutex::new(Timeline { file: Some(file), slices: 0, named: BTreeSet::new() })))
+        Ok(Some(Mutex::new(Timeline { file: Some(file), slices: 0, named: HashSet::new() })))
     };
     TIMELINE.get_or_init(create).as_ref().map(Option::is_some).map_err(Error::clone)
 }

@@ -18,8 +18,10 @@ pub(crate) struct NewResident {
 
 /// Each with its index in the reply's table, by its address. The codec may serialize a value more than once.
 #[derive(Default)]
-#[expect(clippy::box_collection, reason = "most calls have none, and this is quicker to drop")]
-pub(crate) struct NewResidents(Option<Box<BTreeMap<*const (), (usize, NewResident)>>>);
+pub(crate) struct NewResidents(Option<Box<ByAddress>>);
+
+/// Each has its place in the order in which they were met.
+type ByAddress = BTreeMap<*const (), (usize, NewResident)>;
 
 impl NewResidents {
     #[inline]
@@ -38,14 +40,16 @@ impl NewResidents {
     #[inline]
     pub(crate) fn keep(self, reply: &mut Message<'_>) {
         if let Some(all) = self.0 {
-            keep_each(all.into_values().collect(), reply);
+            keep_each(*all, reply);
         }
     }
 }
 
 #[inline(never)]
-fn keep_each(in_order: BTreeMap<usize, NewResident>, reply: &mut Message<'_>) {
-    for (index, NewResident { value, former }) in (0..).zip(in_order.into_values()) {
+fn keep_each(all: ByAddress, reply: &mut Message<'_>) {
+    let mut in_order = Vec::from_iter((0..all.len()).map(|_| None));
+    all.into_values().for_each(|(index, resident)| in_order[index] = Some(resident));
+    for (index, NewResident { value, former }) in (0..).zip(in_order.into_iter().flatten()) {
         former.into_iter().for_each(residents::forget);
         let id = ObjectId::Resident { call: current_call(), index };
         reply.objects.push(ObjectName { id, access: Access::Move });

@@ -16,7 +16,7 @@ pub(crate) struct Contents {
 }
 
 /// Equal only for the same range of a file that has not changed in between.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Stamp([u64; 4], [i64; 2]);
 
 impl Contents {

@@ -1,6 +1,6 @@
 //! Acting on a pool's choices: its backlog, the threads that start its processes, and taking calls back.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -64,7 +64,7 @@ pub(super) struct State {
     /// When seats were last roused.
     pub(super) roused_at: Option<Instant>,
     /// The sinks for which `prepare` is running, by seat.
-    pub(super) preparing: BTreeMap<usize, Arc<Sink>>,
+    pub(super) preparing: HashMap<usize, Arc<Sink>>,
     is_balancing: bool,
 }
 

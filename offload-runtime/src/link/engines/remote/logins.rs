@@ -4,8 +4,8 @@
 //! follow the defaults of sshd's `PerSourcePenalties`: a failed login costs an address five seconds,
 //! and one that owes more than fifteen is shut out.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,10 @@ const PENALTY: Duration = Duration::from_secs(5);
 const PAUSES: [u64; 5] = [200, 600, 4500, 5000, 5000];
 
 /// How the last login to each destination went, and when.
-static LATEST: Mutex<BTreeMap<Destination, (Instant, Result<()>)>> = Mutex::new(BTreeMap::new());
+static LATEST: LazyLock<Mutex<HashMap<Destination, Login>>> = LazyLock::new(Mutex::default);
+
+/// When it ended, and how.
+type Login = (Instant, Result<()>);
 
 /// Runs `log_in` when and as often as `to` can bear. It starts no new try after `patience`.
 pub(super) fn paced<T>(

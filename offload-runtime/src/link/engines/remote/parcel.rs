@@ -1,12 +1,12 @@
 //! A file that the far side needs, and its key in the cache.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use super::digest::{Digest, WORD};
 use super::refusal;
@@ -42,7 +42,8 @@ impl Parcel {
 
     /// Reads the contents only if this process has not seen them before.
     fn new(name: &OsStr, contents: Contents) -> Result<Self> {
-        static KEYS: Mutex<BTreeMap<(OsString, Stamp), Digest>> = Mutex::new(BTreeMap::new());
+        static KEYS: LazyLock<Mutex<HashMap<(OsString, Stamp), Digest>>> =
+            LazyLock::new(Mutex::default);
         let seen_as = (name.to_owned(), contents.stamp().map_err(|e| unreadable(name, &e))?);
         // The lock is held while reading, so that the sinks of a pool wait for one reader.
         let mut keys = KEYS.locked();

@@ -1,10 +1,10 @@
 //! The nodes of the current Slurm allocation, through `srun`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
 
 use super::dialogue::Dialogue;
@@ -40,7 +40,7 @@ const KEPT: [&str; 14] = [
 ];
 
 /// By node.
-type Shares = BTreeMap<String, Share>;
+type Shares = HashMap<String, Share>;
 
 /// Gives `log_in` the `srun` command that starts a shell on `node`, with all that the job has there.
 pub(super) fn step<T>(node: &str, log_in: impl Fn(Command) -> Result<T>) -> Result<T> {
@@ -82,7 +82,8 @@ pub(crate) fn nodes() -> Result<Vec<String>> {
 
 /// Asks the controller once for all sinks. A node that is not the job's is left to `srun` to refuse.
 fn share_of(job: String, node: &str) -> Result<Share> {
-    static JOBS: Mutex<BTreeMap<String, (Instant, Result<Shares>)>> = Mutex::new(BTreeMap::new());
+    type Answer = (Instant, Result<Shares>);
+    static JOBS: LazyLock<Mutex<HashMap<String, Answer>>> = LazyLock::new(Mutex::default);
     let asked = Instant::now();
     let mut jobs = JOBS.locked();
     // Those that have waited for a failure share it, and do not each wait for their own.

@@ -10,7 +10,7 @@ use crate::Error;
 const FORM: &str = "write `ssh://[user@]host[:port]`";
 
 /// Whom `ssh` logs in as, and where. What is left out comes from the user's ssh configuration.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Destination {
     user: Option<String>,
     host: String,
