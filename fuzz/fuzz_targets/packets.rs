@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use offload_sink::wire::memfd::SharedFile;
 use offload_sink::wire::memfd::views::Views;
+use offload_sink::wire::shm::annex::Annex;
 use offload_sink::wire::shm::packet::Packet;
 use offload_sink::wire::shm::ring::{Content, Header, RING_BYTES, Ring};
 
@@ -33,6 +34,10 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<[Word; 7]>, Vec<(u16, Word)>, bool)| {
     for (call, words) in (0..).zip(slots) {
         let (slot, bytes) = (ring.slot(call), words.map(|word| value(word).to_ne_bytes()));
         slot.put(0, Header::new(0, Content::Packet), bytes.as_flattened());
+        let mut misc = Vec::new();
+        if ring.annex().take(&bytes[0][..usize::from(bytes[1][0] % 4)], &mut misc).is_some() {
+            assert!(misc.len() <= Annex::BYTES);
+        }
         match Packet::reply(&mut views, slot) {
             Ok(packet) => {
                 let mut bytes = Vec::new();

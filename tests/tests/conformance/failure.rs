@@ -137,8 +137,8 @@ tests! {
         let late = hang_call().on(&main).kill_after(A_WHILE).spawn();
         let behind = add_call(1, 1).on(&main).spawn();
         fails(late.wait(), ErrorKind::TimedOut, &["hang", "100ms"]);
-        fails(behind.wait(), ErrorKind::ProcessDied, &["add", "hang"]);
-        fails(beside.wait(), ErrorKind::ProcessDied, &["hang"]);
+        fails(behind.wait(), ErrorKind::ProcessDied, &["add", "hang", "time limit"]);
+        fails(beside.wait(), ErrorKind::ProcessDied, &["hang", "time limit"]);
         eventually(SOON, "both are gone", || is_gone(process.id()) && is_gone(sleeper));
     }
 

@@ -38,7 +38,7 @@ tests! {
         assert_eq!(ended.wait().unwrap(), 2);
         fails(sent.wait(), ErrorKind::Cancelled, &[]);
         fails(running.wait(), ErrorKind::Cancelled, &[]);
-        fails(last.wait(), ErrorKind::ProcessDied, &["did not run", "wait_at"]);
+        fails(last.wait(), ErrorKind::ProcessDied, &["did not run", "wait_at", "a call was killed"]);
         gate.open();
     }
 

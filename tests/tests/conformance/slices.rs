@@ -1,7 +1,9 @@
 //! `Pod` data, which crosses as raw bytes.
 
+use std::collections::VecDeque;
+
 use bytemuck::Zeroable;
-use offload::{ErrorKind, Pod, offload};
+use offload::{Buffer, ErrorKind, Pod, offload};
 use offload_tests::{on_local, tests};
 
 use crate::layouts::same_layout;
@@ -10,7 +12,7 @@ use crate::layouts::same_layout;
 fn sizes() -> impl Iterator<Item = usize> {
     let thresholds = [1, 56, 4096, 32_768, 65_536, 1 << 20];
     // An array's header and the other arguments shift the size of misc data.
-    thresholds.into_iter().flat_map(|size| size - 1..=size + 1).chain(2..56)
+    thresholds.into_iter().flat_map(|size| size - 1..=size + 1).chain(2..72).chain(4080..4095)
 }
 
 fn pattern(len: usize) -> Vec<u8> {
@@ -65,6 +67,27 @@ tests! {
             let mut changed = sent.clone();
             reverse(&mut changed);
             assert!(changed.iter().eq(sent.iter().rev()), "{len} bytes");
+        }
+    }
+
+    fn queued_calls_of_middling_sizes_keep_their_own_bytes() {
+        #[offload]
+        fn stretch(bytes: &[u8], len: usize, buffers: &[&Buffer<u8>]) -> Vec<u8> {
+            let first = buffers.iter().map(|buffer| buffer.map()[0]);
+            first.chain(bytes.iter().copied()).cycle().take(len).collect()
+        }
+
+        let buffers = [1, 2, 3, 4].map(|byte| Buffer::from_slice(&[byte]).unwrap());
+        let (mut random, mut in_flight) = (fastrand::Rng::with_seed(1), VecDeque::new());
+        for _ in 0..400 {
+            let [sent, returned] = [(); 2].map(|()| random.choice([1, 40, 70, 900, 4000, 5000]).unwrap());
+            let bytes = Vec::from_iter((0..sent).map(|_| random.u8(..)));
+            let named = Vec::from_iter(&buffers[..random.usize(..=4)]);
+            let right = (1..=named.len() as u8).chain(bytes.clone()).cycle().take(returned);
+            in_flight.push_back((stretch_call(&bytes, returned, &named).spawn(), Vec::from_iter(right)));
+            for (call, right) in in_flight.drain(..in_flight.len().saturating_sub(random.usize(..4))) {
+                assert!(call.wait().unwrap() == right);
+            }
         }
     }
 

@@ -51,6 +51,11 @@ fn count(counter: &mut Resident<u64>) -> u64 {
 }
 
 #[offload]
+fn tabulate(x: u64) -> Vec<u64> {
+    (0..100).map(|index| x ^ index).collect()
+}
+
+#[offload]
 fn look_up(table: &Shared<Vec<u64>>, index: usize) -> u64 {
     table[index]
 }
@@ -110,7 +115,8 @@ impl<'s> Worker<'s> {
                 600..660 => self.chain(x),
                 660..740 => self.buffers(),
                 740..790 => self.resident(x / 2),
-                790..840 => self.shared(x),
+                790..820 => self.shared(x),
+                820..840 => self.shared_result(&spot, x),
                 840..900 => self.user_event(&spot, x),
                 900..960 => self.reverse_call(&spot, x),
                 960..996 => self.must_fail(spot.take(give_up_call()).run(), Panicked),
@@ -237,7 +243,18 @@ impl<'s> Worker<'s> {
         calls.into_iter().for_each(|(index, call)| self.check(call.wait(), x ^ index as u64, &[]));
     }
 
-    /// The signaller goes first, since both calls may be in one line.
+    fn shared_result(&mut self, spot: &Spot, x: u64) {
+        let table = spot.take(tabulate_call(x)).share();
+        let call = self.stage.spot(&mut self.random).take(look_up_call(&table, 7)).spawn();
+        // Its maker may have failed, or its only copy be lost.
+        self.check(call.wait(), x ^ 7, &[Cancelled]);
+        match Shared::try_get(&table) {
+            Ok(table) => assert_eq!(table[99], x ^ 99),
+            Err(error) => _ = self.note(Err::<(), _>(error), &[Cancelled]),
+        }
+    }
+
+    /// The signaller goes first, since both calls may be in one pipeline.
     fn user_event(&mut self, spot: &Spot, x: u64) {
         let event = UserEvent::new();
         let held = scramble_call(x).after(&event.event());

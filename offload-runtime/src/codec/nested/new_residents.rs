@@ -20,7 +20,6 @@ pub(crate) struct NewResident {
 #[derive(Default)]
 pub(crate) struct NewResidents(Option<Box<ByAddress>>);
 
-/// Each has its place in the order in which they were met.
 type ByAddress = BTreeMap<*const (), (usize, NewResident)>;
 
 impl NewResidents {
