@@ -328,7 +328,7 @@ impl Workload {
                 row("memory, at the peak", ShareOfSlice, below(1.2)),
                 row("memory, kept when idle", ShareOfSlice, below(0.02)),
             ],
-            Self::Build => vec![time("build", 2.5)],
+            Self::Build => vec![time("build", 2.5), row("build, each function", Seconds, None)],
             Self::Sweep => vec![row("sweep", Seconds, None)],
         }
     }

@@ -1,4 +1,4 @@
-//! `build`: a cold debug build of a crate with one function.
+//! `build`: a cold debug build of a crate with one function, and what each further function adds.
 
 use std::fs;
 use std::path::Path;
@@ -12,8 +12,14 @@ use crate::trial::Figures;
 /// The folder of this package, as it was when the benchmark was built.
 pub const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
-/// `main` must print 5.
-pub fn cold(dependencies: &str, main: &str) -> Result<Figures> {
+const SAXPY: &str = "(a: f32, x: &[f32], y: &mut [f32]) {
+    y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
+}";
+
+const FURTHER_FUNCTIONS: u8 = 200;
+
+/// `main` must print 5. Each further function gets `attribute`.
+pub fn cold(dependencies: &str, main: &str, attribute: &str) -> Result<Figures> {
     let folder = tempfile::tempdir()?;
     let root = folder.path();
     let package = "[package]\nname = \"one\"\nedition = \"2024\"\n[workspace]\n[dependencies]";
@@ -35,5 +41,13 @@ pub fn cold(dependencies: &str, main: &str) -> Result<Figures> {
     let seconds = time(|| cargo("build"))?;
     let output = Command::new(root.join("target/debug/one")).output()?;
     ensure!(output.stdout == b"5\n", "wrong result from the program: {output:?}");
-    Ok(vec![seconds])
+
+    // In a library, they are compiled although nothing calls them.
+    let rebuild = |count| {
+        let functions = (0..count).map(|n| format!("{attribute} pub fn saxpy{n}{SAXPY}\n"));
+        fs::write(root.join("src/lib.rs"), String::from_iter(functions))?;
+        time(|| cargo("build"))
+    };
+    let without = rebuild(0)?;
+    Ok(vec![seconds, (rebuild(FURTHER_FUNCTIONS)? - without) / f64::from(FURTHER_FUNCTIONS)])
 }

@@ -57,7 +57,7 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         RemoteBulk => ssh::discard(trial),
         SlurmCall => tcp::echo(trial),
         SlurmBulk => tcp::bulk(trial),
-        Build => build::cold(DEPENDENCIES, ONE_FUNCTION),
+        Build => build::cold(DEPENDENCIES, ONE_FUNCTION, ""),
         Way(_) | Value(_) | SandboxStart | FarItems | FarMap | Recovery | Poll | Idle | Memory
         | Sweep => trial.not_entered(),
     }

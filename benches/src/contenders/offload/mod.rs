@@ -128,7 +128,11 @@ pub fn run(trial: &Trial) -> Result<Figures> {
         Memory => footprint::memory(trial, process_id(), plain_increment),
         Build => {
             let path = format!("{}/../offload-runtime", build::PACKAGE);
-            build::cold(&format!("offload-runtime.path = {path:?}"), ONE_FUNCTION)
+            build::cold(
+                &format!("offload-runtime.path = {path:?}"),
+                ONE_FUNCTION,
+                "#[offload::offload]",
+            )
         }
         Sweep => data::sweep(trial, plain_increment),
     }
