@@ -119,7 +119,8 @@ impl<'a> Expansion<'a> {
         // Two copies of one crate, from a registry and from a path, differ only in their folders.
         let folder = env::var("CARGO_MANIFEST_DIR").unwrap_or_default();
         let count = EXPANSIONS.fetch_add(1, Relaxed);
-        let content = tokens::hash(&format!("{folder}:{signature}:{}", function.body));
+        let version = manifests::version();
+        let content = tokens::hash(&format!("{folder}:{version}:{signature}:{}", function.body));
         let serial = count << 40 | content >> 24;
         let (root, in_source) = (options.root(), options.in_source);
         let private = quote!(#root::__private);

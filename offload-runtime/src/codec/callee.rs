@@ -99,7 +99,7 @@ impl Answer<'_> {
         Ok(self.loans.end()?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn step<E: Into<Failure>>(&mut self, step: impl FnOnce(&mut Self) -> Result<(), E>) {
         if self.outcome.is_ok()
             && let Err(error) = step(self)

@@ -38,6 +38,8 @@ pub(super) fn serve(
     for call in first.. {
         let slot = ring.slot(call);
         wait_for(slot, ring::request_stamp(call), &mut spinner);
+        // The source holds back its first look, so the reply will find the cache line still here.
+        slot.prefetch();
         // Only a wild write in this process can have made garbage of a request.
         let Some(header) = slot.header() else { process::abandon() };
         let mut status = match header.content {

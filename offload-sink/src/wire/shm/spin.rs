@@ -129,7 +129,7 @@ struct Restraint {
 impl Restraint {
     const SCALE: u32 = 16;
     /// How much more a look that was too early counts than one that may have been late.
-    const EARLY: u32 = 4;
+    const EARLY: u32 = 12;
     /// The longest wait before the first look, and after it, in pauses. A slower reply gains little.
     const PAUSES: u32 = 32;
 
