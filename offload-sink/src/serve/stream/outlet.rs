@@ -19,21 +19,21 @@ pub(super) struct Outlet {
     pub(super) capture: Capture,
     stop: Arc<Stop>,
     /// A plain mutex is not fair: the pieces of a buffer would keep every reply out.
-    line: Mutex<Line>,
-    line_moved: Condvar,
+    queue: Mutex<WriterQueue>,
+    queue_moved: Condvar,
     output_frames: AtomicU64,
 }
 
 #[derive(Default)]
-struct Line {
+struct WriterQueue {
     joined: u64,
     served: u64,
 }
 
 impl Outlet {
     pub(super) fn new(fd: OwnedFd, capture: Capture, stop: Arc<Stop>) -> Self {
-        let (line, line_moved, output_frames) = Default::default();
-        Self { fd, capture, stop, line, line_moved, output_frames }
+        let (queue, queue_moved, output_frames) = Default::default();
+        Self { fd, capture, stop, queue, queue_moved, output_frames }
     }
 
     /// Writes whole frames.
@@ -52,10 +52,10 @@ impl Outlet {
     /// Writes a frame of at most [`PIPE_BUF`] bytes, unless that would wait or output must go first.
     pub(super) fn try_send(&self, frame: &[u8]) -> bool {
         debug_assert!(frame.len() <= PIPE_BUF);
-        let line = self.line();
+        let queue = self.queue();
         let [out, err] = BOTH.map(|pipe| self.capture.readiness(pipe));
         let mut fds = [out, err, PollFd::new(&self.fd, PollFlags::OUT)];
-        let is_clear = line.served == line.joined
+        let is_clear = queue.served == queue.joined
             && poll_until(&mut fds, Some(Instant::now())).is_ok()
             && fds.map(|fd| fd.revents().is_empty()) == [true, true, false];
         if is_clear && write_all(&self.fd, &mut [IoSlice::new(frame)], &self.stop).is_err() {
@@ -101,21 +101,21 @@ impl Outlet {
     }
 
     fn in_turn(&self, write: impl FnOnce() -> io::Result<()>) {
-        let mut line = self.line();
-        let transfer = line.joined;
-        line.joined += 1;
-        drop(self.line_moved.wait_while(line, |line| line.served != transfer));
+        let mut queue = self.queue();
+        let transfer = queue.joined;
+        queue.joined += 1;
+        drop(self.queue_moved.wait_while(queue, |queue| queue.served != transfer));
         if write().is_err() {
             process::abandon();
         }
-        let mut line = self.line();
-        line.served += 1;
-        if line.served != line.joined {
-            self.line_moved.notify_all();
+        let mut queue = self.queue();
+        queue.served += 1;
+        if queue.served != queue.joined {
+            self.queue_moved.notify_all();
         }
     }
 
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.locked()
+    fn queue(&self) -> MutexGuard<'_, WriterQueue> {
+        self.queue.locked()
     }
 }

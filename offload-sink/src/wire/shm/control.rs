@@ -53,7 +53,7 @@ pub fn board(doorbell: &Doorbell) -> &Board {
     doorbell.0.atomics(BOARD_AT)
 }
 
-/// Where the source counts as it [relays](crate::process::relay) a confined sink's output.
+/// Where the source counts as it relays a confined sink's output.
 pub fn rounds(doorbell: &Doorbell) -> &Futex {
     &doorbell.0.atomics::<Slot>(BOARD_AT / 2).futex
 }
