@@ -4,6 +4,7 @@
 
 use std::env;
 use std::ffi::{c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
@@ -48,6 +49,10 @@ fn launch(trial: &Trial) -> Result<Figures> {
         command.arg("--mca").args(setting);
     }
     command.arg(env::current_exe()?).args(trial.arguments()).env_remove(helper::PARENT);
+    // In an allocation, it would start its ranks on the nodes.
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"SLURM_")) {
+        command.env_remove(name);
+    }
     Err(command.exec()).context("cannot run `unshare`")
 }
 
