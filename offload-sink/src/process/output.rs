@@ -44,11 +44,11 @@ pub fn flush_unless_shared() {
 /// another call may hold the lock on standard output for as long as it likes.
 #[inline(always)]
 pub(crate) fn flushing<T>(call: impl FnOnce() -> T) -> T {
+    RUNNING.fetch_add(1, Relaxed);
     let start = WATCHES_CALLS.load(Relaxed).then(|| {
         out_of_memory::begin_call();
         relay::ticks()
     });
-    RUNNING.fetch_add(1, Relaxed);
     let result = call();
     if RUNNING.fetch_sub(1, Relaxed) == 1 {
         flush()

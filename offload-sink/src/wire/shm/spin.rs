@@ -128,8 +128,10 @@ struct Restraint {
 
 impl Restraint {
     const SCALE: u32 = 16;
-    /// How much more a look that was too early counts than one that may have been late.
-    const EARLY: u32 = 12;
+    /// How much more a look that was just too early counts than one that may have been late.
+    const EARLY: u32 = 8;
+    /// The most pauses by which a look is just too early.
+    const NEAR: usize = 3;
     /// The longest wait before the first look, and after it, in pauses. A slower reply gains little.
     const PAUSES: u32 = 32;
 
@@ -142,9 +144,12 @@ impl Restraint {
             ready()
         });
         *level = match early_looks {
-            Some(1..) => (*level + Self::EARLY).min(Self::PAUSES * Self::SCALE),
+            Some(1..=Self::NEAR) => *level + Self::EARLY,
+            // These decide only when they are the most, so a few slow replies do not delay the others.
+            Some(1..) => *level + 1,
             Some(0) | None => level.saturating_sub(1),
-        };
+        }
+        .min(Self::PAUSES * Self::SCALE);
         early_looks.is_some()
     }
 }
