@@ -125,7 +125,9 @@ impl Server {
             Frame::Beat => {}
             Frame::Channel { credit } => self.channel.deliver(&read_body(reader, len)?, credit)?,
             Frame::Call { lane, function, cancellable, parts, returning, objects } => {
-                let payload = Payload::read(reader, len, parts, objects, &self.allocator)?;
+                let read =
+                    |reader: &mut _| Payload::read(reader, len, parts, objects, &self.allocator);
+                let payload = reader.read_bulk(len, read)?;
                 let returning = (parts - returning) as usize..parts as usize;
                 let buffer = |name, used: Range<u64>| {
                     let len = used.end - used.start;

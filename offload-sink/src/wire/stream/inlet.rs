@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
+use rustix::param::page_size;
+use rustix::pipe::fcntl_setpipe_size;
 
 use super::frame::Header;
 use super::port::{Intake, Stop, time_left};
@@ -24,6 +26,12 @@ use crate::sync::Lock;
 
 /// Reads of more than this go straight to their destination.
 const BUFFER: usize = 16 << 10;
+
+/// The largest pipe that Linux gives an ordinary user.
+const WIDE_PIPE: usize = 1 << 20;
+
+/// What Linux gives a new one.
+const USUAL_PIPE_PAGES: usize = 16;
 
 const NO_DATA: EventData = EventData::new_u64(0);
 
@@ -42,6 +50,19 @@ impl Reader {
     /// Leaves the frame that `header` starts to the standby.
     pub(crate) fn put_back(&mut self, header: Header) {
         self.put_back = Some(header);
+    }
+
+    /// Has `read` read a body of `len` bytes. A pipe is made wider for a long one, so that its writer
+    /// need not stop whenever this thread is late. It does not stay so, as a user's pipes share one limit.
+    pub(crate) fn read_bulk<T>(&mut self, len: u64, read: impl FnOnce(&mut Self) -> T) -> T {
+        let is_wide =
+            len >= 4 * WIDE_PIPE as u64 && fcntl_setpipe_size(&self.intake().fd, WIDE_PIPE).is_ok();
+        let body = read(self);
+        if is_wide {
+            // It fails if much of the next frame has come, which is then a long one too.
+            let _ = fcntl_setpipe_size(&self.intake().fd, USUAL_PIPE_PAGES * page_size());
+        }
+        body
     }
 
     fn holds_bytes(&self) -> bool {
