@@ -267,8 +267,10 @@ tests! {
         }
         let ([pipeline], mut failure) = (pipelines(&process()), None);
         let items = stuck_after_call(30).on(&pipeline).kill_after(Duration::from_secs(2)).run().unwrap();
-        let items = items.map_while(|item| item.map_err(|error| failure = Some(error)).ok());
-        fails(pipeline.install(|| count(items)), ErrorKind::ProcessDied, &["stuck_after"]);
+        let mut items = items.map_while(|item| item.map_err(|error| failure = Some(error)).ok());
+        fails(pipeline.install(|| count(&mut items)), ErrorKind::ProcessDied, &["stuck_after"]);
+        // A call that has failed reads no more, and may have been behind.
+        items.for_each(drop);
         fails(failure.map_or(Ok(()), Err), ErrorKind::TimedOut, &["stuck_after"]);
     }
 }
